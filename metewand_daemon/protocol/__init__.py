@@ -1,0 +1,1 @@
+"""What clients and the daemon share: where a daemon lives, their messages, and the records."""
