@@ -1,0 +1,30 @@
+"""What a source snapshot says: which files, where imports look, and which function to call."""
+
+from msgspec import Struct
+
+
+class File(Struct, frozen=True):
+    digest: str  # SHA-256 of the contents, in hex
+    executable: bool = False
+
+
+class Sources(Struct, frozen=True, omit_defaults=True):
+    """The user's code at one moment. Every path is the user's own, absolute and normalized."""
+
+    # For provenance: covers contents and relative layout, but not where the tree lives.
+    digest: str
+    files: dict[str, File]
+    # Directories to search before the interpreter's own, and after them.
+    roots: tuple[str, ...] = ()
+    late_roots: tuple[str, ...] = ()
+    # Modules that an editable install serves through an import hook: name -> file or directory.
+    modules: dict[str, str] = {}
+    # Function files named after another module, which `import` must go on finding.
+    unimportable: tuple[str, ...] = ()
+
+
+class FunctionRef(Struct, frozen=True, array_like=True):
+    module: str
+    name: str  # dotted for a static method
+    path: str | None = None  # the user's file, or None if importing `module` is enough
+    main: bool = False  # the file was the submitter's `__main__`
