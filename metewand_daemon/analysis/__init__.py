@@ -1,0 +1,1 @@
+"""Pure functions from attempt records to exports, comparisons and reports."""

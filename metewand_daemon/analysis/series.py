@@ -1,0 +1,147 @@
+"""Sort attempts into series, one per candidate, and series into the groups that are compared."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from metewand_daemon.analysis.units import label
+from metewand_daemon.protocol.records import Attempt, Parameters
+
+_TIME_FIELDS = {
+    "timed_wall_time": "timed_wall_time_ns",
+    "implementation_time": "implementation_time_ns",
+    "cpu_time": "cpu_time_ns",
+}
+
+
+class Sample(NamedTuple):
+    """What the statistics need of one accepted attempt."""
+
+    time_ns: float
+    loops: int
+    position: int  # in the schedule
+    machine: str
+    process: str | None
+    seed: int
+    repetition: int
+    measurement: int
+
+
+class Tally:
+    """One candidate's attempts on one machine."""
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.attempts = 0
+        self.failures: Counter[str] = Counter()
+        self.samples: list[Sample] = []
+        self.peak_rss: list[int] = []
+        self.metrics: defaultdict[str, list[Any]] = defaultdict(list)
+
+
+class Series:
+    """One implementation configuration's attempts in one group."""
+
+    def __init__(self, first: Attempt) -> None:
+        self.first = first
+        self.name = first.implementation
+        self.label = label(first.implementation, first.parameters.implementation)
+        self.key = (first.implementation, _canonical(first.parameters.implementation))
+        self.primary_time: str = first.context.execution_policy.get(
+            "primary_time", "timed_wall_time"
+        )
+        self.machines: dict[str, Tally] = {}
+
+    def add(self, attempt: Attempt, position: int) -> None:
+        host = attempt.context.host
+        tally = self.machines.get(host.daemon)
+        if tally is None:
+            tally = self.machines[host.daemon] = Tally(host.name)
+        tally.attempts += 1
+        for name, value in attempt.metrics.items():  # a wrong answer's metrics say how wrong
+            if isinstance(value, (int, float, str)):
+                tally.metrics[name].append(value)
+        if attempt.status == "failed":
+            tally.failures[attempt.failure.code if attempt.failure else "failed"] += 1
+            return
+        timing = attempt.timing
+        if timing.peak_rss_bytes is not None:
+            tally.peak_rss.append(timing.peak_rss_bytes)
+        if time_ns := getattr(timing, _TIME_FIELDS[self.primary_time]):
+            tally.samples.append(
+                Sample(
+                    time_ns,
+                    timing.loops,
+                    position,
+                    host.daemon,
+                    attempt.context.worker_reuse.process,
+                    attempt.seed,
+                    attempt.implementation_repetition,
+                    attempt.measurement_index,
+                )
+            )
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for tally in self.machines.values() for sample in tally.samples]
+
+    @property
+    def attempts(self) -> int:
+        return sum(tally.attempts for tally in self.machines.values())
+
+    @property
+    def failures(self) -> Counter[str]:
+        return sum((tally.failures for tally in self.machines.values()), Counter())
+
+
+class Group(NamedTuple):
+    """The series that share an experiment, a dataset configuration and a problem configuration."""
+
+    key: tuple[str, ...]
+    series: list[Series]
+
+    @property
+    def title(self) -> str:
+        first = self.series[0].first
+        return group_title(first.experiment, first.dataset, first.problem, first.parameters)
+
+
+def group_title(experiment: str, dataset: str, problem: str, parameters: Parameters) -> str:
+    problem, dataset = label(problem, parameters.problem), label(dataset, parameters.dataset)
+    return f"{experiment}: {problem} on {dataset}"
+
+
+def collect(attempts: Iterable[Attempt], order: Sequence[str] = ()) -> list[Group]:
+    """Group in one pass. `order` lists candidates as planned; any others follow as they appear."""
+    found: dict[tuple[str, str], Series] = {}
+    for position, attempt in enumerate(attempts):
+        series = found.get((attempt.experiment, attempt.candidate))
+        if series is None:
+            series = found[attempt.experiment, attempt.candidate] = Series(attempt)
+        series.add(attempt, position)
+
+    experiments: defaultdict[str, dict[str, Series]] = defaultdict(dict)
+    for (experiment, candidate), series in found.items():
+        experiments[experiment][candidate] = series
+    places: defaultdict[str, list[int]] = defaultdict(list)
+    for place, candidate in enumerate(order):
+        places[candidate].append(place)
+
+    groups: dict[tuple[str, ...], Group] = {}
+    for members in experiments.values():
+        # Two experiments may plan the same candidate, so each takes the earliest place left.
+        ranks = {name: places[name].pop(0) if places[name] else len(order) for name in members}
+        for candidate in sorted(members, key=ranks.__getitem__):
+            key = _group_key(members[candidate].first)
+            groups.setdefault(key, Group(key, [])).series.append(members[candidate])
+    return list(groups.values())
+
+
+def _group_key(attempt: Attempt) -> tuple[str, ...]:
+    parameters = _canonical([attempt.parameters.dataset, attempt.parameters.problem])
+    return attempt.experiment, attempt.dataset, attempt.problem, parameters
+
+
+def _canonical(parameters: Any) -> str:
+    return json.dumps(parameters, sort_keys=True)

@@ -1,0 +1,103 @@
+"""What each implementation configuration measured, with no claim about which is faster."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from metewand_daemon.analysis.series import Group, Series, collect, group_title
+from metewand_daemon.analysis.units import label
+from metewand_daemon.protocol.records import Attempt, Parameters
+
+
+class Subject(Struct, frozen=True, kw_only=True):
+    """Whom a row of results is about."""
+
+    experiment: str
+    dataset: str
+    problem: str
+    implementation: str
+    parameters: Parameters
+    candidate: str
+
+    @property
+    def title(self) -> str:
+        """The heading that this row shares with those it is compared with."""
+        return group_title(self.experiment, self.dataset, self.problem, self.parameters)
+
+    @property
+    def label(self) -> str:
+        return label(self.implementation, self.parameters.implementation)
+
+
+class Summary(Subject, frozen=True, kw_only=True):
+    """One candidate on one machine: raw times from different machines are never pooled."""
+
+    host: str
+    daemon: str
+    attempts: int
+    failures: dict[str, int]  # by code
+    primary_time: str
+    median_ns: float | None  # times are those of accepted attempts, per call
+    quartiles_ns: tuple[float, float] | None
+    range_ns: tuple[float, float] | None
+    spread: float | None  # half the interquartile range, as a share of the median
+    peak_rss_bytes: int | None  # the median
+    metrics: dict[str, Any]  # the median of a number; the commonest of a flag or a text
+
+
+def summarize(attempts: Iterable[Attempt], order: Sequence[str] = ()) -> list[Summary]:
+    """`order` lists the candidates' ids as planned, and decides the order of the rows."""
+    return summarize_groups(collect(attempts, order))
+
+
+def summarize_groups(groups: Iterable[Group]) -> list[Summary]:
+    return [
+        _summarize(series, daemon)
+        for group in groups
+        for series in group.series
+        for daemon in sorted(series.machines)
+    ]
+
+
+def subject_of(series: Series) -> dict[str, Any]:
+    return {name: getattr(series.first, name) for name in Subject.__struct_fields__}
+
+
+def typical_metrics(series: Series) -> dict[str, Any]:
+    values: dict[str, list[Any]] = {}
+    for tally in series.machines.values():
+        for name, seen in tally.metrics.items():
+            values.setdefault(name, []).extend(seen)
+    return {name: _typical(seen) for name, seen in values.items()}
+
+
+def _summarize(series: Series, daemon: str) -> Summary:
+    tally = series.machines[daemon]
+    times = sorted(sample.time_ns for sample in tally.samples)
+    quartiles = spread = None
+    if len(times) > 1:
+        low, middle, high = statistics.quantiles(times, method="inclusive")
+        quartiles, spread = (low, high), (high - low) / 2 / middle
+    return Summary(
+        **subject_of(series),
+        host=tally.host,
+        daemon=daemon,
+        attempts=tally.attempts,
+        failures=dict(tally.failures),
+        primary_time=series.primary_time,
+        median_ns=statistics.median(times) if times else None,
+        quartiles_ns=quartiles,
+        range_ns=(times[0], times[-1]) if times else None,
+        spread=spread,
+        peak_rss_bytes=statistics.median_high(tally.peak_rss) if tally.peak_rss else None,
+        metrics={name: _typical(values) for name, values in tally.metrics.items()},
+    )
+
+
+def _typical(values: list[Any]) -> Any:
+    if any(isinstance(value, (bool, str)) for value in values):
+        return statistics.mode(values)
+    low, high = statistics.median_low(values), statistics.median_high(values)
+    return low if low == high else low / 2 + high / 2  # an integer stays one where it can
