@@ -1,0 +1,257 @@
+"""Plain data into a sound `Manifest`: the rules that tie one entry to another."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from metewand_daemon.planning.declarations import require_fit, typed_grid, typed_value
+from metewand_daemon.planning.expansion import Axes, Selection, measured_slots, selections
+from metewand_daemon.planning.faults import Fault, KeyPath, require_key, require_name, spell, wrong
+from metewand_daemon.planning.identities import canonical
+from metewand_daemon.planning.limits import MAX_MEASURED_SLOTS, MAX_NESTING
+from metewand_daemon.planning.manifest import (
+    DEFAULT_ENVIRONMENT,
+    DEFAULT_EXECUTION_POLICY,
+    DEFAULT_OBSERVATION_POLICY,
+    Dataset,
+    Environment,
+    Evaluator,
+    ExecutionPolicy,
+    Experiment,
+    Implementation,
+    Manifest,
+    ObservationPolicy,
+    Override,
+    Overrides,
+    Parameter,
+    Problem,
+)
+from metewand_daemon.planning.shape import Spelling, check_canonical, convert, manifest_type
+from metewand_worker.fields import record_mismatch, show
+
+
+def build_manifest(
+    document: Any, spelling: Spelling = lambda path: None, max_nesting: int = MAX_NESTING
+) -> Manifest:
+    """Raises `Fault` for the first thing wrong that shows without looking at a file."""
+    check_canonical(document, max_nesting)
+    manifest: Manifest = convert(document, manifest_type(), (), spelling)
+    manifest.environments.setdefault(DEFAULT_ENVIRONMENT, Environment())
+    manifest.execution_policies.setdefault(DEFAULT_EXECUTION_POLICY, ExecutionPolicy())
+    manifest.observation_policies.setdefault(DEFAULT_OBSERVATION_POLICY, ObservationPolicy())
+
+    for path, entry in code_entries(manifest):
+        require_name(
+            entry.environment, manifest.environments, (*path, "environment"), "environment"
+        )
+        if isinstance(entry, Dataset) and not (entry.function or entry.files):
+            raise wrong(path, 'needs "function", "files" or both.')
+    for name, problem in manifest.problems.items():
+        _check_problem(manifest, problem, ("problems", name))
+    for name, policy in manifest.execution_policies.items():
+        _check_policy(policy, ("execution-policies", name))
+
+    names = [experiment.name for experiment in manifest.experiments]
+    _require_distinct(names, ("experiments",), "Give each experiment its own name.")
+    if manifest.default_experiment is not None:
+        require_name(manifest.default_experiment, names, ("default-experiment",), "experiment")
+    for index, experiment in enumerate(manifest.experiments):
+        _check_experiment(manifest, experiment, ("experiments", index))
+    # Last, because it alone expands anything, and every count is now known to be within bounds.
+    for index, experiment in enumerate(manifest.experiments):
+        _check_cases_differ(manifest, experiment, ("experiments", index))
+    return manifest
+
+
+def code_entries(
+    manifest: Manifest,
+) -> Iterator[tuple[KeyPath, Dataset | Evaluator | Implementation]]:
+    """Every entry that can name a function, sources and an environment."""
+    for name, dataset in manifest.datasets.items():
+        yield ("datasets", name), dataset
+    for name, problem in manifest.problems.items():
+        if problem.evaluator:
+            yield ("problems", name, "evaluator"), problem.evaluator
+    for name, implementation in manifest.implementations.items():
+        yield ("implementations", name), implementation
+
+
+def _require_distinct(names: list[str], path: KeyPath, advice: str) -> None:
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if first.setdefault(name, index) != index:
+            raise Fault((*path, index), f"{spell(path)} has {show(name)} twice. {advice}")
+
+
+def _check_problem(manifest: Manifest, problem: Problem, path: KeyPath) -> None:
+    for key, present in ("metrics", problem.metrics), ("reference-cases", problem.reference_cases):
+        if present and not problem.evaluator:
+            raise wrong((*path, key), 'needs an "evaluator" beside it, to compute the metrics.')
+    for index, case in enumerate(problem.reference_cases):
+        here = (*path, "reference-cases", index)
+        if problem.result is not None and case.expected_verdict != "invalid":
+            place = (*here, "result")
+            if sentence := record_mismatch(case.result, problem.result, spell(place)):
+                raise Fault(place, f"{sentence}.")
+        if problem.metrics is not None:
+            for name, value in case.expected_metrics.items():
+                require_key(name, problem.metrics, (*here, "expected-metrics"), "metric")
+                require_fit(value, problem.metrics[name], (*here, "expected-metrics", name))
+        if isinstance(case.dataset, str) and case.dataset in manifest.datasets:
+            for name, parameter in manifest.datasets[case.dataset].parameters.items():
+                if not parameter.keys() & {"default", "grid", "optional"}:
+                    raise wrong(
+                        (*here, "dataset"),
+                        f"names a dataset whose parameter {show(name)} has no default or grid. "
+                        "Give it one, or write the data here.",
+                    )
+
+
+def _check_policy(policy: ExecutionPolicy, path: KeyPath) -> None:
+    if policy.timing_scope != "cold_end_to_end":
+        return
+    for key, warm in ("worker-reuse", policy.worker_reuse), ("warmup-runs", policy.warmup_runs):
+        if warm:
+            raise wrong(
+                (*path, key),
+                "can't go with the timing scope cold_end_to_end, which times a new process from "
+                "its start. Remove it, or choose another scope.",
+            )
+
+
+def _check_experiment(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
+    _check_references(manifest, experiment, path)
+    _check_timing_scope(manifest, experiment, path)
+    cases = experiment.cases
+    _require_distinct([case.name for case in cases], (*path, "cases"), "Rename one of the cases.")
+    _settle_overrides(manifest, experiment, experiment, path)
+    for index, case in enumerate(cases):
+        _settle_overrides(manifest, experiment, case, (*path, "cases", index))
+
+    if (count := measured_slots(manifest, experiment)) > MAX_MEASURED_SLOTS:
+        spelled = f"{count:,}" if count < 10**18 else "more than 10^18"
+        raise wrong(
+            path,
+            f"has {spelled} measured slots, past the limit of {MAX_MEASURED_SLOTS:,} in a run. "
+            "Narrow its grids or lower its repetitions.",
+        )
+    for index, selection in enumerate(selections(manifest, experiment)):
+        _check_complete(manifest, experiment, selection, (*path, "cases", index) if cases else path)
+
+
+def _check_references(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
+    single: list[tuple[str, str, Collection[str]]] = [
+        ("problem", experiment.problem, manifest.problems),
+        ("execution-policy", experiment.execution_policy, manifest.execution_policies),
+        ("observation-policy", experiment.observation_policy, manifest.observation_policies),
+    ]
+    for key, name, known in single:
+        require_name(name, known, (*path, key), key.replace("-", " "))
+    listed: list[tuple[str, list[str], Collection[str]]] = [
+        ("datasets", experiment.datasets, manifest.datasets),
+        ("implementations", experiment.implementations, manifest.implementations),
+    ]
+    for key, names, known in listed:
+        for index, name in enumerate(names):
+            require_name(name, known, (*path, key, index), key.removesuffix("s"))
+        _require_distinct(names, (*path, key), "That would give identical candidates.")
+
+
+def _check_timing_scope(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
+    scope = manifest.execution_policies[experiment.execution_policy].timing_scope
+    allowed = manifest.problems[experiment.problem].allowed_timing_scopes
+    if scope not in allowed:
+        key = spell(("problems", experiment.problem, "allowed-timing-scopes"))
+        raise Fault(
+            (*path, "execution-policy"),
+            f"{spell(path)} has the timing scope {scope}, but its problem allows only "
+            f"{', '.join(allowed)}. Add the scope to {key}, or choose another.",
+        )
+
+
+def _settle_overrides(
+    manifest: Manifest, experiment: Experiment, layer: Overrides, path: KeyPath
+) -> None:
+    """Check each override against its declaration, and give its values their declared types."""
+    problem = manifest.problems[experiment.problem]
+    _settle(layer.problem_parameters, problem.parameters, (*path, "problem-parameters"))
+    for name, overrides in layer.dataset_parameters.items():
+        here = (*path, "dataset-parameters")
+        _require_selected(name, experiment.datasets, manifest.datasets, here, "dataset")
+        _settle(overrides, manifest.datasets[name].parameters, (*here, name))
+    for name, overrides in layer.implementation_parameters.items():
+        here = (*path, "implementation-parameters")
+        declared = manifest.implementations
+        _require_selected(name, experiment.implementations, declared, here, "implementation")
+        _settle(overrides, declared[name].parameters, (*here, name))
+
+
+def _require_selected(
+    name: str, selected: list[str], declared: Collection[str], path: KeyPath, noun: str
+) -> None:
+    if name in declared and name not in selected:
+        raise wrong(
+            (*path, name),
+            f'would have no effect: {show(name)} is not among the experiment\'s "{noun}s". '
+            "Add it there, or remove this.",
+        )
+    require_key(name, selected, path, noun)
+
+
+def _settle(overrides: dict[str, Override], declared: dict[str, Parameter], path: KeyPath) -> None:
+    for name, override in overrides.items():
+        require_key(name, declared, path, "parameter")
+        if "grid" in override:
+            override["grid"] = typed_grid(override["grid"], declared[name], (*path, name, "grid"))
+        else:
+            override["value"] = typed_value(override["value"], declared[name], (*path, name))
+
+
+def _check_complete(
+    manifest: Manifest, experiment: Experiment, selection: Selection, path: KeyPath
+) -> None:
+    def require_values(axes: Axes, declared: dict[str, Parameter], *override: str) -> None:
+        for name, parameter in declared.items():
+            if name not in axes and not parameter.get("optional"):
+                raise wrong(
+                    path,
+                    f"has no value for the parameter {show(name)}. Set "
+                    f'{spell((*override, name))}, or declare a "default" or a "grid".',
+                )
+
+    for name, axes in selection.datasets.items():
+        require_values(axes, manifest.datasets[name].parameters, "dataset-parameters", name)
+    problem = manifest.problems[experiment.problem]
+    require_values(selection.problem, problem.parameters, "problem-parameters")
+    for name, axes in selection.implementations.items():
+        declared = manifest.implementations[name].parameters
+        require_values(axes, declared, "implementation-parameters", name)
+
+
+def _check_cases_differ(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
+    """Lists and grids have no repeats, so only two cases can hold the same candidate."""
+    if len(experiment.cases) < 2:
+        return
+    owners: dict[tuple[Any, ...], int] = {}
+    for index, selection in enumerate(selections(manifest, experiment)):
+        for candidate in itertools.product(
+            _choices(selection.datasets),
+            _choices({experiment.problem: selection.problem}),
+            _choices(selection.implementations),
+        ):
+            if (owner := owners.setdefault(candidate, index)) != index:
+                dataset, _, implementation = candidate
+                raise Fault(
+                    (*path, "cases", index),
+                    f"the cases {show(experiment.cases[owner].name)} and {show(selection.case)} of "
+                    f"{spell(path)} have an identical candidate: {show(implementation[0])} on "
+                    f"{show(dataset[0])}, with the same parameters. Make the cases differ for "
+                    "it, or use a grid in place of cases.",
+                )
+
+
+def _choices(entries: dict[str, Axes]) -> Iterator[tuple[Any, ...]]:
+    """Each configuration as a hashable key that starts with its entry's name."""
+    for name, axes in entries.items():
+        settings = ([(key, canonical(value)) for value in values] for key, values in axes.items())
+        yield from itertools.product([name], *settings)

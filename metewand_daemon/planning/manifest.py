@@ -1,0 +1,195 @@
+"""A manifest as values, with its defaults filled in.
+
+These types are the one statement of the manifest's keys: the reader's checks of shape and the
+JSON Schema for editors are both derived from them.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from metewand_daemon.errors import ManifestError
+from metewand_daemon.planning.faults import Fault
+from metewand_daemon.planning.limits import MAX_NESTING, MAX_SAFE_INTEGER
+from metewand_worker.outcomes import Verdict
+
+DEFAULT_ENVIRONMENT = "default"
+DEFAULT_EXECUTION_POLICY = "default"
+DEFAULT_OBSERVATION_POLICY = "final"
+
+TimingScope = Literal["prepare_and_execute", "execute_only", "cold_end_to_end"]
+
+Count = Annotated[int, Meta(ge=0, le=MAX_SAFE_INTEGER)]
+Positive = Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)]
+NonEmpty = Meta(min_length=1)
+
+# A format names a small language of its own, which `declarations.py` reads into a normal form.
+Name = Annotated[str, Meta(extra={"format": "name"})]
+Function = Annotated[str, Meta(extra={"format": "function"})]
+FilePath = Annotated[str, Meta(extra={"format": "path"})]
+Duration = Annotated[str, Meta(extra={"format": "duration"})]
+Size = Annotated[str, Meta(extra={"format": "size"})]
+VariableName = Annotated[str, Meta(extra={"format": "variable-name"})]
+VariableValue = Annotated[str, Meta(extra={"format": "variable-value"})]
+Field = Annotated[dict[str, Any], Meta(extra={"format": "field"})]  # a schema, and `optional`
+Parameter = Annotated[dict[str, Any], Meta(extra={"format": "parameter"})]  # `default`, `grid` too
+Override = Annotated[dict[str, Any], Meta(extra={"format": "override"})]  # `value` or `grid`
+
+
+class Entry(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    pass
+
+
+class Dataset(Entry, frozen=True, kw_only=True):
+    """Input data: what a function generates, files, or both."""
+
+    function: Function | None = None
+    parameters: dict[Name, Parameter] = {}
+    sources: list[FilePath] = []
+    environment: Name = DEFAULT_ENVIRONMENT
+    files: list[FilePath] = []
+
+
+class Implementation(Entry, frozen=True, kw_only=True):
+    """A function or class to measure."""
+
+    function: Function
+    parameters: dict[Name, Parameter] = {}
+    sources: list[FilePath] = []
+    environment: Name = DEFAULT_ENVIRONMENT
+
+
+class Evaluator(Entry, frozen=True, kw_only=True):
+    """The function that turns a result into metrics and a verdict, off the clock."""
+
+    function: Function
+    sources: list[FilePath] = []
+    environment: Name = DEFAULT_ENVIRONMENT
+
+
+class ReferenceCase(Entry, frozen=True, kw_only=True):
+    """A known answer that tests the evaluator. `dataset` is the data, or names a dataset."""
+
+    dataset: Any = None
+    result: Any
+    expected_metrics: dict[str, Any] = {}
+    expected_verdict: Verdict | None = None
+
+
+class Problem(Entry, frozen=True, kw_only=True):
+    """What the implementations must compute, and how their results are judged."""
+
+    parameters: dict[Name, Parameter] = {}
+    result: dict[Name, Field] | None = None
+    metrics: dict[Name, Field] | None = None
+    semantics: Any = {}
+    allowed_timing_scopes: Annotated[list[TimingScope], NonEmpty] = field(
+        default_factory=lambda: ["prepare_and_execute"]
+    )
+    evaluator: Evaluator | None = None
+    reference_cases: list[ReferenceCase] = []
+
+
+class Environment(Entry, frozen=True, kw_only=True):
+    """The interpreter and the variables that a worker starts with."""
+
+    kind: Literal["local"] = "local"
+    python: FilePath | None = None
+    environment_variables: dict[VariableName, VariableValue] = {}
+
+
+class ExecutionPolicy(Entry, frozen=True, kw_only=True):
+    """How attempts are ordered, timed and bounded."""
+
+    version: Literal[1] = 1
+    run_order: Literal["sequential", "randomized"] = "sequential"
+    max_concurrency: Positive = 1
+    worker_reuse: bool = False
+    warmup_runs: Count = 0
+    timing_scope: TimingScope = "prepare_and_execute"
+    primary_time: Literal["timed_wall_time", "implementation_time", "cpu_time"] = "timed_wall_time"
+    timeout: Duration | None = None
+    memory: Size | None = None
+    cpus: Positive | None = None
+    threads: Positive | None = None
+    network: bool = False
+    enforcement: Literal["best_effort", "required"] = "best_effort"
+
+
+class ObservationPolicy(Entry, frozen=True, kw_only=True):
+    """When results are observed: once, at the end of an attempt."""
+
+    version: Literal[1] = 1
+    kind: Literal["one_shot"] = "one_shot"
+
+
+class WorkerTimeouts(Entry, frozen=True, kw_only=True):
+    """The longest that each phase of a worker may take."""
+
+    hello: Duration | None = None
+    materialize: Duration | None = None
+    prepare: Duration | None = None
+    execute: Duration | None = None
+    reset: Duration | None = None
+    evaluate: Duration | None = None
+    shutdown: Duration | None = None
+
+
+class Overrides(Entry, frozen=True, kw_only=True):
+    name: Name
+    dataset_parameters: dict[Name, dict[Name, Override]] = {}
+    problem_parameters: dict[Name, Override] = {}
+    implementation_parameters: dict[Name, dict[Name, Override]] = {}
+
+
+class Case(Overrides, frozen=True, kw_only=True):
+    """A named choice of parameters, which replace the experiment's."""
+
+
+class Experiment(Overrides, frozen=True, kw_only=True):
+    """One comparison: these implementations, on these datasets, for this problem."""
+
+    problem: Name
+    datasets: Annotated[list[Name], NonEmpty]
+    implementations: Annotated[list[Name], NonEmpty]
+    seed: Count = 0
+    execution_policy: Name = DEFAULT_EXECUTION_POLICY
+    observation_policy: Name = DEFAULT_OBSERVATION_POLICY
+    implementation_repetitions: Positive = 1
+    measurement_repetitions: Positive = 1
+    cases: list[Case] = []
+
+
+class Manifest(Entry, frozen=True, kw_only=True):
+    """A benchmark: its datasets, problems and implementations, and the experiments on them."""
+
+    version: Literal[1]
+    name: Name
+    datasets: dict[Name, Dataset]
+    problems: dict[Name, Problem]
+    implementations: dict[Name, Implementation]
+    environments: dict[Name, Environment] = {}
+    execution_policies: dict[Name, ExecutionPolicy] = {}
+    observation_policies: dict[Name, ObservationPolicy] = {}
+    worker_timeouts: WorkerTimeouts = WorkerTimeouts()
+    default_experiment: Name | None = None
+    experiments: Annotated[list[Experiment], NonEmpty]
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    """The manifest as JSON, which is itself a valid manifest."""
+    return msgspec.json.encode(manifest)
+
+
+def decode_manifest(data: bytes) -> Manifest:
+    """Read what `encode_manifest` wrote, with every check that needs no file."""
+    from metewand_daemon.planning.checks import build_manifest  # which needs the types above
+
+    try:
+        # The normal form spells `integer` as `{type: integer}`, which is one level deeper.
+        return build_manifest(msgspec.json.decode(data), max_nesting=MAX_NESTING + 1)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ManifestError(f"the manifest is not readable as JSON: {error}") from None
+    except Fault as fault:
+        raise ManifestError(str(fault)) from None

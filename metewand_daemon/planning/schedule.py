@@ -1,0 +1,98 @@
+"""An experiment's measured slots, in the order in which they run.
+
+A slot's place in a randomized order comes from hashes of the slot alone, never from a shuffle.
+So adding slots to an experiment leaves the others in the order that they had.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from operator import attrgetter
+
+from msgspec import Struct
+
+from metewand_daemon.planning import identities
+from metewand_daemon.planning.identities import (
+    SCHEDULING_POLICY_VERSION as SCHEDULING_POLICY_VERSION,
+)
+from metewand_daemon.planning.plan import Candidate, ExperimentPlan
+from metewand_daemon.protocol.records import Block, Seed
+
+
+class Specification(Struct, frozen=True, gc=False):
+    """A candidate with one seed. Measuring it again repeats exactly the same work."""
+
+    id: str
+    candidate: Candidate
+    implementation_repetition: int
+    seed: Seed
+
+
+class Slot(Struct, frozen=True, gc=False):
+    """One measurement to make."""
+
+    id: str
+    observation_slot: str
+    specification: Specification
+    measurement_index: int
+    priority: str
+    block: Block
+    block_priority: str
+
+
+def schedule(experiment: ExperimentPlan, instances: Mapping[str, str]) -> list[Slot]:
+    """`instances` maps each dataset configuration to the instance that was built for it."""
+    slots = _logical_slots(experiment, instances)
+    return randomized(slots) if experiment.policy.run_order == "randomized" else list(slots)
+
+
+def randomized(slots: Iterable[Slot]) -> list[Slot]:
+    """Blocks by priority and then by their fields; within each, slots by priority and identity."""
+    return sorted(slots, key=attrgetter("block_priority", "block", "priority", "id"))
+
+
+def warmup_slot_id(experiment: ExperimentPlan, specification: Specification, index: int) -> str:
+    priority = identities.warmup_priority(experiment.scheduling_seed, specification.id, index)
+    role: dict[str, str | int] = {"kind": "warmup", "warmup_index": index}
+    return identities.attempt_slot_id(specification.id, priority, role)
+
+
+def _logical_slots(experiment: ExperimentPlan, instances: Mapping[str, str]) -> Iterator[Slot]:
+    order_seed = experiment.scheduling_seed
+
+    @cache
+    def replication(
+        dataset: str, problem: str, repetition: int
+    ) -> tuple[Seed, list[tuple[Block, str]]]:
+        """The seed and the blocks that all the implementations of one comparison share."""
+        seed = identities.implementation_seed(dataset, problem, experiment.seed, repetition)
+        blocks = (
+            Block(instances[dataset], problem, repetition, index)
+            for index in range(experiment.measurement_repetitions)
+        )
+        return seed, [(block, identities.block_priority(order_seed, block)) for block in blocks]
+
+    for candidate in experiment.candidates:
+        for repetition in range(experiment.implementation_repetitions):
+            seed, blocks = replication(
+                candidate.dataset_configuration, candidate.problem_configuration, repetition
+            )
+            specification = Specification(
+                identities.specification_id(candidate.id, repetition, seed),
+                candidate,
+                repetition,
+                seed,
+            )
+            for block, block_priority in blocks:
+                yield _slot(order_seed, specification, block, block_priority)
+
+
+def _slot(
+    order_seed: Seed, specification: Specification, block: Block, block_priority: str
+) -> Slot:
+    index = block.measurement_index
+    observation = identities.observation_slot_id(specification.id, index)
+    priority = identities.measured_priority(order_seed, observation)
+    slot_id = identities.attempt_slot_id(
+        specification.id, priority, {"kind": "measured", "observation_slot": observation}
+    )
+    return Slot(slot_id, observation, specification, index, priority, block, block_priority)

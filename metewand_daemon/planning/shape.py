@@ -1,0 +1,115 @@
+"""Plain data into the manifest's types, with errors in the manifest's own words.
+
+`msgspec.convert` would do the conversion, but its errors have no key path to find a line by, and
+suggest no name.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from msgspec import inspect
+
+from metewand_daemon.planning.declarations import read_format, require_fit
+from metewand_daemon.planning.faults import KeyPath, require_key, require_name, wrong
+from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
+from metewand_daemon.planning.manifest import Manifest
+from metewand_worker.fields import show
+
+# The text that the number or boolean at a path was written as, if that is known.
+Spelling = Callable[[KeyPath], str | None]
+
+
+@cache
+def manifest_type() -> inspect.Type:
+    return inspect.type_info(Manifest)
+
+
+def format_of(kind: inspect.Type) -> str | None:
+    return (kind.extra or {}).get("format") if isinstance(kind, inspect.Metadata) else None
+
+
+def check_canonical(value: Any, levels: int, path: KeyPath = ()) -> None:
+    """Refuse whatever canonical JSON can't hold exactly, since identities are made of it."""
+    if isinstance(value, dict | list):
+        if not levels:
+            raise wrong(path, "is past the limit on nesting.")
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            check_canonical(item, levels - 1, (*path, key))
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise wrong(path, f"is {value}, but a manifest's numbers must be finite.")
+    elif isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER:
+        raise wrong(path, f"is {show(value)}, beyond the safe integers, ±{MAX_SAFE_INTEGER}.")
+
+
+def convert(value: Any, kind: inspect.Type, path: KeyPath, spelling: Spelling) -> Any:
+    match kind:
+        case inspect.Metadata():
+            if isinstance(kind.type, inspect.StrType) and isinstance(value, int | float):
+                value = spelling(path) or value  # `name: 2026`, or `OMP_NUM_THREADS: 1`
+            return read_format(format_of(kind) or "", value, path)
+        case inspect.UnionType():  # always `X | None`, and a null has already become the default
+            return convert(value, kind.types[0], path, spelling)
+        case inspect.StructType():
+            return _convert_entry(_mapping(value, path), kind, path, spelling)
+        case inspect.DictType():
+            return {
+                convert(key, kind.key_type, (*path, key), spelling): convert(
+                    item, kind.value_type, (*path, key), spelling
+                )
+                for key, item in _mapping(value, path).items()
+            }
+        case inspect.ListType():
+            require_fit(value, {"type": "array"}, path)
+            if kind.min_length and not value:
+                raise wrong(path, "is empty, but needs at least one item.")
+            return [
+                convert(item, kind.item_type, (*path, index), spelling)
+                for index, item in enumerate(value)
+            ]
+        case inspect.LiteralType():
+            if isinstance(value, str) and isinstance(kind.values[0], str):
+                require_name(value, [str(choice) for choice in kind.values], path, "value")
+            require_fit(value, {"enum": kind.values}, path)
+            return kind.values[kind.values.index(value)]
+        case inspect.IntType():
+            require_fit(value, {"type": "integer", "minimum": kind.ge, "maximum": kind.le}, path)
+            return int(value)
+        case inspect.BoolType():
+            require_fit(value, {"type": "boolean"}, path)
+        case inspect.StrType():
+            require_fit(value, {"type": "string"}, path)
+        case _:
+            assert isinstance(kind, inspect.AnyType), kind
+    return value
+
+
+def _mapping(value: Any, path: KeyPath) -> dict[str, Any]:
+    if value is None:  # a key with nothing under it
+        return {}
+    if not isinstance(value, dict):
+        found = "a list" if isinstance(value, list) else show(value)
+        raise wrong(path, f"is {found}, not a mapping of `key: value` pairs.")
+    return value
+
+
+def _convert_entry(
+    mapping: dict[str, Any], kind: inspect.StructType, path: KeyPath, spelling: Spelling
+) -> Any:
+    fields = {field.encode_name: field for field in kind.fields}
+    for key in mapping:
+        require_key(key, fields, path)
+    arguments = {}
+    for key, field in fields.items():
+        if field.required and key not in mapping:
+            raise wrong(path, f"needs the key {show(key)}.")
+        if key in mapping and (mapping[key] is not None or not may_be_blank(field)):
+            arguments[field.name] = convert(mapping[key], field.type, (*path, key), spelling)
+    return kind.cls(**arguments)
+
+
+def may_be_blank(field: inspect.Field) -> bool:
+    """An emptied section is as good as none, but `seed:` with no value is a slip."""
+    blankable = inspect.UnionType | inspect.DictType | inspect.ListType | inspect.StructType
+    return not field.required and isinstance(field.type, blankable | inspect.AnyType)
