@@ -7,6 +7,7 @@ Each private check returns the end of a sentence, such as `[3] is "x", not an in
 caller puts its own step in front, so no text is built for a value that fits.
 """
 
+import itertools
 import math
 import operator
 import re
@@ -49,6 +50,7 @@ _BOUNDS = {
 _RANGE_KEYWORDS = {"type", "title", "description", *_BOUNDS}
 _SHAPE_KEYWORDS = {"type", "title", "description", "items", "minItems", "maxItems"}
 
+_CHUNK = 4096  # items vouched for at once, so that one bad item slows only its neighbours
 _SHOWN_CHARACTERS = 80
 _SHOWN_CHOICES = 10
 
@@ -118,7 +120,8 @@ def _fault(value: Any, schema: Schema) -> str | None:
     if "const" in schema and _comparable(value) != _comparable(schema["const"]):
         return f" is {show(value)}, not the declared constant ({show(schema['const'])})"
     if "enum" in schema and _comparable(value) not in map(_comparable, schema["enum"]):
-        return f" is {show(value)}, not one of {_choices(schema['enum'])}"
+        one_of = "one of " if len(schema["enum"]) > 1 else ""
+        return f" is {show(value)}, not {one_of}{_choices(schema['enum'])}"
     if kind in ("integer", "number"):
         return _number_fault(value, schema)
     if kind in ("string", "bytes"):
@@ -217,15 +220,25 @@ def _array_fault(array: Any, schema: Schema) -> str | None:
     length = len(array) if type(array) in _KINDS else array.shape[0]
     if fault := _length_fault(length, schema, "minItems", "maxItems"):
         return fault
-    if length and "items" in schema and not _all_fit(array, schema["items"]):
-        for index, item in enumerate(_items(array)):
-            if fault := _fault(item, schema["items"]):
-                return f"[{index}]{fault}"
+    if "items" in schema and (fault := _item_fault(array, length, schema["items"])):
+        return fault
     if schema.get("uniqueItems"):
         first: dict[Hashable, int] = {}
         for index, item in enumerate(_items(array)):
             if (earlier := first.setdefault(_comparable(item), index)) != index:
                 return f"[{index}] repeats item {earlier}, but the items must be unique"
+    return None
+
+
+def _item_fault(array: Any, length: int, items: Schema) -> str | None:
+    if _is_sparse(array):
+        array = array.tocsr() if array.ndim == 2 else array.toarray()
+    for start in range(0, length, _CHUNK):
+        chunk = array[start : start + _CHUNK]
+        if not _all_fit(chunk, items):
+            for index, item in enumerate(_items(chunk), start):
+                if fault := _fault(item, items):
+                    return f"[{index}]{fault}"
     return None
 
 
@@ -256,6 +269,11 @@ def _sequence_fits(values: list[Any] | tuple[Any, ...], items: Schema) -> bool:
         ):
             return False
         return not (_fault(min(values), items) or _fault(max(values), items))
+    if types <= {list, tuple} and items.get("type") == "array" and items.keys() <= _SHAPE_KEYWORDS:
+        if any(_length_fault(n, items, "minItems", "maxItems") for n in set(map(len, values))):
+            return False
+        flat = list(itertools.chain.from_iterable(values)) if "items" in items else []
+        return not flat or _sequence_fits(flat, items["items"])
     if len(types) == 1 and types <= {int, float, str, bytes, bool, type(None)}:
         samples = values[:1] if items.keys() == {"type"} else set(values)
         return not any(_fault(sample, items) for sample in samples)

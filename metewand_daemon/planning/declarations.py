@@ -76,6 +76,8 @@ def read_format(name: str, value: Any, path: KeyPath) -> Any:
         return _read_parameter(value, path)
     if name == "override":
         return _read_override(value, path)
+    if value is None:
+        raise wrong(path, "has no value.")
     require_fit(value, {"type": "string"}, path)
     if name in _QUANTITIES:
         _check_quantity(_QUANTITIES[name], value, path)
@@ -108,6 +110,8 @@ def _hint(value: Any, wanted: str | None) -> str:
         return " Write true or false, without quotes."
     if wanted == "string" and isinstance(value, int | float):
         return " Put it in quotes."
+    if wanted in _NUMERIC and isinstance(value, str) and re.fullmatch(r"[-+.,\d\se]+", value):
+        return " Write it as in 1000 or 0.5, without quotes."
     if wanted == "array" and isinstance(value, str | int | float):
         return " Put the items in square brackets."
     return ""

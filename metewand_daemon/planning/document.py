@@ -72,10 +72,19 @@ class Node:
 
 
 def parse(data: bytes) -> Node:
+    return _Builder(_events(data)).document()
+
+
+def _events(data: bytes) -> Iterator[Any]:
+    line = 1
     try:
-        return _Builder(YAML(typ="safe", pure=True).parse(data)).document()
+        for event in YAML(typ="safe", pure=True).parse(data):
+            line = _line(event)
+            yield event
     except MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, data) from None
+    except (AssertionError, ValueError, OverflowError):  # how ruamel meets these two
+        raise BadYaml(line, "invalid YAML: a bad %YAML version or \\U escape follows.") from None
     except ReaderError as error:
         if error.encoding == "unicode":  # decoded, so the position counts characters
             line = data.decode(errors="replace").count("\n", 0, error.position) + 1
@@ -84,10 +93,14 @@ def parse(data: bytes) -> Node:
         raise BadYaml(line, "this line is not valid UTF-8. Save the file as UTF-8.") from None
 
 
-def _syntax_error(error: MarkedYAMLError) -> BadYaml:
+def _syntax_error(error: MarkedYAMLError, data: bytes) -> BadYaml:
     line = (error.problem_mark or error.context_mark).line + 1
     if "'\\t'" in str(error.problem):
         return BadYaml(line, "a tab can't stand here in YAML. Use spaces.")
+    # One that follows a key's colon hides that key, and the parser notices on the next line.
+    for number, text in enumerate(data.splitlines()[:line], start=1):
+        if number >= line - 1 and "\N{NO-BREAK SPACE}".encode() in text:
+            return BadYaml(number, "this line has a no-break space (U+00A0). Use a plain space.")
     message = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context} that starts on line {error.context_mark.line + 1})"

@@ -20,12 +20,15 @@ Encoder = Callable[[Any], bytes]
 canonical: Encoder = rfc8785.dumps
 
 # Sorted JSON is canonical while there are no floats and the keys are ASCII. That holds for the
-# records made once per candidate or slot, where the general encoder would cost most of the time.
+# records made for each candidate or attempt, where the general encoder would take most of the time.
 _simple: Encoder = msgspec.json.Encoder(order="sorted").encode
 
 
 def identity(kind: str, record: Mapping[str, Any], encode: Encoder = canonical) -> str:
-    body = encode({**record, "version": IDENTITY_VERSION})
+    return _named(kind, encode({**record, "version": IDENTITY_VERSION}))
+
+
+def _named(kind: str, body: bytes) -> str:
     return f"mw1-{kind}-{sha256(kind.encode() + bytes(1) + body).hexdigest()}"
 
 
@@ -94,12 +97,25 @@ def specification_id(candidate: str, repetition: int, seed: Seed) -> str:
     return identity("logical-specification", record, _simple)
 
 
+# These two are made for every measured slot, so their canonical JSON is written out. An identity
+# or a priority needs no escaping.
 def observation_slot_id(specification: str, measurement_index: int) -> str:
-    record = {"specification": specification, "measurement_index": measurement_index}
-    return identity("logical-observation-slot", record, _simple)
+    body = (
+        f'{{"measurement_index":{measurement_index},"specification":"{specification}","version":1}}'
+    )
+    return _named("logical-observation-slot", body.encode())
 
 
-def attempt_slot_id(specification: str, priority: str, role: dict[str, str | int]) -> str:
+def measured_slot_id(specification: str, priority: str, observation_slot: str) -> str:
+    body = (
+        f'{{"role":{{"kind":"measured","observation_slot":"{observation_slot}"}},'
+        f'"scheduling_priority":"{priority}","specification":"{specification}","version":1}}'
+    )
+    return _named("logical-attempt-slot", body.encode())
+
+
+def warmup_slot_id(specification: str, priority: str, index: int) -> str:
+    role = {"kind": "warmup", "warmup_index": index}
     record = {"specification": specification, "scheduling_priority": priority, "role": role}
     return identity("logical-attempt-slot", record, _simple)
 

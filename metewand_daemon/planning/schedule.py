@@ -4,6 +4,7 @@ A slot's place in a randomized order comes from hashes of the slot alone, never 
 So adding slots to an experiment leaves the others in the order that they had.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from operator import attrgetter
@@ -47,13 +48,16 @@ def schedule(experiment: ExperimentPlan, instances: Mapping[str, str]) -> list[S
 
 def randomized(slots: Iterable[Slot]) -> list[Slot]:
     """Blocks by priority and then by their fields; within each, slots by priority and identity."""
-    return sorted(slots, key=attrgetter("block_priority", "block", "priority", "id"))
+    by_priority = defaultdict(list)  # quicker than one sort on all four keys
+    for slot in slots:
+        by_priority[slot.block_priority].append(slot)
+    rest = attrgetter("block", "priority", "id")
+    return [slot for key in sorted(by_priority) for slot in sorted(by_priority[key], key=rest)]
 
 
 def warmup_slot_id(experiment: ExperimentPlan, specification: Specification, index: int) -> str:
     priority = identities.warmup_priority(experiment.scheduling_seed, specification.id, index)
-    role: dict[str, str | int] = {"kind": "warmup", "warmup_index": index}
-    return identities.attempt_slot_id(specification.id, priority, role)
+    return identities.warmup_slot_id(specification.id, priority, index)
 
 
 def _logical_slots(experiment: ExperimentPlan, instances: Mapping[str, str]) -> Iterator[Slot]:
@@ -92,7 +96,5 @@ def _slot(
     index = block.measurement_index
     observation = identities.observation_slot_id(specification.id, index)
     priority = identities.measured_priority(order_seed, observation)
-    slot_id = identities.attempt_slot_id(
-        specification.id, priority, {"kind": "measured", "observation_slot": observation}
-    )
+    slot_id = identities.measured_slot_id(specification.id, priority, observation)
     return Slot(slot_id, observation, specification, index, priority, block, block_priority)

@@ -71,7 +71,8 @@ def convert(value: Any, kind: inspect.Type, path: KeyPath, spelling: Spelling) -
         case inspect.LiteralType():
             if isinstance(value, str) and isinstance(kind.values[0], str):
                 require_name(value, [str(choice) for choice in kind.values], path, "value")
-            require_fit(value, {"enum": kind.values}, path)
+            wanted = "string" if isinstance(kind.values[0], str) else "integer"
+            require_fit(value, {"type": wanted, "enum": kind.values}, path)
             return kind.values[kind.values.index(value)]
         case inspect.IntType():
             require_fit(value, {"type": "integer", "minimum": kind.ge, "maximum": kind.le}, path)
