@@ -54,7 +54,7 @@ def build_scalar(data: memoryview, description: Any) -> Any:
 
 
 def build_sparse(name: str, shape: list[int], parts: dict[str, Any]) -> Any:
-    from scipy import sparse  # type: ignore[import-untyped,unused-ignore]
+    from scipy import sparse
 
     if name not in _SPARSE_CLASSES:
         raise ValueError(f"{name!r} is not a sparse class")

@@ -17,9 +17,11 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     # Directories to search before the interpreter's own, and after them.
     roots: tuple[str, ...] = ()
     late_roots: tuple[str, ...] = ()
+    # Those of the roots that hold installed packages, and so are used where they are.
+    libraries: tuple[str, ...] = ()
     # Modules that an editable install serves through an import hook: name -> file or directory.
     modules: dict[str, str] = {}
-    # Function files named after another module, which `import` must go on finding.
+    # Function files named after another module, which `import` must find first.
     unimportable: tuple[str, ...] = ()
 
 

@@ -1,0 +1,16 @@
+"""Source snapshots: the user's code as it is at submission, read but never run."""
+
+from metewand_daemon.client.snapshots.entries import Snapshot, snapshot_entry
+from metewand_daemon.client.snapshots.interpreters import packages_stamp
+from metewand_daemon.client.snapshots.patterns import collect_files
+from metewand_daemon.client.snapshots.tasks import TaskSnapshots
+from metewand_daemon.client.snapshots.tree import Redirect
+
+__all__ = [
+    "Redirect",
+    "Snapshot",
+    "TaskSnapshots",
+    "collect_files",
+    "packages_stamp",
+    "snapshot_entry",
+]

@@ -1,0 +1,115 @@
+"""What is installed and what is local for an interpreter, which is asked once per `pip install`."""
+
+import os
+import site
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from metewand_daemon.errors import SetupError
+from metewand_worker.finders import is_installed, library_directories
+
+_PROBE_SECONDS = 60
+
+
+class Interpreter(msgspec.Struct, frozen=True):
+    """What probe.py reports, from a process that starts as a worker does."""
+
+    version: tuple[int, int]
+    path: list[str]
+    prefixes: frozenset[str]
+    sites: list[str]
+    suffixes: tuple[str, ...]
+    standard: frozenset[str]
+    modules: dict[str, str]
+    has_other_hooks: bool
+
+    def has_installed(self, path: str) -> bool:
+        return is_installed(path, library_directories(self.prefixes))
+
+
+_probed: dict[tuple[str, tuple[str, ...]], tuple[str, Interpreter]] = {}
+
+
+def interpreter_at(python: str, names: Sequence[str] = ()) -> Interpreter:
+    """Describe `python`, with what its import hooks say of the top-level modules `names`."""
+    key = python, tuple(names)
+    known = _probed.get(key)
+    if known is None or known[0] != _stamp(known[1].sites):
+        interpreter = _probe(python, names)
+        known = _probed[key] = _stamp(interpreter.sites), interpreter
+    return known[1]
+
+
+def packages_stamp() -> str:
+    """A token that changes when a package is installed, upgraded or removed for this Python."""
+    return _stamp(_own_sites())
+
+
+def python_path() -> list[str]:
+    entries = os.environ.get("PYTHONPATH")
+    return [os.path.abspath(entry) for entry in entries.split(os.pathsep)] if entries else []
+
+
+def holds_distributions(directory: str) -> bool:
+    """Whether `directory` was filled by an installer, as by `pip install --target`."""
+    return next(Path(directory).glob("*.dist-info/RECORD"), None) is not None
+
+
+@cache
+def _own_sites() -> tuple[str, ...]:
+    sites = [*site.getsitepackages(), *filter(holds_distributions, python_path())]
+    sites += [entry for entry in sys.path if str(entry).endswith("-packages")]
+    if site.ENABLE_USER_SITE:
+        sites.append(site.getusersitepackages())
+    return tuple(dict.fromkeys(sites))
+
+
+def _stamp(sites: Iterable[str]) -> str:
+    """Every installer adds or removes a .dist-info directory, which touches its parent."""
+    times = []
+    for directory in sites:
+        try:
+            times.append(f"{os.stat(directory).st_ctime_ns:x}")
+        except OSError:
+            times.append("0")
+    return "-".join(times)
+
+
+def _probe(python: str, names: Sequence[str]) -> Interpreter:
+    import subprocess
+
+    program = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
+    executable = os.path.abspath(python) if "/" in python else python
+    try:
+        done = subprocess.run(
+            [executable, "-B", "-c", program, *names],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd="/",
+            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+            timeout=_PROBE_SECONDS,
+        )
+    except OSError as error:
+        raise _unusable(python, f"can't be run: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise _unusable(python, f"did not start within {_PROBE_SECONDS} s") from None
+    try:
+        found = msgspec.json.decode(done.stdout.rstrip().rpartition(b"\n")[2], type=Interpreter)
+    except msgspec.DecodeError:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        problem = f"did not answer as Python does ({said or f'exit status {done.returncode}'})"
+        raise _unusable(python, problem) from None
+    if found.version < (3, 11):
+        raise _unusable(python, "is Python {}.{}".format(*found.version))
+    return found
+
+
+def _unusable(python: str, problem: str) -> SetupError:
+    return SetupError(
+        f"The interpreter {python} {problem}. Set the environment's `python` to a working "
+        "Python, 3.11 or later."
+    )

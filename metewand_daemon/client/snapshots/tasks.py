@@ -1,0 +1,104 @@
+"""Snapshots for tasks, kept for as long as the files say that they are current."""
+
+import os
+import sys
+import threading
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from metewand_daemon.client.snapshots.collector import Collector
+from metewand_daemon.client.snapshots.entries import Snapshot, take_file, take_reference
+from metewand_daemon.client.snapshots.interpreters import packages_stamp, python_path
+from metewand_daemon.client.snapshots.tree import Tree
+from metewand_daemon.errors import UsageError
+from metewand_worker import importer
+from metewand_worker.functions import UnsendableFunction, locate
+from metewand_worker.sources import FunctionRef
+
+_KEPT = 128
+
+
+@dataclass(slots=True)
+class _Kept:
+    snapshot: Snapshot
+    tree: Tree
+    circumstances: tuple[Any, ...]
+
+
+class TaskSnapshots:
+    """Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: dict[Any, _Kept] = {}
+        # The digest that each module was imported from. A reload gives it a new spec.
+        self._imported: dict[ModuleType, tuple[Any, str]] = {}
+
+    def take(self, function: Any) -> Snapshot:
+        """Snapshot a function, or a reference to one. The same object while nothing changed."""
+        if isinstance(function, str):
+            key: Any = function
+            identity: Any = os.getcwd()
+        else:
+            try:
+                key = module, _ = locate(function)
+            except UnsendableFunction as error:
+                raise UsageError(str(error)) from None
+            identity = function, getattr(module, "__spec__", None)
+        circumstances = identity, packages_stamp(), sys.path[:]
+        with self._lock:
+            kept = self._kept.get(key)
+            if kept and kept.circumstances == circumstances and kept.tree.is_unchanged():
+                return kept.snapshot
+            collector = Collector(Tree(), sys.executable, _search_path())
+            if isinstance(function, str):
+                ref = take_reference(collector, function, identity)
+                snapshot = Snapshot(ref, *collector.finish())
+            else:
+                snapshot = self._take_function(collector, function, *key)
+            if kept and kept.snapshot == snapshot:
+                snapshot = kept.snapshot
+            self._kept[key] = _Kept(snapshot, collector.tree, circumstances)
+            if len(self._kept) > _KEPT:
+                del self._kept[next(iter(self._kept))]
+            return snapshot
+
+    def _take_function(
+        self, collector: Collector, function: Any, module: ModuleType, name: str
+    ) -> Snapshot:
+        is_main = module.__name__ in ("__main__", "__mp_main__", importer.MAIN_NAME)
+        spec = getattr(module, "__spec__", None)
+        imported_as = spec.name if spec else module.__name__
+        file = getattr(module, "__file__", None)
+        file = file and os.path.abspath(file)
+        is_script = is_main and spec is None
+        if not file or not (is_script or collector.is_local(file)):
+            return Snapshot(FunctionRef(imported_as, name), *collector.finish())
+        if collector.tree.kind(file) != "file":
+            if any(file.startswith(root + "/") for root in filter(os.path.isfile, collector.roots)):
+                return Snapshot(FunctionRef(imported_as, name), *collector.finish())  # in a zip
+            raise UsageError(f"{file}, which defined {name}, is gone. Put it back.")
+        ref = FunctionRef(take_file(collector, file, imported_as), name, file, is_main)
+        snapshot = Snapshot(ref, *collector.finish())
+        digest = snapshot.sources.files[file].digest
+        known = self._imported.get(module)
+        if known and known[0] is spec:
+            is_current = known[1] == digest
+        else:
+            from metewand_daemon.client.snapshots.freshness import was_imported_from
+
+            is_current = was_imported_from(module, function, file, snapshot.contents[digest])
+        if not is_current:
+            again = "Start the script again" if is_main else "Reload it with importlib.reload"
+            raise UsageError(
+                f"{file} has changed since it was imported, so a worker would not run the {name} "
+                f'that you hold. {again}, or submit "{file}:{name}" to run what the file says now.'
+            )
+        self._imported[module] = spec, digest
+        return snapshot
+
+
+def _search_path() -> list[str]:
+    entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    return list(filter(os.path.exists, dict.fromkeys([*entries, *python_path()])))
