@@ -37,6 +37,15 @@ class Failure(Struct, frozen=True):
     traceback: str | None = None
 
 
+class Raised(Struct, frozen=True):
+    """A task's exception, in a form that can travel."""
+
+    class_name: str
+    message: str
+    traceback: str
+    arguments: bytes | None = None  # encoded; present if the class is built in
+
+
 class Timing(Struct, frozen=True):
     """Times are per call, so they have fractions where `loops` is above 1. None means unknown."""
 
@@ -55,5 +64,15 @@ class Noise(Struct, frozen=True):
     voluntary_switches: int
     involuntary_switches: int
     run_queue_wait_ns: int | None  # ready to run, but kept off a CPU
-    other_load_ns: int  # the kernel counts this and steal time in ticks, usually of 10 ms
+    other_load_ns: int  # counted in ticks of 10 ms, so it may be negative: only sums mean much
     steal_ns: int
+
+
+def describe_exit(status: int) -> str:
+    """The end of a sentence about a process. A negative status is a signal's number."""
+    if status >= 0:
+        return f"exited with status {status}"
+    import signal
+
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"

@@ -1,0 +1,352 @@
+"""`Client`: everything that a program can ask of a daemon."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from metewand_daemon.client import starting
+from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.environment import allowed_variables
+from metewand_daemon.client.job import Job
+from metewand_daemon.errors import DaemonUnavailable, UsageError
+from metewand_daemon.protocol import locations, requests
+from metewand_daemon.protocol.jobs import (
+    ExecSpec,
+    JobInfo,
+    JobKind,
+    JobResult,
+    JobSpec,
+    JobState,
+    Submission,
+    TaskSpec,
+)
+from metewand_daemon.protocol.overview import Overview
+
+if TYPE_CHECKING:
+    from metewand_daemon.client.executor import Executor
+    from metewand_daemon.client.runs import Bundle
+
+Duration = float | str  # seconds, or text such as "10 min"
+
+_JOBS_PER_REQUEST = 1000
+
+
+class Client:
+    """Safe to share between threads. It connects on first use, and again after a disconnection.
+
+    With no arguments it finds the daemon as the CLI does. It starts the daemon of a state
+    directory when none is running, unless `start` is false.
+    """
+
+    def __init__(
+        self,
+        socket: str | os.PathLike[str] | None = None,
+        *,
+        state_dir: str | os.PathLike[str] | None = None,
+        start: bool = True,
+    ) -> None:
+        _refuse_unguarded_script()
+        if socket:
+            self.address = locations.socket_address(os.fspath(socket))
+        elif state_dir:
+            self.address = locations.state_dir_address(Path(state_dir).absolute())
+        else:
+            self.address = locations.find_daemon()
+        self._may_start = start
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Durable jobs go on; executor calls and attached runs end."""
+        with self._lock:
+            connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def connect(self) -> Connection:
+        connection = self._connection
+        if connection and connection.is_usable:
+            return connection
+        with self._lock:
+            if not (self._connection and self._connection.is_usable):
+                self._connection = starting.connect(self.address, self._may_start)
+            return self._connection
+
+    # Queueing
+
+    def submit(
+        self,
+        function: Callable[..., Any] | str,
+        /,
+        *args: Any,
+        pool: str = "default",
+        timeout: Duration | None = None,
+        retries: int = 0,
+        priority: int = 0,
+        label: str | None = None,
+        key: str | None = None,
+        **kwargs: Any,
+    ) -> Job:
+        """Queues a task, which is durable once this returns.
+
+        `function` is a module-level function, or "FILE.py:NAME". Submissions with one `key` are
+        one job.
+        """
+        build = _task_builder(function, [args], kwargs, pool, timeout, retries)
+        return self._submit(build, priority, label, key)[0]
+
+    def submit_many(
+        self,
+        function: Callable[..., Any] | str,
+        items: Iterable[Any],
+        *,
+        pool: str = "default",
+        timeout: Duration | None = None,
+        retries: int = 0,
+        priority: int = 0,
+        label: str | None = None,
+    ) -> list[Job]:
+        """Queues `function(item)` for each item, in a few commits."""
+        build = _task_builder(function, [(item,) for item in items], {}, pool, timeout, retries)
+        return self._submit(build, priority, label, None)
+
+    def exec(
+        self,
+        command: Sequence[str],
+        *,
+        timeout: Duration | None = None,
+        priority: int = 0,
+        label: str | None = None,
+        key: str | None = None,
+    ) -> Job:
+        """Queues a command, to run without a shell and with the machine to itself."""
+        if isinstance(command, str) or not command:
+            raise UsageError('Give the command as a list of words, such as ["make", "bench"].')
+        spec = ExecSpec(
+            command=[os.fspath(word) for word in command],
+            directory=None if self.address.is_remote else os.getcwd(),
+            variables=allowed_variables(self.address.is_remote),
+            timeout=_seconds(timeout),
+        )
+        return self._submit(lambda _: [spec], priority, label, key)[0]
+
+    def run(
+        self,
+        manifest: "str | os.PathLike[str] | Bundle" = "metewand.yaml",
+        *,
+        experiments: Sequence[str] = (),
+        attached: bool = False,
+        priority: int = 0,
+        label: str | None = None,
+        key: str | None = None,
+    ) -> Job:
+        """Queues a benchmark run.
+
+        An `attached` run moves only as fast as this client reads its `events()`, and is
+        interrupted if the client stops reading or goes away.
+        """
+        from metewand_daemon.client import runs
+
+        if isinstance(manifest, runs.Bundle):
+            bundle = manifest
+        else:
+            bundle = runs.bundle_file(Path(manifest), experiments, self.address.is_remote)
+        if attached:
+            self.connect().refuse_to_wait_from_inside()
+        return self._submit(lambda to: [bundle.upload(to)], priority, label, key, attached)[0]
+
+    def check(self, manifest: str | os.PathLike[str] = "metewand.yaml") -> Job:
+        """Queues a job that loads each of a manifest's functions and runs its reference cases."""
+        from metewand_daemon.client import runs
+
+        return self.run(runs.bundle_file(Path(manifest), (), self.address.is_remote, True))
+
+    def executor(self, pool: str = "default") -> "Executor":
+        from metewand_daemon.client.executor import Executor
+
+        connection = self.connect()
+        connection.refuse_to_wait_from_inside()
+        if pool not in connection.welcome.pools:
+            known = ", ".join(connection.welcome.pools)
+            raise UsageError(f'The daemon has no pool "{pool}". It has: {known}.')
+        return Executor(self.connect, pool)
+
+    def _submit(
+        self,
+        build: Callable[[Connection], Sequence[JobSpec]],
+        priority: int,
+        label: str | None,
+        key: str | None,
+        attached: bool = False,
+    ) -> list[Job]:
+        prefix, directory = os.urandom(12).hex(), os.getcwd()
+
+        def send(connection: Connection) -> list[Job]:
+            submissions = [
+                Submission(
+                    spec=spec,
+                    key=key or f"{prefix}-{index}",
+                    priority=priority,
+                    label=label,
+                    directory=directory,
+                )
+                for index, spec in enumerate(build(connection))
+            ]
+            return [
+                Job(job, self.connect)
+                for group in _in_groups(submissions)
+                for job in connection.ask(requests.Submit(jobs=group, attached=attached), list[str])
+            ]
+
+        connection = self.connect()
+        try:
+            return send(connection)
+        except DaemonUnavailable:
+            return send(self.connect())  # the keys make it the same jobs if the first one got in
+
+    # Finding jobs
+
+    def job(self, id: str | int) -> Job:
+        """Raises UsageError if there is no such job."""
+        return Job(self.connect().ask(requests.GetJob(job=str(id)), JobInfo).job, self.connect)
+
+    def latest_job(self, kinds: Sequence[JobKind] = ("run", "task", "exec")) -> Job:
+        """This user's latest job from the working directory."""
+        request = requests.GetJob(directory=os.getcwd(), kinds=list(kinds))
+        return Job(self.connect().ask(request, JobInfo).job, self.connect)
+
+    def jobs(self, limit: int = 50, states: Sequence[JobState] = ()) -> list[JobInfo]:
+        """The latest jobs of all users, oldest first."""
+        found: list[JobInfo] = []
+        while len(found) < limit:
+            request = requests.ListJobs(
+                limit=min(limit - len(found), _JOBS_PER_REQUEST),
+                states=list(states),
+                before=found[-1].job if found else None,
+            )
+            page = self.connect().ask(request, list[JobInfo])
+            found += reversed(page)
+            if len(page) < request.limit:
+                break
+        return found[::-1]
+
+    def results(self, jobs: Sequence[Job]) -> Iterator[Any]:
+        """Each job's `result()`, in order, with far fewer round trips."""
+        connection = self.connect()
+        connection.refuse_to_wait_from_inside()
+        done = 0
+        while done < len(jobs):
+            some = [job.id for job in jobs[done : done + _JOBS_PER_REQUEST]]
+            for result in connection.ask(requests.WaitJobs(jobs=some), list[JobResult]):
+                yield jobs[done].unwrap(result)
+                done += 1
+
+    # The daemon
+
+    def overview(self, known: Overview | None = None) -> Overview:
+        """Pools, lanes and the queue. Returns `known` itself if nothing has changed since."""
+        request = requests.GetOverview(known_version=known.version if known else -1)
+        fresh: Overview | None = self.connect().ask(request, Overview | None)  # type: ignore[arg-type]
+        result = fresh or known
+        assert result is not None
+        return result
+
+    def pause(self) -> None:
+        """Holds queued jobs. Running ones, and their children, go on."""
+        self.connect().tell(requests.SetPaused(paused=True))
+
+    def unpause(self) -> None:
+        self.connect().tell(requests.SetPaused(paused=False))
+
+    def clean(self, older_than: Duration, any_user: bool = False) -> requests.Cleaned:
+        """Deletes the jobs that ended at least so long ago, with their results."""
+        request = requests.Clean(older_than=_seconds(older_than) or 0, any_user=any_user)
+        return self.connect().ask(request, requests.Cleaned)
+
+    def stop_daemon(self) -> None:
+        """Returns once the daemon is gone."""
+        connection = self.connect()
+        try:
+            connection.ask(requests.Stop(), object)
+        except DaemonUnavailable:
+            self.close()
+        while not self.address.is_remote and _is_running(connection.welcome.pid):
+            time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def _refuse_unguarded_script() -> None:
+    importer = sys.modules.get("metewand_worker.importer")
+    if importer and importer.loading_main_script():
+        raise UsageError(
+            "A worker imported your script to find a function, and the script made a Client "
+            'again. Put its top-level code under `if __name__ == "__main__":`.'
+        )
+
+
+def _seconds(duration: Duration | None) -> float | None:
+    from metewand_daemon.quantities import parse_duration
+
+    try:
+        return parse_duration(duration) if isinstance(duration, str) else duration
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _task_builder(
+    function: Callable[..., Any] | str,
+    rows: Sequence[Sequence[Any]],
+    keywords: dict[str, Any],
+    pool: str,
+    timeout: Duration | None,
+    retries: int,
+) -> Callable[[Connection], list[TaskSpec]]:
+    from metewand_daemon.client import tasks
+
+    seconds = _seconds(timeout)
+
+    def build(connection: Connection) -> list[TaskSpec]:
+        runtime, reference = tasks.register(connection, function)
+        return [
+            TaskSpec(
+                runtime=runtime,
+                function=reference,
+                arguments=tasks.send_arguments(connection, row, keywords),
+                pool=pool,
+                timeout=seconds,
+                retries=retries,
+            )
+            for row in rows
+        ]
+
+    return build
+
+
+def _in_groups(submissions: Sequence[Submission]) -> Iterator[list[Submission]]:
+    group: list[Submission] = []
+    size = 0
+    for submission in submissions:
+        group.append(submission)
+        if isinstance(submission.spec, TaskSpec) and isinstance(submission.spec.arguments, bytes):
+            size += len(submission.spec.arguments)
+        if len(group) == _JOBS_PER_REQUEST or size > requests.CHUNK_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,265 @@
+"""One session with the daemon: requests out from any thread, responses in on one thread."""
+
+import contextlib
+import functools
+import itertools
+import os
+import select
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import zmq
+
+from metewand_daemon.client import dialing
+from metewand_daemon.errors import (
+    DaemonUnavailable,
+    LimitExceeded,
+    MetewandError,
+    UsageError,
+    error_for,
+)
+from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.locations import INSIDE_VARIABLE, Address
+from metewand_daemon.protocol.requests import Answer, Answers, Call, Error, Reply, Request
+from metewand_worker.version import PROTOCOL_VERSION, VERSION
+
+T = TypeVar("T")
+
+_GREETING_SECONDS = 15
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(requests.AnyResponse).decode
+
+
+@functools.cache
+def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind)
+
+
+class Pending(Generic[T]):
+    """A request that has been sent."""
+
+    def __init__(self, connection: "Connection", kind: Any) -> None:
+        self._connection = connection
+        self._kind = kind
+        self._response: msgspec.Raw | MetewandError | None = None
+        self._settled = threading.Event()
+
+    def settle(self, response: msgspec.Raw | MetewandError) -> None:
+        self._response = response
+        self._settled.set()
+
+    def result(self, timeout: float | None = None) -> T:
+        if not self._connection.wait_for(self._settled, timeout):
+            raise TimeoutError
+        if isinstance(self._response, MetewandError):
+            raise self._response
+        assert self._response is not None
+        value: T = _decoder_for(self._kind).decode(self._response)
+        return value
+
+
+class Connection:
+    """Once lost, it stays lost: whatever was waiting fails, and the client makes a new one."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.lost: MetewandError | None = None
+        self.stored_runtimes: dict[object, str] = {}
+        self._pid = os.getpid()
+        self._line = dialing.dial(address)
+        self._lock = threading.Lock()  # guards the socket and everything below
+        self._numbers = itertools.count(1)
+        self._pending: dict[int, Pending[Any]] = {}
+        self._listeners: dict[int, Callable[[Answer | MetewandError], None]] = {}
+        self._unsent_calls: list[Call] = []
+        self._wake_up = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._monitor_fd = self._line.monitor.fileno()
+        self._poller = select.poll()
+        for descriptor in (self._wake_up, self._line.socket.fileno(), self._monitor_fd):
+            self._poller.register(descriptor, select.POLLIN)
+        self._reader = threading.Thread(target=self._read, name="metewand-client", daemon=True)
+        self._reader.start()
+        try:
+            self.welcome = self._greet()
+        except BaseException:
+            self.close()
+            raise
+
+    def _greet(self) -> requests.Welcome:
+        hello = requests.Hello(protocol=PROTOCOL_VERSION, version=VERSION)
+        try:
+            return self.send(hello, requests.Welcome).result(_GREETING_SECONDS)
+        except TimeoutError:
+            raise DaemonUnavailable(
+                f"The daemon at {self.address.socket} did not answer in {_GREETING_SECONDS} s."
+            ) from None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.lost is None and self._pid == os.getpid()
+
+    def refuse_to_wait_from_inside(self) -> None:
+        if self.welcome.daemon in os.environ.get(INSIDE_VARIABLE, ""):
+            raise UsageError(
+                "This process was started by the daemon that it wants to wait for, which could "
+                "deadlock. Inside a job, use `fan_out`, or `submit` and `wait`, from "
+                "metewand_worker."
+            )
+
+    def ask(self, request: Request, kind: type[T]) -> T:
+        return self.send(request, kind).result()
+
+    def tell(self, request: Request) -> None:
+        self.send(request, object).result()
+
+    def send(self, request: Request, kind: type[T]) -> Pending[T]:
+        pending: Pending[T] = Pending(self, kind)
+        request.id = next(self._numbers)
+        message = self._encode_checked(request)
+        with self._lock:
+            self._raise_if_lost()
+            self._send_calls()
+            self._pending[request.id] = pending
+            self._send(message)
+        return pending
+
+    def _encode_checked(self, request: Request) -> bytes:
+        try:
+            message = _encode(request)
+        except (UnicodeEncodeError, OverflowError, TypeError) as error:
+            raise UsageError(f"This can't be sent to the daemon: {error}") from None
+        if len(message) > requests.MIN_MESSAGE_BYTES:
+            limit = self.welcome.max_message_bytes
+            if len(message) > limit:
+                raise LimitExceeded(
+                    f"The request takes {len(message):,} bytes, and the daemon's "
+                    f"`max_message_size` is {limit:,}."
+                )
+        return message
+
+    def next_call_number(self) -> int:
+        return next(self._numbers)
+
+    def call(self, call: Call, listener: Callable[[Answer | MetewandError], None]) -> None:
+        """A lone call leaves at once; calls in quick succession are left to share a message."""
+        with self._lock:
+            self._raise_if_lost()
+            self._unsent_calls.append(call)
+            self._listeners[call.number] = listener
+            if len(self._listeners) == 1:
+                self._send_calls()
+            elif len(self._unsent_calls) == 1:
+                os.eventfd_write(self._wake_up, 1)
+
+    def withdraw(self, numbers: list[int]) -> list[int]:
+        withdrawn = self.ask(requests.Withdraw(numbers=numbers), list[int])
+        with self._lock:
+            for number in withdrawn:
+                self._listeners.pop(number, None)
+        return withdrawn
+
+    def wait_for(self, settled: threading.Event, timeout: float | None) -> bool:
+        if threading.current_thread() is not self._reader:
+            return settled.wait(timeout)
+        while not settled.is_set():  # a future's callback is asking, so nobody else would read
+            self._read_once()
+        return True
+
+    def close(self) -> None:
+        if self._pid != os.getpid():
+            return
+        self._lose(DaemonUnavailable("The client was closed."))
+        if threading.current_thread() is not self._reader:
+            self._reader.join()
+
+    def _raise_if_lost(self) -> None:
+        if self.lost:
+            raise type(self.lost)(*self.lost.args)
+
+    def _send(self, message: bytes) -> None:
+        # With no peer left there is nowhere to queue it, and the reader is about to say so.
+        with contextlib.suppress(zmq.Again):
+            self._line.socket.send(message, zmq.NOBLOCK, copy=len(message) < 65536)
+        # Any use of the socket may swallow the edge that would have woken the reader.
+        if self._has_input():
+            os.eventfd_write(self._wake_up, 1)
+
+    def _has_input(self) -> bool:
+        return bool(self._line.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+
+    def _send_calls(self) -> None:
+        calls, self._unsent_calls = self._unsent_calls, []
+        first = size = 0
+        for last, call in enumerate(calls, 1):
+            size += 1024 + (len(call.arguments) if isinstance(call.arguments, bytes) else 0)
+            if last == len(calls) or size > requests.MIN_MESSAGE_BYTES // 8:
+                self._send(_encode(requests.Calls(calls=calls[first:last])))
+                first, size = last, 0
+
+    def _read(self) -> None:
+        try:
+            os.eventfd_write(self._wake_up, 1)
+            self._check_line()
+            while not self.lost:
+                self._read_once()
+        except Exception as error:
+            self._lose(MetewandError(f"The client failed to read from the daemon: {error!r}"))
+        finally:
+            with self._lock:
+                self._line.close()
+                os.close(self._wake_up)
+
+    def _read_once(self) -> None:
+        ready = [descriptor for descriptor, _ in self._poller.poll()]
+        if self._wake_up in ready:
+            os.eventfd_read(self._wake_up)
+        self._receive()
+        if self._monitor_fd in ready:
+            self._check_line()
+
+    def _check_line(self) -> None:
+        if reason := self._line.why_it_ended():
+            self._receive()  # what the daemon said last may explain more
+            self._lose(DaemonUnavailable(reason))
+
+    def _receive(self) -> None:
+        messages = []
+        with self._lock:
+            if self._unsent_calls:
+                self._send_calls()
+            while self._has_input():
+                messages.append(self._line.socket.recv())
+        answers = []
+        for message in messages:
+            match _decode(message):
+                case Answers() as batch:
+                    answers += batch.answers
+                case Reply(id=number, value=value):
+                    self._settle(number, value)
+                case Error(id=0, code=code, message=text):
+                    self._lose(error_for(code, text))
+                case Error(id=number, code=code, message=text):
+                    self._settle(number, error_for(code, text))
+        for answer in answers:  # last, since a listener may itself wait for a reply
+            if listener := self._listeners.pop(answer.number, None):
+                listener(answer)
+
+    def _settle(self, number: int, response: msgspec.Raw | MetewandError) -> None:
+        if pending := self._pending.pop(number, None):
+            pending.settle(response)
+
+    def _lose(self, reason: MetewandError) -> None:
+        with self._lock:
+            if self.lost:
+                return
+            self.lost = reason
+            pending, self._pending = self._pending, {}
+            listeners, self._listeners = self._listeners, {}
+            os.eventfd_write(self._wake_up, 1)
+        for waiting in list(pending.values()):
+            waiting.settle(reason)
+        for listener in list(listeners.values()):
+            listener(reason)

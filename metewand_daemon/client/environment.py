@@ -1,0 +1,32 @@
+"""The part of the submitter's environment that its jobs get."""
+
+import os
+import site
+
+_NAMES = frozenset(
+    {
+        "PATH",
+        "LANG",
+        "LANGUAGE",
+        "TZ",
+        "LD_LIBRARY_PATH",
+        "LIBRARY_PATH",
+        "CUDA_VISIBLE_DEVICES",
+        "PYTHONHASHSEED",
+    }
+)
+
+
+def allowed_variables(is_remote: bool) -> dict[str, str]:
+    """Paths and devices mean nothing on another machine, so a remote client sends none."""
+    if is_remote:
+        return {}
+    variables = {
+        name: os.environ[name]
+        for name in sorted(os.environ)
+        if name in _NAMES or name.startswith("LC_") or name.endswith("_NUM_THREADS")
+    }
+    # A worker has another HOME, and would lose what `pip install --user` put there.
+    if site.ENABLE_USER_SITE and site.USER_BASE:
+        variables["PYTHONUSERBASE"] = site.USER_BASE
+    return variables

@@ -1,0 +1,165 @@
+"""A standard executor whose calls run on the daemon's pools."""
+
+import concurrent.futures
+import contextlib
+import functools
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+from metewand_daemon.client import tasks, transfer
+from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.environment import allowed_variables
+from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, SetupError
+from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.jobs import Parcel
+from metewand_worker import exceptions, values
+from metewand_worker.sources import FunctionRef
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _CallFuture(concurrent.futures.Future[T]):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self.connection = connection
+        self.number = connection.next_call_number()
+
+    def cancel(self) -> bool:
+        # Only the daemon knows whether the call has started.
+        if not self.done():
+            _withdraw(self.connection, [self])
+        return self.cancelled()
+
+    def mark_cancelled(self) -> None:
+        if super().cancel():
+            self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
+
+    def settle(self, answer: requests.Answer | MetewandError) -> None:
+        try:
+            value = self._read(answer)
+        except Exception as error:
+            self.set_exception(error)
+        else:
+            self.set_result(value)
+
+    def _read(self, answer: requests.Answer | MetewandError) -> Any:
+        if isinstance(answer, MetewandError):
+            raise type(answer)(*answer.args)
+        if answer.output:
+            sys.stderr.write(answer.output.decode(errors="replace"))
+        if answer.raised:
+            raise exceptions.rebuild(answer.raised)
+        if answer.failure:
+            kind = SetupError if answer.failure.code == "setup_failure" else JobFailed
+            raise kind(answer.failure.message)
+        assert answer.value is not None
+        encoded = transfer.fetch_value(self.connection, answer.value)
+        if isinstance(answer.value, Parcel):
+            self.connection.send(requests.Discard(name=answer.value.name), object)
+        return values.decode(encoded)
+
+
+def _withdraw(connection: Connection, futures: Iterable[_CallFuture[Any]]) -> None:
+    by_number = {future.number: future for future in futures if future.connection is connection}
+    numbers = list(by_number)
+    with contextlib.suppress(DaemonUnavailable):  # which has failed them already
+        for start in range(0, len(numbers), 10_000):
+            for number in connection.withdraw(numbers[start : start + 10_000]):
+                by_number[number].mark_cancelled()
+
+
+class Executor(concurrent.futures.Executor):
+    """Each call is a job of its own, but not a durable one: it ends with its client."""
+
+    def __init__(self, connect: Callable[[], Connection], pool: str) -> None:
+        self._connect = connect
+        self._pool = pool
+        self._variables = allowed_variables(connect().address.is_remote)
+        self._lock = threading.Lock()
+        self._unfinished: set[_CallFuture[Any]] = set()
+        self._is_shut_down = False
+
+    def submit(
+        self, fn: Callable[P, T] | str, /, *args: P.args, **kwargs: P.kwargs
+    ) -> concurrent.futures.Future[T]:
+        connection = self._connect()
+        runtime, function = tasks.register(connection, fn, self._variables)
+        arguments = tasks.send_arguments(connection, args, kwargs)
+        return self._call(connection, runtime, function, arguments, each=False)
+
+    def _call(
+        self,
+        connection: Connection,
+        runtime: str,
+        function: FunctionRef,
+        arguments: bytes | Parcel,
+        each: bool,
+    ) -> _CallFuture[Any]:
+        future: _CallFuture[Any] = _CallFuture(connection)
+        call = requests.Call(future.number, runtime, function, arguments, self._pool, each)
+        with self._lock:
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._unfinished.add(future)
+            try:
+                connection.call(call, functools.partial(self._settle, future))
+            except MetewandError:
+                self._unfinished.discard(future)
+                raise
+        return future
+
+    def _settle(self, future: _CallFuture[Any], answer: requests.Answer | MetewandError) -> None:
+        future.settle(answer)
+        self._unfinished.discard(future)
+
+    def map(  # type: ignore[override]
+        self,
+        fn: Callable[..., T] | str,
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+    ) -> Iterator[T]:
+        """As in `ProcessPoolExecutor`: each `chunksize` items make one call."""
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        connection = self._connect()
+        runtime, function = tasks.register(connection, fn, self._variables)
+        rows = zip(*iterables, strict=False)
+        futures = []
+        while chunk := [list(row) for row in itertools.islice(rows, chunksize)]:
+            arguments = tasks.send_arguments(connection, chunk, {})
+            futures.append(self._call(connection, runtime, function, arguments, each=True))
+        return _results_in_order(connection, futures, timeout)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut_down = True
+            unfinished = self._unfinished.copy()
+        if cancel_futures:
+            for connection in {future.connection for future in unfinished}:
+                _withdraw(connection, unfinished)
+        if wait:
+            concurrent.futures.wait(unfinished)
+
+
+def _results_in_order(
+    connection: Connection, futures: list[_CallFuture[Any]], timeout: float | None
+) -> Iterator[Any]:
+    deadline = None if timeout is None else time.monotonic() + timeout
+
+    def results() -> Iterator[Any]:
+        futures.reverse()  # popped as they are read, so that their results can be freed
+        try:
+            while futures:
+                chunk = futures[-1].result(deadline and deadline - time.monotonic())
+                futures.pop()
+                yield from chunk
+        finally:
+            _withdraw(connection, futures)
+
+    return results()

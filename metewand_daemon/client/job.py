@@ -1,0 +1,138 @@
+"""A handle on a durable job."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from metewand_daemon.client import transfer
+from metewand_daemon.client.connection import Connection, Pending
+from metewand_daemon.errors import JobFailed, SetupError
+from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, RunDetails
+from metewand_daemon.protocol.records import Attempt
+from metewand_worker import exceptions, values
+
+
+class Job:
+    """The job lives in the daemon's store, so any process can pick it up by its `id`."""
+
+    def __init__(self, id: str, connect: Callable[[], Connection]) -> None:
+        self.id = id
+        self._connect = connect
+        self._end: tuple[Connection, Pending[JobResult]] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    @property
+    def state(self) -> JobState:
+        return self.info().state
+
+    def info(self) -> JobInfo:
+        return self._connect().ask(requests.GetJob(job=self.id), JobInfo)
+
+    def wait(self, timeout: float | None = None) -> JobInfo:
+        """Waits for the job to end, however it does. Raises TimeoutError after `timeout`."""
+        return self._ending(timeout).info
+
+    def result(self, timeout: float | None = None) -> Any:
+        """A task's value, a run's attempts or a command's exit status, once it has succeeded.
+
+        Raises a task's own exception, SetupError if the job could not start, or JobFailed.
+        """
+        return self.unwrap(self._ending(timeout))
+
+    def unwrap(self, result: JobResult) -> Any:
+        info = result.info
+        if result.raised:
+            raise exceptions.rebuild(result.raised)
+        if info.failure:
+            kind = SetupError if info.failure.code == "setup_failure" else JobFailed
+            error = kind(f"Job {self.id} {info.state}: {info.failure.message}")
+            if info.failure.traceback:
+                error.__cause__ = exceptions.RemoteTraceback(info.failure.traceback)
+            raise error
+        if result.value is not None:
+            return values.decode(transfer.fetch_value(self._connect(), result.value))
+        return list(self.attempts()) if info.kind == "run" else info.exit_status
+
+    def _ending(self, timeout: float | None) -> JobResult:
+        connection = self._connect()
+        connection.refuse_to_wait_from_inside()
+        end = self._end
+        if end is None or end[0] is not connection:
+            # Kept over a timeout, so that polling doesn't pile requests up in the daemon.
+            end = self._end = connection, connection.send(requests.WaitJob(job=self.id), JobResult)
+        try:
+            result = end[1].result(timeout)
+        except TimeoutError:
+            # Even with no time at all to wait, a job that has ended gives its result.
+            if self.state in ("queued", "running"):
+                raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.") from None
+            result = end[1].result()
+        self._end = None
+        return result
+
+    def events(self) -> Iterator[Event]:
+        """Every event from the first, in schedule order, up to `job_finished`."""
+        for page in self.event_pages():
+            yield from page
+
+    def event_pages(self, cursor: int = 0) -> Iterator[list[Event]]:
+        """As `events`, in groups. Asking for the next group acknowledges the one before.
+
+        Each attempt has two events, so `cursor` is twice the number of attempts to skip.
+        """
+        connection = self._connect()
+        connection.refuse_to_wait_from_inside()
+        while True:
+            request = requests.ReadEvents(job=self.id, cursor=cursor)
+            page = connection.ask(request, requests.EventPage)
+            yield page.events
+            if page.events[-1].event == "job_finished":
+                return
+            cursor = page.cursor
+
+    def records(self, failed_only: bool = False, position: int = 0) -> Iterator[bytes]:
+        """The attempts kept so far, in schedule order, each as JSON."""
+        connection = self._connect()
+        while True:
+            request = requests.ReadAttempts(job=self.id, position=position, failed_only=failed_only)
+            page = connection.ask(request, requests.AttemptPage)
+            if not page.records:
+                return
+            yield from page.records
+            position = page.position
+
+    def attempts(self, failed_only: bool = False) -> Iterator[Attempt]:
+        return map(msgspec.json.Decoder(Attempt).decode, self.records(failed_only))
+
+    def details(self) -> RunDetails:
+        """A run's manifest and sources, and the package versions and datasets that it used."""
+        return self._connect().ask(requests.GetRun(job=self.id), RunDetails)
+
+    def output(self, follow: bool = False) -> Iterator[requests.Output]:
+        """What the job wrote to stdout and stderr; with `follow`, until it ends."""
+        connection = self._connect()
+        if follow:
+            connection.refuse_to_wait_from_inside()
+        cursor = (0, 0)
+        while True:
+            request = requests.ReadOutput(job=self.id, cursor=cursor, follow=follow)
+            page = connection.ask(request, requests.OutputPage)
+            if not page.outputs:
+                return
+            yield from page.outputs
+            cursor = page.cursor
+
+    def cancel(self, any_user: bool = False) -> JobInfo:
+        """Returns once the job's processes are gone. A job that has ended stays as it is."""
+        return self._connect().ask(requests.Cancel(job=self.id, any_user=any_user), JobInfo)
+
+    def interrupt(self) -> JobInfo:
+        """Stops a run at once, but so that it can be resumed."""
+        return self._connect().ask(requests.Cancel(job=self.id, resumable=True), JobInfo)
+
+    def resume(self, attached: bool = False) -> JobInfo:
+        return self._connect().ask(requests.Resume(job=self.id, attached=attached), JobInfo)

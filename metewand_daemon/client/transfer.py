@@ -1,0 +1,98 @@
+"""Moving content to and from the daemon, in pieces that never hold up its loop."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from metewand_daemon.client.connection import Connection, Pending
+from metewand_daemon.errors import SetupError
+from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.jobs import Parcel
+from metewand_daemon.protocol.requests import CHUNK_BYTES, INLINE_BYTES
+
+_CHUNKS_IN_FLIGHT = 4
+_DIGESTS_PER_REQUEST = 20_000
+
+
+def send_value(connection: Connection, encoded: bytes) -> bytes | Parcel:
+    return encoded if len(encoded) <= INLINE_BYTES else _upload(connection, io.BytesIO(encoded))
+
+
+def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | bytearray:
+    if isinstance(value, bytes):
+        return value
+    whole = bytearray(value.size)
+    in_flight: deque[tuple[int, Pending[memoryview]]] = deque()
+
+    def take_chunk() -> None:
+        offset, pending = in_flight.popleft()
+        chunk = pending.result()
+        whole[offset : offset + len(chunk)] = chunk
+
+    for offset in range(0, value.size, CHUNK_BYTES):
+        request = requests.Download(name=value.name, offset=offset)
+        in_flight.append((offset, connection.send(request, memoryview)))
+        if len(in_flight) == _CHUNKS_IN_FLIGHT:
+            take_chunk()
+    while in_flight:
+        take_chunk()
+    return whole
+
+
+def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) -> None:
+    """Uploads those that the daemon doesn't have yet."""
+    small: dict[str, bytes] = {}
+    small_bytes = 0
+    for digest in _missing(connection, list(contents)):
+        content = contents[digest]
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+            start = file.read(INLINE_BYTES + 1)
+            if len(start) > INLINE_BYTES:
+                file.seek(0)
+                stored = connection.ask(requests.KeepParcel(parcel=_upload(connection, file)), str)
+                _check_unchanged(digest, stored, contents)
+                continue
+        small[digest] = start
+        small_bytes += len(start) + 8
+        if small_bytes > CHUNK_BYTES:
+            _put(connection, small, contents)
+            small, small_bytes = {}, 0
+    if small:
+        _put(connection, small, contents)
+
+
+def _missing(connection: Connection, digests: list[str]) -> Iterator[str]:
+    for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
+        some = digests[start : start + _DIGESTS_PER_REQUEST]
+        yield from connection.ask(requests.FindMissing(digests=some), list[str])
+
+
+def _put(
+    connection: Connection, small: dict[str, bytes], contents: Mapping[str, bytes | Path]
+) -> None:
+    stored = connection.ask(requests.PutBlobs(contents=list(small.values())), list[str])
+    for expected, actual in zip(small, stored, strict=True):
+        _check_unchanged(expected, actual, contents)
+
+
+def _check_unchanged(expected: str, actual: str, contents: Mapping[str, bytes | Path]) -> None:
+    if actual != expected:
+        raise SetupError(f"{contents[expected]!s} changed while it was being submitted. Try again.")
+
+
+def _upload(connection: Connection, file: BinaryIO) -> Parcel:
+    name = os.urandom(16).hex()
+    size = 0
+    in_flight: deque[Pending[Any]] = deque()
+    while chunk := file.read(CHUNK_BYTES):
+        request = requests.Upload(name=name, offset=size, data=chunk)
+        in_flight.append(connection.send(request, object))
+        size += len(chunk)
+        if len(in_flight) == _CHUNKS_IN_FLIGHT:
+            in_flight.popleft().result()
+    for pending in in_flight:
+        pending.result()
+    return Parcel(name=name, size=size)

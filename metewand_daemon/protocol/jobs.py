@@ -1,0 +1,155 @@
+"""What a job is made of, and what is known about it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from metewand_worker.outcomes import Failure, Raised
+from metewand_worker.sources import File, FunctionRef, Sources
+
+JobKind = Literal["run", "check", "task", "exec"]
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "interrupted"]
+
+ENDED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled", "interrupted"})
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Parcel(Record):
+    """A value too large for one message, which is uploaded or downloaded by name."""
+
+    name: str
+    size: int
+
+
+class Runtime(Record, kw_only=True):
+    """Where tasks run. Tasks whose runtimes differ only in `directory` share warm workers."""
+
+    python: str | None = None  # None is the daemon's own
+    variables: dict[str, str] = {}
+    directory: str | None = None  # None is the worker's private directory
+    sources: Sources | None = None
+    packages: str = ""  # any token that changes with the installed packages
+
+
+class TaskSpec(Record, kw_only=True, tag="task"):
+    runtime: str  # as `register_runtime` returned it
+    function: FunctionRef
+    arguments: bytes | Parcel  # the encoded value [positional, keywords]
+    pool: str = "default"
+    timeout: float | None = None
+    retries: int = 0
+
+
+class ExecSpec(Record, kw_only=True, tag="exec"):
+    command: list[str]
+    directory: str | None = None
+    variables: dict[str, str] = {}
+    timeout: float | None = None
+
+
+class Code(Record, kw_only=True):
+    function: FunctionRef | None  # None for an implementation that is a command
+    sources: Sources
+
+
+class Interpreter(Record, kw_only=True):
+    python: str | None = None  # None is the daemon's own
+
+
+class RunSpec(Record, kw_only=True, tag="run"):
+    """A manifest, with everything from the submitter's machine that it refers to."""
+
+    manifest: bytes  # as `encode_manifest` writes it
+    experiments: list[str] = []
+    check_only: bool = False  # load each function and run the reference cases; measure nothing
+    generators: dict[str, Code] = {}  # by dataset
+    implementations: dict[str, Code] = {}
+    evaluators: dict[str, Code] = {}  # by problem
+    dataset_files: dict[str, dict[str, File]] = {}  # by dataset, then by path in `dataset_dir`
+    interpreters: dict[str, Interpreter] = {}  # by environment
+    variables: dict[str, str] = {}
+    command_directory: str | None = None  # where commands run, if not in a private directory
+
+
+JobSpec = TaskSpec | ExecSpec | RunSpec
+
+
+class Submission(Record, kw_only=True):
+    spec: JobSpec
+    key: str | None = None  # submissions with one key are one job
+    priority: int = 0
+    label: str | None = None
+    directory: str = ""  # where it was submitted from, for finding "the latest job from here"
+
+
+class Progress(Record, kw_only=True):
+    total: int
+    finished: int
+    failed: int
+
+
+class JobInfo(Record, kw_only=True):
+    job: str
+    kind: JobKind
+    state: JobState
+    title: str  # the benchmark's name, the function or the command line
+    label: str | None
+    user: str
+    directory: str
+    priority: int
+    pool: str | None
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+    failure: Failure | None
+    exit_status: int | None  # of an `exec`; negative for a signal
+    progress: Progress | None  # of a run, in measured slots
+    waiting_for: str | None = None
+
+
+class JobResult(Record, kw_only=True):
+    info: JobInfo
+    value: bytes | Parcel | None = None  # what a task returned, encoded
+    raised: Raised | None = None
+
+
+class Installed(Record, kw_only=True):
+    """What an environment's interpreter said of itself."""
+
+    path: str
+    python: str
+    packages: dict[str, str]
+
+
+class BuiltDataset(Record, kw_only=True):
+    data: str  # the digest of the encoded value
+    files: dict[str, File]
+
+
+class RunSetup(Record, kw_only=True):
+    """What a run settles once, before scheduling, and keeps when it resumes."""
+
+    environments: dict[str, Installed]
+    datasets: dict[str, BuiltDataset]  # by dataset configuration
+    loops: dict[str, int] = {}  # calibrated, by candidate
+
+
+class RunDetails(Record, kw_only=True):
+    spec: RunSpec
+    setup: RunSetup | None
+
+
+class Event(Record, kw_only=True, omit_defaults=True):
+    """A step in a job's life. An attempt's events say which slot, and then how it went."""
+
+    event: Literal["attempt_started", "attempt_finished", "job_finished"]
+    slot: str | None = None
+    position: int | None = None  # in the run's schedule
+    experiment: str | None = None
+    implementation: str | None = None
+    status: Literal["accepted", "failed"] | None = None
+    failure_code: str | None = None
+    state: JobState | None = None

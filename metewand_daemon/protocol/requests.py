@@ -1,0 +1,318 @@
+"""Every message between a client and the daemon. docs/wire-protocol.md is their manual.
+
+A request's docstring ends with the type of its reply's `value`.
+"""
+
+import re
+
+from msgspec import Raw, Struct
+
+from metewand_daemon.protocol.jobs import (
+    Event,
+    JobKind,
+    JobState,
+    Parcel,
+    Record,
+    Runtime,
+    Submission,
+)
+from metewand_worker.outcomes import Failure, Raised
+from metewand_worker.sources import FunctionRef
+
+MAX_VALUE_BYTES = 4 << 30
+INLINE_BYTES = 256 << 10  # larger values travel as parcels
+CHUNK_BYTES = 2 << 20
+MIN_MESSAGE_BYTES = 4 << 20  # every daemon takes this much, so clients batch up to it
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
+
+
+class Message(Struct, tag=_snake_case, kw_only=True):
+    pass
+
+
+class Request(Message, kw_only=True, forbid_unknown_fields=True):
+    id: int = 0  # the client's choice, which the reply repeats
+
+
+class Hello(Request, kw_only=True):
+    """Opens a session: `Welcome`."""
+
+    protocol: int
+    version: str = "unknown"
+
+
+class Welcome(Record, kw_only=True):
+    protocol: int
+    version: str
+    daemon: str  # the state directory's own id
+    pid: int
+    state_dir: str
+    pools: list[str]
+    max_message_bytes: int
+    max_snapshot_bytes: int
+
+
+# Content
+
+
+class FindMissing(Request, kw_only=True):
+    """Which of these blobs must be uploaded: a list of digests."""
+
+    digests: list[str]
+
+
+class PutBlobs(Request, kw_only=True):
+    """Stores small blobs: a list of their digests."""
+
+    contents: list[bytes]
+
+
+class Upload(Request, kw_only=True):
+    """Writes one chunk of a parcel: nil."""
+
+    name: str
+    offset: int
+    data: bytes
+
+
+class KeepParcel(Request, kw_only=True):
+    """Turns an uploaded parcel into a blob: its digest."""
+
+    parcel: Parcel
+
+
+class Download(Request, kw_only=True):
+    """Reads up to `CHUNK_BYTES` of a parcel or blob: bytes."""
+
+    name: str
+    offset: int
+
+
+class Discard(Request, kw_only=True):
+    """Frees the parcel of a call's answer: nil."""
+
+    name: str
+
+
+class RegisterRuntime(Request, kw_only=True):
+    """Prepares a runtime whose sources have been stored: its name."""
+
+    runtime: Runtime
+
+
+# Jobs
+
+
+class Submit(Request, kw_only=True):
+    """Queues durable jobs, all or none: their ids, once they are committed."""
+
+    jobs: list[Submission]
+    attached: bool = False  # this session is the event sink of the runs among them
+
+
+class GetJob(Request, kw_only=True):
+    """A job by id, or else this user's latest of `kinds` from `directory`: `JobInfo`."""
+
+    job: str | None = None
+    directory: str = ""
+    kinds: list[JobKind] = []
+
+
+class ListJobs(Request, kw_only=True):
+    """The latest jobs, oldest first: a list of `JobInfo`."""
+
+    limit: int = 50
+    states: list[JobState] = []
+    before: str | None = None
+
+
+class JobRequest(Request, kw_only=True):
+    job: str
+
+
+class WaitJob(JobRequest):
+    """Replies once the job has ended: `JobResult`."""
+
+
+class WaitJobs(Request, kw_only=True):
+    """Replies once all have ended: a list of `JobResult` for the first ones, at least one."""
+
+    jobs: list[str]
+
+
+class GetRun(JobRequest):
+    """What a run was given and what it settled: `RunDetails`."""
+
+
+class ReadEvents(JobRequest, kw_only=True):
+    """Replies once there are events from `cursor` on, and acknowledges all before: `EventPage`."""
+
+    cursor: int = 0
+
+
+class EventPage(Record, kw_only=True):
+    events: list[Event]
+    cursor: int
+
+
+class ReadAttempts(JobRequest, kw_only=True):
+    """Some attempts from `position` on, in schedule order: `AttemptPage`."""
+
+    position: int = 0
+    failed_only: bool = False
+
+
+class AttemptPage(Record, kw_only=True):
+    records: list[bytes]  # each is JSON; none means that there are no more
+    position: int
+
+
+class ReadOutput(JobRequest, kw_only=True):
+    """Captured output from a cursor on; with `follow`, once there is some: `OutputPage`."""
+
+    cursor: tuple[int, int] = (0, 0)
+    follow: bool = False
+
+
+class Output(Record, kw_only=True):
+    source: str  # what wrote it, such as one attempt of a run
+    slot: str | None
+    data: bytes
+
+
+class OutputPage(Record, kw_only=True):
+    outputs: list[Output]  # none means that there is no more
+    cursor: tuple[int, int]
+
+
+class Cancel(JobRequest, kw_only=True):
+    """Ends a job and its processes: `JobInfo`, once they are gone."""
+
+    any_user: bool = False
+    resumable: bool = False  # leave a run `interrupted`, not `cancelled`
+
+
+class Resume(JobRequest, kw_only=True):
+    """Queues an interrupted run again: `JobInfo`."""
+
+    attached: bool = False
+
+
+# Executor calls, which are jobs that live and die with their session
+
+
+class Call(Struct, array_like=True, gc=False):
+    number: int
+    runtime: str
+    function: FunctionRef
+    arguments: bytes | Parcel
+    pool: str
+    each: bool = False  # call it once for each positional argument, a list of arguments
+
+
+class Calls(Request, kw_only=True):
+    """Queues calls. In place of a reply, `Answers` come as the calls end."""
+
+    calls: list[Call]
+
+
+class Withdraw(Request, kw_only=True):
+    """Takes back those of the calls that haven't started: a list of their numbers."""
+
+    numbers: list[int]
+
+
+class Answer(Struct, array_like=True, gc=False):
+    number: int
+    value: bytes | Parcel | None = None
+    raised: Raised | None = None
+    failure: Failure | None = None
+    output: bytes = b""
+
+
+# The daemon
+
+
+class GetOverview(Request, kw_only=True):
+    """`Overview`, or nil if its version is still `known_version`."""
+
+    known_version: int = -1
+
+
+class SetPaused(Request, kw_only=True):
+    """Holds or releases queued jobs: nil."""
+
+    paused: bool
+
+
+class Clean(Request, kw_only=True):
+    """Deletes jobs that ended at least `older_than` seconds ago: `Cleaned`."""
+
+    older_than: float
+    any_user: bool = False
+
+
+class Cleaned(Record, kw_only=True):
+    jobs: int
+    freed_bytes: int
+
+
+class Stop(Request):
+    """Stops the daemon in an orderly way. In place of a reply, the connection closes."""
+
+
+AnyRequest = (
+    Hello
+    | FindMissing
+    | PutBlobs
+    | Upload
+    | KeepParcel
+    | Download
+    | Discard
+    | RegisterRuntime
+    | Submit
+    | GetJob
+    | ListJobs
+    | WaitJob
+    | WaitJobs
+    | GetRun
+    | ReadEvents
+    | ReadAttempts
+    | ReadOutput
+    | Cancel
+    | Resume
+    | Calls
+    | Withdraw
+    | GetOverview
+    | SetPaused
+    | Clean
+    | Stop
+)
+
+
+# From the daemon
+
+
+class Reply(Message, kw_only=True):
+    id: int
+    value: Raw  # any MessagePack value, left for the requester to decode
+
+
+class Error(Message, kw_only=True):
+    id: int  # 0 if the request's own could not be read, or if the whole session has ended
+    code: str
+    message: str
+
+
+class Answers(Message, kw_only=True):
+    answers: list[Answer]
+
+
+class Ping(Message):
+    """Finds out whether a client is still there. It needs no answer."""
+
+
+AnyResponse = Reply | Error | Answers | Ping

@@ -1,0 +1,30 @@
+"""The script that starts a worker, in any interpreter that has msgspec and pyzmq.
+
+It takes this package from the daemon's own installation, and nothing else from there.
+"""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+
+
+def boot() -> None:
+    installation = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    spec = PathFinder.find_spec("metewand_worker", [installation])
+    assert spec and spec.loader
+    package = sys.modules["metewand_worker"] = sys.modules["metewand"] = module_from_spec(spec)
+    spec.loader.exec_module(package)
+    try:
+        from metewand_worker.main import serve
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"{error}. Install a worker's needs: {sys.executable} -m pip install msgspec pyzmq"
+        )
+    socket, name, outbox = sys.argv[1:]
+    del sys.argv[1:]  # user code that parses its arguments must not find ours
+    serve(socket, name, outbox)
+
+
+if __name__ == "__main__":
+    boot()

@@ -1,0 +1,105 @@
+"""Measuring any program.
+
+Linux counts the memory of the process that forked a program into that program's peak, so one
+started from here would seem at least as large as Python. A small shell therefore forks a child
+that waits at a gate, and exits. The child becomes ours, since a worker is a subreaper. Once the
+clock runs, the gate opens and the child replaces itself with the program. The shell never reads
+the program's arguments as shell syntax.
+"""
+
+import os
+import select
+import shutil
+import signal
+from time import monotonic_ns
+
+from metewand_worker import parcels, values
+from metewand_worker.failures import Refused
+from metewand_worker.gauge import Gauge, Phase
+from metewand_worker.messages import Command, Measured
+from metewand_worker.meter import Meter
+from metewand_worker.outcomes import Timing, describe_exit
+
+_GATED = '(exec 4>&-; read -r _ <&3 && exec "$@" 3<&-) & echo $! >&4'
+_MAX_KEPT_BYTES = 256 << 20
+
+
+class _Program:
+    def __init__(self, arguments: list[str], keeps_output: bool) -> None:
+        path = shutil.which(arguments[0])
+        if path is None:
+            raise Refused("setup_failure", f'There is no program "{arguments[0]}" to run.')
+        gate, self._gate = os.pipe()
+        announcement, announcer = os.pipe()
+        pipes = {number: os.pipe() for number in (1, 2) if keeps_output}
+        given = {3: gate, 4: announcer} | {number: pipe[1] for number, pipe in pipes.items()}
+        shell = os.posix_spawn(
+            "/bin/sh",
+            ["sh", "-c", _GATED, "sh", os.path.abspath(path), *arguments[1:]],
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in given.items()],
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+        for descriptor in given.values():
+            os.close(descriptor)
+        with open(announcement) as file:
+            self._pid = int(file.read())
+        os.waitpid(shell, 0)
+        self._open_pipes = {pipe[0]: number for number, pipe in pipes.items()}
+        self.output = {1: bytearray(), 2: bytearray()}
+
+    def run(self) -> tuple[int, Timing]:
+        exited = os.pidfd_open(self._pid)
+        started = monotonic_ns()
+        os.write(self._gate, b"\n")
+        while exited not in (ready := select.select([exited, *self._open_pipes], [], [])[0]):
+            self._read(ready)
+        wall = monotonic_ns() - started
+        _, status, usage = os.wait4(self._pid, 0)
+        while ready := select.select(list(self._open_pipes), [], [], 0)[0]:
+            self._read(ready)
+        for descriptor in (exited, self._gate, *self._open_pipes):
+            os.close(descriptor)
+        cpu = round((usage.ru_utime + usage.ru_stime) * 1e9)
+        timing = Timing(wall, wall, cpu or None, usage.ru_maxrss * 1024 or None)
+        return os.waitstatus_to_exitcode(status), timing
+
+    def _read(self, ready: list[int]) -> None:
+        for descriptor in ready:
+            number = self._open_pipes[descriptor]
+            if not (chunk := os.read(descriptor, 1 << 16)):
+                os.close(descriptor)
+                del self._open_pipes[descriptor]
+            os.write(number, chunk)  # for the logs too, in case we are killed before the end
+            self.output[number] += chunk
+            if len(self.output[number]) > _MAX_KEPT_BYTES:
+                raise Refused(
+                    "invalid_result",
+                    "The command wrote more than the 256 MiB that an evaluator can be given.",
+                )
+
+
+def measure_command(command: Command, gauge: Gauge) -> Measured:
+    if command.directory:
+        try:
+            os.chdir(command.directory)
+        except OSError as error:
+            raise Refused("setup_failure", f"Can't enter the directory: {error}") from None
+    if command.prepare and (status := _Program(command.prepare, False).run()[0]):
+        raise Refused("setup_failure", f"The `prepare` command {describe_exit(status)}.")
+    program = _Program(command.arguments, command.is_evaluated)
+    meter = Meter([])
+    gauge.begin_work(Phase.EXECUTE)
+    status, timing = program.run()
+    gauge.enter(Phase.CONVERT)
+    if status < 0 or (status and not command.is_evaluated):
+        refusal = Refused(
+            "implementation_crash" if status < 0 else "implementation_failure",
+            f"The command {describe_exit(status)}.",
+        )
+        refusal.timing = timing
+        raise refusal
+    noise = meter.noise()
+    stdout, stderr = map(bytes, program.output.values())
+    result = {"exit_status": status, "stdout": stdout, "stderr": stderr}
+    return Measured(timing, noise, parcels.pack(values.encode(result)))

@@ -1,0 +1,27 @@
+"""Emptying a directory that user code has had its way with."""
+
+import os
+
+
+def empty(directory: str) -> None:
+    """Links are removed, never followed, and permissions are no obstacle."""
+    pending, emptied = [directory], []
+    while pending:
+        path = pending.pop()
+        os.chmod(path, 0o700)
+        emptied.append(path)
+        for entry in list(os.scandir(path)):
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(entry.path)
+            else:
+                os.unlink(entry.path)
+    for path in reversed(emptied[1:]):
+        os.rmdir(path)
+
+
+def remove(directory: str) -> None:
+    if os.path.islink(directory):
+        os.unlink(directory)
+    elif os.path.isdir(directory):
+        empty(directory)
+        os.rmdir(directory)

@@ -1,0 +1,88 @@
+"""A worker's life: say hello, then carry out one order after another."""
+
+import atexit
+import os
+import sys
+from typing import NoReturn
+
+from metewand_worker import directories, gauge, importer, messages, parcels
+from metewand_worker.failures import Refused, blamed_on
+from metewand_worker.link import Link
+from metewand_worker.measuring import Subject, load_implementation
+from metewand_worker.messages import Done, Failed, Order, Report
+from metewand_worker.outcomes import FailureCode
+from metewand_worker.process_state import ProcessState
+from metewand_worker.tasks import Runner
+from metewand_worker.version import PROTOCOL_VERSION, VERSION
+
+
+def serve(socket: str, name: str, outbox: str) -> NoReturn:
+    worker = Worker(gauge.Gauge(gauge.DESCRIPTOR), Link(socket, name))
+    parcels.use_outbox(outbox)
+    report: Report = messages.Hello(PROTOCOL_VERSION, VERSION)
+    while True:
+        order = worker.link.exchange(report)
+        try:
+            report = worker.carry_out(order)
+        except Refused as refusal:
+            report = Failed(refusal.failure, refusal.timing)
+
+
+class Worker:
+    def __init__(self, shared: gauge.Gauge, link: Link) -> None:
+        self.link = link
+        self._private_directory = os.getcwd()
+        self._baseline = ProcessState()
+        self._pools: list[str] = []
+        self._runner = Runner(link, shared, self._baseline, self._pools)
+        self._subject = Subject(shared, self._runner)
+
+    def carry_out(self, order: Order) -> Report:
+        match order:
+            case messages.RunTask():
+                return self._runner.run_from_pool(order)
+            case messages.Measure():
+                return self._subject.measure(order)
+            case messages.Reset():
+                self._subject.reset()
+                self._clean_up("implementation_failure")
+            case messages.Evaluate():
+                from metewand_worker.judging import evaluate
+
+                self._clean_up("evaluator_failure")
+                return evaluate(order)
+            case messages.Materialize():
+                from metewand_worker.judging import materialize
+
+                return materialize(order)
+            case messages.Install():
+                self._pools[:] = order.pools
+                if order.sources:
+                    importer.install(order.sources, order.mirror, order.bytecode_dir)
+                    for directory in (self._private_directory, *order.importable):
+                        importer.allow(directory)
+            case messages.Load():
+                load_implementation(order.function)
+            case messages.Describe():
+                return _describe()
+            case messages.Quit():
+                atexit._run_exitfuncs()
+                os._exit(0)  # without waiting for threads that user code left running
+        return Done()
+
+    def _clean_up(self, blame: FailureCode) -> None:
+        with blamed_on(blame, "Can't empty the private directory: "):
+            self._baseline.restore()
+            directories.empty(self._private_directory)
+
+
+def _describe() -> messages.Description:
+    """Versions come from the names of metadata directories, which is far quicker than reading."""
+    packages: dict[str, str] = {}
+    for directory in reversed(list(filter(os.path.isdir, sys.path))):
+        for entry in os.listdir(directory):
+            stem, _, suffix = entry.rpartition(".")
+            if suffix in ("dist-info", "egg-info") and "-" in stem:
+                name, version = stem.split("-")[:2]
+                packages[name.lower().replace("_", "-")] = version
+    return messages.Description(sys.version, dict(sorted(packages.items())))

@@ -1,0 +1,120 @@
+"""An implementation process: one function or one instance of a class, measured many times."""
+
+import gc
+from time import monotonic_ns, process_time_ns
+from typing import Any
+
+from metewand_worker import importer, parcels, values
+from metewand_worker.clock import Span, rehearse, time_calls
+from metewand_worker.failures import Refused, blamed_on
+from metewand_worker.gauge import Gauge, Phase
+from metewand_worker.messages import Command, Measure, Measured, Value
+from metewand_worker.meter import Meter
+from metewand_worker.outcomes import Timing
+from metewand_worker.sources import FunctionRef
+from metewand_worker.tasks import Frame, Runner
+
+_NO_TIME = Span(0, 0, 0)
+
+
+class Subject:
+    def __init__(self, gauge: Gauge, runner: Runner) -> None:
+        self._gauge = gauge
+        self._runner = runner
+        self._function: Any = None
+        self._instance: Any = None
+
+    def measure(self, order: Measure) -> Measured:
+        self._gauge.enter(Phase.SET_UP)
+        if isinstance(order.subject, Command):
+            from metewand_worker.commands import measure_command
+
+            return measure_command(order.subject, self._gauge)
+        if self._function is None:
+            self._load(order.subject)
+        loading_started, loading_cpu_started = monotonic_ns(), process_time_ns()
+        with blamed_on("setup_failure"):
+            arguments = parcels.unpack(order.data), order.context.build()
+        gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
+        meter = Meter(order.helper_pids)
+        runner = self._runner if order.helper_pids else None
+        with blamed_on("implementation_failure"):
+            with Frame(runner, 0, []) as frame:
+                rehearse(frame, meter)
+                output, preparing, executing = self._work(arguments, order.loops, frame, meter)
+                self._gauge.enter(Phase.CONVERT)
+            peak, noise = meter.peak_rss_bytes(), meter.noise()
+            if convert := getattr(self._instance, "result", None):
+                output = convert(output)
+
+        before = _NO_TIME if order.timing_scope == "execute_only" else preparing
+        wall, cpu = before.wall_ns, before.cpu_ns
+        if order.timing_scope == "cold_end_to_end":
+            wall += loading_started - order.process_started_ns
+            cpu += loading_cpu_started
+        timing = Timing(
+            timed_wall_time_ns=wall + _per_call(executing.wall_ns, order.loops) or None,
+            implementation_time_ns=_per_call(executing.wall_ns, order.loops) or None,
+            cpu_time_ns=cpu + _per_call(executing.cpu_ns, order.loops) or None,
+            peak_rss_bytes=peak,
+            loops=order.loops,
+        )
+        try:
+            return Measured(timing, noise, _pack_result(output, order.result_fields))
+        except Refused as refusal:
+            refusal.timing = timing
+            raise
+
+    def reset(self) -> None:
+        if reset := getattr(self._instance, "reset", None):
+            with blamed_on("implementation_failure", "reset() raised "):
+                reset()
+
+    def _load(self, reference: FunctionRef) -> None:
+        function = load_implementation(reference)
+        if isinstance(function, type):
+            with blamed_on("implementation_failure"):
+                self._instance = function()
+        self._function = function
+        gc.freeze()  # what was imported stays, so no later collection needs to visit it
+
+    def _work(
+        self, arguments: tuple[Any, Any], loops: int, frame: Frame, meter: Meter
+    ) -> tuple[Any, Span, Span]:
+        preparing = _NO_TIME
+        if self._instance is None:
+            self._gauge.begin_work(Phase.EXECUTE)
+            output, executing = time_calls(self._function, arguments, loops, frame, meter)
+            return output, preparing, executing
+        self._gauge.begin_work(Phase.PREPARE)
+        if prepare := getattr(self._instance, "prepare", None):
+            _, preparing = time_calls(prepare, arguments, 1, frame, meter)
+        self._gauge.enter(Phase.EXECUTE)
+        output, executing = time_calls(self._instance.execute, (), loops, frame, meter)
+        return output, preparing, executing
+
+
+def load_implementation(reference: FunctionRef) -> Any:
+    with blamed_on("setup_failure"):
+        function = importer.load(reference)
+    if isinstance(function, type) and not callable(getattr(function, "execute", None)):
+        raise Refused("setup_failure", f"The class {reference.name} has no `execute` method.")
+    return function
+
+
+def _per_call(total_ns: int, loops: int) -> int | float:
+    return total_ns if loops == 1 else total_ns / loops
+
+
+def _pack_result(output: Any, declared: dict[str, dict[str, Any]] | None) -> Value:
+    try:
+        encoded = values.encode(output, "result")
+    except values.UnsupportedValue as error:
+        raise Refused("invalid_result", str(error)) from None
+    if declared is not None:
+        from metewand_worker.fields import record_mismatch
+
+        if mismatch := record_mismatch(output, declared, "result"):
+            raise Refused("invalid_result", mismatch)
+    with blamed_on("setup_failure"):
+        return parcels.pack(encoded)

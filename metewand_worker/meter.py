@@ -1,0 +1,90 @@
+"""Everything but wall time that is read around a timed region, all of it off the clock."""
+
+import os
+import resource
+from time import clock_gettime_ns, monotonic_ns, process_time_ns
+
+from metewand_worker.outcomes import Noise
+
+_TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+
+
+class Meter:
+    """Covers this process, its lane's helpers, and the child processes that it has waited for."""
+
+    def __init__(self, helper_pids: list[int]) -> None:
+        self._pids = [os.getpid(), *helper_pids]
+        # The kernel's name for the CPU clock of another process, as in clock_getcpuclockid(3).
+        self._helper_clocks = [(~pid << 3) | 2 for pid in helper_pids]
+        self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
+        for pid in self._pids:
+            _forget_peak(pid)
+        self._before = self._read()
+
+    def others_cpu_ns(self) -> int:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        helpers = sum(map(clock_gettime_ns, self._helper_clocks))
+        return helpers + round((children.ru_utime + children.ru_stime) * 1e9)
+
+    def peak_rss_bytes(self) -> int | None:
+        return sum(map(_peak_of, self._pids)) or None
+
+    def noise(self) -> Noise:
+        window, voluntary, involuntary, waited, busy, stolen, ours = (
+            after - before for after, before in zip(self._read(), self._before, strict=True)
+        )
+        return Noise(
+            window_ns=window,
+            cpus=len(self._cpus),
+            voluntary_switches=voluntary,
+            involuntary_switches=involuntary,
+            run_queue_wait_ns=waited if self._before[3] >= 0 else None,
+            other_load_ns=busy - ours,
+            steal_ns=stolen,
+        )
+
+    def _read(self) -> tuple[int, ...]:
+        own = resource.getrusage(resource.RUSAGE_SELF)
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        busy = stolen = 0
+        for line in _contents("/proc/stat").partition(b"\nintr")[0].splitlines():
+            name, user, nice, system, _idle, _iowait, irq, softirq, steal, *_ = line.split()
+            if name in self._cpus:
+                busy += int(user) + int(nice) + int(system) + int(irq) + int(softirq)
+                stolen += int(steal)
+        scheduler = _contents("/proc/self/schedstat").split()
+        return (
+            monotonic_ns(),
+            own.ru_nvcsw + children.ru_nvcsw,
+            own.ru_nivcsw + children.ru_nivcsw,
+            int(scheduler[1]) if scheduler else -1,
+            busy * _TICK_NS,
+            stolen * _TICK_NS,
+            process_time_ns() + self.others_cpu_ns(),
+        )
+
+
+def _forget_peak(pid: int) -> None:
+    """So that a reused process reports this attempt's peak, and not an earlier one's."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/clear_refs", os.O_WRONLY)
+    except OSError:  # not every kernel has it
+        return
+    os.write(descriptor, b"5")
+    os.close(descriptor)
+
+
+def _peak_of(pid: int) -> int:
+    kibibytes = _contents(f"/proc/{pid}/status").partition(b"VmHWM:")[2].split(None, 1)
+    return int(kibibytes[0]) * 1024 if kibibytes else 0
+
+
+def _contents(path: str) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(descriptor, 1 << 16)
+    finally:
+        os.close(descriptor)
