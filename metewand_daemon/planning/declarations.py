@@ -111,7 +111,7 @@ def _hint(value: Any, wanted: str | None) -> str:
     if wanted == "string" and isinstance(value, int | float):
         return " Put it in quotes."
     if wanted in _NUMERIC and isinstance(value, str) and re.fullmatch(r"[-+.,\d\se]+", value):
-        return " Write it as in 1000 or 0.5, without quotes."
+        return " Write it without quotes, commas or spaces."
     if wanted == "array" and isinstance(value, str | int | float):
         return " Put the items in square brackets."
     return ""
