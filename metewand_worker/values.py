@@ -136,6 +136,10 @@ class _Writer:
     def _write_scalar(self, value: Any) -> None:
         if self.size + length_hint(value) + 5 > MAX_BYTES:
             raise too_large()
+        if type(value) is bytes and len(value) > 0xFFFF:
+            self._add(b"\xc6" + len(value).to_bytes(4))
+            self._add(value)
+            return
         try:
             self._add(_pack(value))
         except OverflowError:

@@ -1,0 +1,146 @@
+import ast
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from metewand_daemon.client.snapshots import Redirect, collect_files, snapshot_entry
+from metewand_daemon.client.snapshots.scanning import imported_names
+from metewand_daemon.errors import LimitExceeded, ManifestError, SetupError, UsageError
+from metewand_worker.sources import FunctionRef
+from tests.worker.snapshot_runner import Failed, make_venv, run, write
+
+
+def taken(base, reference="b.py:f", extra=()):
+    return {os.path.relpath(p, base) for p in snapshot_entry(reference, base, extra).sources.files}
+
+
+def test_imports_are_followed_without_running_anything(tmp_path):
+    source = """
+        '''import in_docstring'''
+        raise SystemExit  # import in_comment
+        import first as one, json; from p.inner import (x,  # (why)
+            y)
+        type Newer[T] = syntax error
+        def f():
+            if True: import lazy
+            return importlib.import_module("literal")
+    """
+    wanted = ["first.py", "second.py", "lazy.py", "literal.py", "p/__init__.py", "p/data/a.bin"]
+    unwanted = ["in_docstring.py", "in_comment.py", "p/__pycache__/a.pyc", "p/.git/HEAD"]
+    write(tmp_path, dict.fromkeys([*wanted, *unwanted, "p/env/pyvenv.cfg", "json/a.py"], ""))
+    write(tmp_path, {"b.py": source, "first.py": "import second, b"})
+    os.mkfifo(tmp_path / "p/pipe")
+    (tmp_path / "p/dangling").symlink_to("nowhere")
+    assert taken(tmp_path) == {"b.py", *wanted}
+
+
+def test_the_scanner_finds_every_import_that_the_parser_does():
+    files = sorted(Path(sysconfig.get_path("stdlib"), "asyncio").glob("*.py"))
+    assert files
+    for file in files:
+        parsed = set()
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                parsed |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                package = "." * node.level + (f"{node.module}." if node.module else "")
+                parsed |= {package + alias.name for alias in node.names if alias.name != "*"}
+        assert parsed <= set(imported_names(file.read_bytes())), file
+
+
+def test_a_plain_directory_gives_its_modules_but_not_its_data(tmp_path):
+    write(tmp_path, {"b.py": "from data.load import x", "data/load.py": "", "data/huge.bin": ""})
+    assert taken(tmp_path) == {"b.py", "data/load.py"}
+
+
+def test_sources_are_globs_whose_code_is_followed_too(tmp_path):
+    wanted = ["r/a.txt", "r/deep/b.txt", "whole/x/y", "odd[1].csv", "helper.py", "plugin.py"]
+    write(tmp_path, dict.fromkeys([*wanted, "b.py", "r/.hidden/c.txt", "r/a.bin"], ""))
+    write(tmp_path, {"plugin.py": "import helper"})
+    extra = ["r/**/*.txt", "whole/", "odd[1].csv", "./plugin.py"]
+    assert taken(tmp_path, extra=extra) == {"b.py", *wanted}
+    with pytest.raises(SetupError, match=r'no file matches "typo/\*"'):
+        taken(tmp_path, extra=["typo/*"])
+
+
+def test_the_digest_covers_contents_and_layout_but_not_the_place(tmp_path):
+    def digest(name):
+        return snapshot_entry("b.py:f", tmp_path / name).sources.digest
+
+    write(tmp_path / "a", {"b.py": "import p", "p/__init__.py": "", "p/x": "1"})
+    for name in ("moved", "edited", "renamed", "executable"):
+        shutil.copytree(tmp_path / "a", tmp_path / name)
+    (tmp_path / "edited/p/x").write_text("2")
+    (tmp_path / "renamed/p/x").rename(tmp_path / "renamed/p/y")
+    (tmp_path / "executable/p/x").chmod(0o755)
+    assert digest("a") == digest("moved")
+    assert len(set(map(digest, ["a", "edited", "renamed", "executable"]))) == 4
+
+
+def test_an_installed_function_needs_no_files(tmp_path):
+    snapshot = snapshot_entry("numpy.linalg:norm", tmp_path)
+    assert (snapshot.function, snapshot.contents) == (FunctionRef("numpy.linalg", "norm"), {})
+
+
+def test_a_snapshot_past_the_limit_is_refused_unread(tmp_path):
+    write(tmp_path, {"b.py": "import p", "p/__init__.py": "", "p/weights.bin": ""})
+    os.truncate(tmp_path / "p/weights.bin", 1 << 40)
+    with pytest.raises(LimitExceeded, match=r"256 MiB.*p/weights.bin \(1,048,576 MiB\)"):
+        taken(tmp_path)
+
+
+def test_bad_references_and_interpreters_are_named(tmp_path):
+    for reference in ("b.py", "b.py:", ":f", "b.py:f()", "a b:f"):
+        with pytest.raises(UsageError, match=r"FILE\.py:NAME"):
+            taken(tmp_path, reference)
+    with pytest.raises(SetupError, match=f"no file {tmp_path}/b.py"):
+        taken(tmp_path)
+    for python in (f"{tmp_path}/python", shutil.which("false")):
+        with pytest.raises(SetupError, match=f"The interpreter {python}"):
+            snapshot_entry("b.py:f", tmp_path, python=python)
+
+
+def test_another_revision_runs_its_own_version_of_all_local_code(tmp_path):
+    live, old, state = tmp_path / "live", tmp_path / "old", tmp_path / "state"
+    python, site = make_venv(live / ".venv")
+    write(site, {"lib.pth": f"{live}/src\n"})
+    source = "import lib, linked\ndef f(): return [lib.X, linked.X]\ndef g(): import added"
+    for root in (live, old):
+        write(root, {"b.py": source, "src/lib/__init__.py": f"X = {root.name!r}"})
+        (root / "linked.py").symlink_to(live / "src/lib/__init__.py")
+    write(live, {"src/added.py": "", "added.txt": ""})
+    (tmp_path / "shortcut").symlink_to(live)
+
+    def twin(reference):
+        base = tmp_path / "shortcut"
+        return snapshot_entry(reference, base, ["*.txt"], python, view=Redirect(live, old))
+
+    assert run(twin("b.py:f"), state, python) == ["old", "old"]
+    with pytest.raises(Failed, match="No module named 'added'"):
+        run(twin("b.py:g"), state, python)
+    write(live, {"src/lib/_fast.abi3.so": ""})
+    with pytest.raises(SetupError, match=r"_fast\.abi3\.so is compiled code"):
+        twin("b.py:f")
+
+
+def test_dataset_files_get_names_that_never_escape(tmp_path):
+    inside = ["in.txt", "d/a.csv", "store/.meta", "store/0/1"]
+    base = write(tmp_path / "base", dict.fromkeys(inside, ""))
+    write(tmp_path, dict.fromkeys(["out/x.csv", "far/deep/y.csv", "one.bin"], ""))
+    patterns = ["in.txt", "*.txt", "d/*", "store", "../out", f"{tmp_path}/far/**/*.csv"]
+    found = collect_files(base, [*patterns, "s*/../../one.bin"])
+    assert set(found) == {*inside, "out/x.csv", "deep/y.csv", "one.bin"}
+    assert found["deep/y.csv"] == tmp_path / "far/deep/y.csv"
+
+
+def test_dataset_files_that_collide_or_are_missing_are_errors(tmp_path):
+    base = write(tmp_path / "base", {"a": "", "d/x": ""})
+    write(tmp_path, {"a": "", "d": ""})
+    for patterns in (["a", "../a"], ["d", "../d"]):
+        with pytest.raises(ManifestError, match="both need the name"):
+            collect_files(base, patterns)
+    with pytest.raises(SetupError, match="no file matches"):
+        collect_files(base, ["absent"])

@@ -1,0 +1,152 @@
+import importlib
+import math
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+
+from metewand_daemon.client.snapshots import Snapshot, TaskSnapshots, interpreters, tree
+from metewand_daemon.errors import UsageError
+from metewand_worker.sources import FunctionRef
+from tests.worker.snapshot_runner import Failed, run, write
+
+TASKS = "N = 1\nM = abs(1)\ndef f():\n    import helpers\n    return helpers.X\ndef g(): return 1\n"
+SCRIPT = """
+import sys, msgspec
+from metewand_daemon.client.snapshots import TaskSnapshots
+from metewand_worker import importer
+{imports}
+LOADING = importer.loading_main_script()
+SIZE = abs(1)
+def f(): return [X, LOADING, importer.loading_main_script()]
+if __name__ == "__main__":
+    def guarded(): pass
+    {action}
+    sys.stdout.buffer.write(msgspec.json.encode(TaskSnapshots().take({function})))
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    root = write(tmp_path / "project", {"my_tasks.py": TASKS, "helpers/__init__.py": "X = 1"})
+    monkeypatch.syspath_prepend(root)
+    monkeypatch.chdir(root)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    yield root
+    sys.modules.pop("my_tasks", None)
+
+
+def submit_from_script(project, path, command, imports, action="", function="f"):
+    write(project, {path: SCRIPT.format(imports=imports, action=action, function=function)})
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    return msgspec.json.decode(done.stdout, type=Snapshot) if done.stdout else done.stderr
+
+
+def test_the_same_snapshot_is_returned_until_its_own_files_change(project):
+    tasks, snapshots = importlib.import_module("my_tasks"), TaskSnapshots()
+    with ThreadPoolExecutor(4) as threads:
+        first, *rest = threads.map(snapshots.take, [tasks.f] * 20)
+    write(project, {"output.txt": "unrelated", "my_tasks.py": TASKS})
+    assert all(other is first for other in [*rest, snapshots.take(tasks.f)])
+    assert snapshots.take(tasks.g).sources == first.sources
+    write(project, {"helpers/new.txt": ""})
+    assert str(project / "helpers/new.txt") in snapshots.take(tasks.f).sources.files
+
+
+def test_a_reference_sees_an_edit_that_no_timestamp_shows(project, monkeypatch):
+    future = time.time_ns() + 10**12
+    monkeypatch.setattr(tree, "_signature", lambda path: (future,))
+    snapshots = TaskSnapshots()
+    for digit in range(3):
+        write(project, {"helpers/__init__.py": f"X = {digit}"})
+        assert f"X = {digit}".encode() in snapshots.take("my_tasks.py:f").contents.values()
+
+
+def test_settled_files_are_not_read_again_but_their_edits_are_seen(project, monkeypatch):
+    later = time.time_ns() + 10**12
+    snapshots = TaskSnapshots()
+    first = snapshots.take("my_tasks:f")
+    monkeypatch.setattr(time, "time_ns", lambda: later)
+    snapshots.take("my_tasks:f")
+    with monkeypatch.context() as patch:
+        patch.setattr("builtins.open", None)
+        assert snapshots.take("my_tasks:f") is first
+    write(project, {"helpers/__init__.py": "X = 22"})
+    assert b"X = 22" in snapshots.take("my_tasks:f").contents.values()
+
+
+def test_a_module_that_appears_later_is_taken(project):
+    snapshots = TaskSnapshots()
+    write(project, {"my_tasks.py": "import late"})
+    snapshots.take("my_tasks.py:f")
+    write(project, {"late.py": ""})
+    assert str(project / "late.py") in snapshots.take("my_tasks.py:f").sources.files
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cached", "submitted_before"),
+    [
+        ("return 1", "return 2", False, False),
+        ("N = 1", "N = 2", False, False),
+        ("abs(1)", "abs(2)", True, False),
+        ("abs(1)", "abs(2)", False, True),
+    ],
+)
+def test_a_function_whose_file_changed_is_refused_until_it_is_reloaded(
+    old, new, cached, submitted_before, project, monkeypatch
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not cached)
+    tasks, snapshots = importlib.import_module("my_tasks"), TaskSnapshots()
+    if submitted_before:
+        snapshots.take(tasks.f)
+    write(project, {"my_tasks.py": TASKS.replace(old, new)})
+    with pytest.raises(UsageError, match=r"my_tasks\.py has changed since it was imported.*reload"):
+        snapshots.take(tasks.f)
+    os.utime(project / "my_tasks.py", (1, 1))  # or Python itself would trust its old bytecode
+    assert new.encode() in b"".join(snapshots.take(importlib.reload(tasks).f).contents.values())
+
+
+def test_lambdas_are_refused_and_installed_functions_need_no_files():
+    with pytest.raises(UsageError, match="lambda"):
+        TaskSnapshots().take(lambda: 1)
+    snapshot = TaskSnapshots().take(math.sqrt)
+    assert (snapshot.function, snapshot.contents) == (FunctionRef("math", "sqrt"), {})
+
+
+@pytest.mark.parametrize(
+    ("path", "command", "imports"),
+    [
+        ("script.py", ["script.py"], "from helpers import X"),
+        ("no-suffix", ["no-suffix"], "from helpers import X"),
+        ("helpers/tool.py", ["-m", "helpers.tool"], "from . import X"),
+        ("helpers/__main__.py", ["-m", "helpers"], "from . import X"),
+    ],
+)
+def test_a_scripts_function_loads_with_its_guard_shut(path, command, imports, project, tmp_path):
+    snapshot = submit_from_script(project, path, command, imports)
+    assert run(snapshot, tmp_path / "state") == [1, True, False]
+
+
+def test_a_function_under_the_guard_is_explained(project, tmp_path):
+    snapshot = submit_from_script(project, "s.py", ["s.py"], "", function="guarded")
+    with pytest.raises(Failed, match="outside `if __name__"):
+        run(snapshot, tmp_path / "state")
+
+
+def test_a_script_that_was_edited_while_running_is_refused(project):
+    edit = (
+        "text = open(__file__).read(); print(text.replace('(1)', '(2)'), file=open(__file__, 'w'))"
+    )
+    assert "Start the script again" in submit_from_script(project, "s.py", ["s.py"], "", edit)
+
+
+def test_the_packages_stamp_follows_installs(tmp_path, monkeypatch):
+    monkeypatch.setattr(interpreters, "_own_sites", lambda: [tmp_path / "site-packages"])
+    before = interpreters.packages_stamp()
+    assert interpreters.packages_stamp() == before
+    write(tmp_path, {"site-packages/new-1.dist-info/RECORD": ""})
+    assert interpreters.packages_stamp() != before
