@@ -117,7 +117,7 @@ class Executor(concurrent.futures.Executor):
         future.settle(answer)
         self._unfinished.discard(future)
 
-    def map(  # type: ignore[override]
+    def map(
         self,
         fn: Callable[..., T] | str,
         *iterables: Iterable[Any],

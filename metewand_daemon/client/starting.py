@@ -104,8 +104,8 @@ def _start(state_dir: Path) -> None:
                 )
             finally:
                 os.close(exit_writer)
-            ready, _, _ = select.select([readiness, exit_status], [], [], _START_SECONDS)
-            if readiness in ready or is_locked(state_dir):
+            ready, _, _ = select.select([readiness.fileno(), exit_reader], [], [], _START_SECONDS)
+            if readiness.fileno() in ready or is_locked(state_dir):
                 return
             status = exit_status.readline().strip() if ready else None
         log.seek(log_start)

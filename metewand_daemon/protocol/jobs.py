@@ -13,18 +13,14 @@ JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "int
 ENDED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled", "interrupted"})
 
 
-class Record(Struct, frozen=True, kw_only=True):
-    pass
-
-
-class Parcel(Record):
+class Parcel(Struct, frozen=True, kw_only=True):
     """A value too large for one message, which is uploaded or downloaded by name."""
 
     name: str
     size: int
 
 
-class Runtime(Record, kw_only=True):
+class Runtime(Struct, frozen=True, kw_only=True):
     """Where tasks run. Tasks whose runtimes differ only in `directory` share warm workers."""
 
     python: str | None = None  # None is the daemon's own
@@ -34,7 +30,7 @@ class Runtime(Record, kw_only=True):
     packages: str = ""  # any token that changes with the installed packages
 
 
-class TaskSpec(Record, kw_only=True, tag="task"):
+class TaskSpec(Struct, frozen=True, kw_only=True, tag="task"):
     runtime: str  # as `register_runtime` returned it
     function: FunctionRef
     arguments: bytes | Parcel  # the encoded value [positional, keywords]
@@ -43,23 +39,23 @@ class TaskSpec(Record, kw_only=True, tag="task"):
     retries: int = 0
 
 
-class ExecSpec(Record, kw_only=True, tag="exec"):
+class ExecSpec(Struct, frozen=True, kw_only=True, tag="exec"):
     command: list[str]
     directory: str | None = None
     variables: dict[str, str] = {}
     timeout: float | None = None
 
 
-class Code(Record, kw_only=True):
+class Code(Struct, frozen=True, kw_only=True):
     function: FunctionRef | None  # None for an implementation that is a command
     sources: Sources
 
 
-class Interpreter(Record, kw_only=True):
+class Interpreter(Struct, frozen=True, kw_only=True):
     python: str | None = None  # None is the daemon's own
 
 
-class RunSpec(Record, kw_only=True, tag="run"):
+class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     """A manifest, with everything from the submitter's machine that it refers to."""
 
     manifest: bytes  # as `encode_manifest` writes it
@@ -77,7 +73,7 @@ class RunSpec(Record, kw_only=True, tag="run"):
 JobSpec = TaskSpec | ExecSpec | RunSpec
 
 
-class Submission(Record, kw_only=True):
+class Submission(Struct, frozen=True, kw_only=True):
     spec: JobSpec
     key: str | None = None  # submissions with one key are one job
     priority: int = 0
@@ -85,13 +81,13 @@ class Submission(Record, kw_only=True):
     directory: str = ""  # where it was submitted from, for finding "the latest job from here"
 
 
-class Progress(Record, kw_only=True):
+class Progress(Struct, frozen=True, kw_only=True):
     total: int
     finished: int
     failed: int
 
 
-class JobInfo(Record, kw_only=True):
+class JobInfo(Struct, frozen=True, kw_only=True):
     job: str
     kind: JobKind
     state: JobState
@@ -110,13 +106,13 @@ class JobInfo(Record, kw_only=True):
     waiting_for: str | None = None
 
 
-class JobResult(Record, kw_only=True):
+class JobResult(Struct, frozen=True, kw_only=True):
     info: JobInfo
     value: bytes | Parcel | None = None  # what a task returned, encoded
     raised: Raised | None = None
 
 
-class Installed(Record, kw_only=True):
+class Installed(Struct, frozen=True, kw_only=True):
     """What an environment's interpreter said of itself."""
 
     path: str
@@ -124,12 +120,12 @@ class Installed(Record, kw_only=True):
     packages: dict[str, str]
 
 
-class BuiltDataset(Record, kw_only=True):
+class BuiltDataset(Struct, frozen=True, kw_only=True):
     data: str  # the digest of the encoded value
     files: dict[str, File]
 
 
-class RunSetup(Record, kw_only=True):
+class RunSetup(Struct, frozen=True, kw_only=True):
     """What a run settles once, before scheduling, and keeps when it resumes."""
 
     environments: dict[str, Installed]
@@ -137,12 +133,12 @@ class RunSetup(Record, kw_only=True):
     loops: dict[str, int] = {}  # calibrated, by candidate
 
 
-class RunDetails(Record, kw_only=True):
+class RunDetails(Struct, frozen=True, kw_only=True):
     spec: RunSpec
     setup: RunSetup | None
 
 
-class Event(Record, kw_only=True, omit_defaults=True):
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A step in a job's life. An attempt's events say which slot, and then how it went."""
 
     event: Literal["attempt_started", "attempt_finished", "job_finished"]

@@ -1,9 +1,11 @@
 """An immutable view of the whole daemon, for `daemon status`, `pools`, `top` and Prometheus."""
 
-from metewand_daemon.protocol.jobs import JobInfo, Record
+from msgspec import Struct
+
+from metewand_daemon.protocol.jobs import JobInfo
 
 
-class PoolGauges(Record, kw_only=True):
+class PoolGauges(Struct, frozen=True, kw_only=True):
     name: str
     size: int
     active: int
@@ -17,7 +19,7 @@ class PoolGauges(Record, kw_only=True):
     queued_jobs: int
 
 
-class LaneView(Record, kw_only=True):
+class LaneView(Struct, frozen=True, kw_only=True):
     index: int
     pid: int | None
     step: str  # idle, start, warm_up, reset, measure, evaluate or drop
@@ -25,7 +27,7 @@ class LaneView(Record, kw_only=True):
     implementation: str | None
 
 
-class Overview(Record, kw_only=True):
+class Overview(Struct, frozen=True, kw_only=True):
     version: int  # grows whenever anything else here changes
     pid: int
     started_at: float

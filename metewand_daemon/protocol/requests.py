@@ -12,7 +12,6 @@ from metewand_daemon.protocol.jobs import (
     JobKind,
     JobState,
     Parcel,
-    Record,
     Runtime,
     Submission,
 )
@@ -44,7 +43,7 @@ class Hello(Request, kw_only=True):
     version: str = "unknown"
 
 
-class Welcome(Record, kw_only=True):
+class Welcome(Struct, frozen=True, kw_only=True):
     protocol: int
     version: str
     daemon: str  # the state directory's own id
@@ -153,7 +152,7 @@ class ReadEvents(JobRequest, kw_only=True):
     cursor: int = 0
 
 
-class EventPage(Record, kw_only=True):
+class EventPage(Struct, frozen=True, kw_only=True):
     events: list[Event]
     cursor: int
 
@@ -165,7 +164,7 @@ class ReadAttempts(JobRequest, kw_only=True):
     failed_only: bool = False
 
 
-class AttemptPage(Record, kw_only=True):
+class AttemptPage(Struct, frozen=True, kw_only=True):
     records: list[bytes]  # each is JSON; none means that there are no more
     position: int
 
@@ -177,13 +176,13 @@ class ReadOutput(JobRequest, kw_only=True):
     follow: bool = False
 
 
-class Output(Record, kw_only=True):
+class Output(Struct, frozen=True, kw_only=True):
     source: str  # what wrote it, such as one attempt of a run
     slot: str | None
     data: bytes
 
 
-class OutputPage(Record, kw_only=True):
+class OutputPage(Struct, frozen=True, kw_only=True):
     outputs: list[Output]  # none means that there is no more
     cursor: tuple[int, int]
 
@@ -255,7 +254,7 @@ class Clean(Request, kw_only=True):
     any_user: bool = False
 
 
-class Cleaned(Record, kw_only=True):
+class Cleaned(Struct, frozen=True, kw_only=True):
     jobs: int
     freed_bytes: int
 
