@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from metewand_daemon.analysis.units import label
-from metewand_daemon.protocol.records import Attempt, Parameters
+from metewand_daemon.protocol.records import Attempt, Host, Parameters
 
 _TIME_FIELDS = {
     "timed_wall_time": "timed_wall_time_ns",
@@ -31,8 +33,9 @@ class Sample(NamedTuple):
 class Tally:
     """One candidate's attempts on one machine."""
 
-    def __init__(self, host: str) -> None:
-        self.host = host
+    def __init__(self, host: Host) -> None:
+        self.host = host.name
+        self.cpu = host.cpu
         self.attempts = 0
         self.failures: Counter[str] = Counter()
         self.samples: list[Sample] = []
@@ -45,9 +48,6 @@ class Series:
 
     def __init__(self, first: Attempt) -> None:
         self.first = first
-        self.name = first.implementation
-        self.label = label(first.implementation, first.parameters.implementation)
-        self.key = (first.implementation, _canonical(first.parameters.implementation))
         self.primary_time: str = first.context.execution_policy.get(
             "primary_time", "timed_wall_time"
         )
@@ -57,7 +57,7 @@ class Series:
         host = attempt.context.host
         tally = self.machines.get(host.daemon)
         if tally is None:
-            tally = self.machines[host.daemon] = Tally(host.name)
+            tally = self.machines[host.daemon] = Tally(host)
         tally.attempts += 1
         for name, value in attempt.metrics.items():  # a wrong answer's metrics say how wrong
             if isinstance(value, (int, float, str)):
@@ -81,6 +81,25 @@ class Series:
                     attempt.measurement_index,
                 )
             )
+
+    def rename(self, name: str) -> None:
+        self.first = replace(self.first, implementation=name)
+
+    def stand_in(self, name: str) -> "Series":
+        """An empty series like this one, for a counterpart that has no attempts."""
+        return Series(replace(self.first, implementation=name))
+
+    @property
+    def name(self) -> str:
+        return self.first.implementation
+
+    @property
+    def label(self) -> str:
+        return label(self.name, self.first.parameters.implementation)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.name, _canonical(self.first.parameters.implementation)
 
     @property
     def samples(self) -> list[Sample]:

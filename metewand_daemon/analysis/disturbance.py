@@ -1,0 +1,70 @@
+"""Whether something else was using a machine while it measured."""
+
+from collections.abc import Iterable, Iterator
+
+from metewand_daemon.analysis.units import format_percent
+from metewand_daemon.protocol.records import Attempt
+
+OTHER_LOAD_LIMIT = 0.20  # of the time of the CPUs that the worker could use
+STEAL_LIMIT = 0.03  # likewise
+WAIT_LIMIT = 0.05  # of the worker's own time
+MIN_TICKED_NS = 100_000_000  # ten of the kernel's ticks; fewer may be rounding
+MIN_WAIT_NS = 1_000_000
+
+
+class _Totals:
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.window = self.capacity = self.other_load = self.steal = self.wait = 0
+
+    def findings(self) -> Iterator[str]:
+        if self.other_load > max(MIN_TICKED_NS, OTHER_LOAD_LIMIT * self.capacity):
+            yield f"other work took {_share(self.other_load, self.capacity)} of its CPUs"
+        if self.steal > max(MIN_TICKED_NS, STEAL_LIMIT * self.capacity):
+            yield f"the hypervisor stole {_share(self.steal, self.capacity)} of its CPUs' time"
+        if self.wait > max(MIN_WAIT_NS, WAIT_LIMIT * self.window):
+            yield f"workers waited for a CPU {_share(self.wait, self.window)} of the time"
+
+
+def _share(part: int, whole: int) -> str:
+    return format_percent(part / max(part, whole))
+
+
+class NoiseMeter:
+    """Sums the attempts' noise by machine. One attempt's figures are too coarse to judge."""
+
+    def __init__(self) -> None:
+        self._machines: dict[str, _Totals] = {}
+
+    def watch(self, attempts: Iterable[Attempt]) -> Iterator[Attempt]:
+        """Pass the attempts through, so that they need to be read only once."""
+        for attempt in attempts:
+            self._add(attempt)
+            yield attempt
+
+    def _add(self, attempt: Attempt) -> None:
+        context = attempt.context
+        if (noise := context.noise) is None:
+            return
+        totals = self._machines.get(context.host.daemon)
+        if totals is None:
+            totals = self._machines[context.host.daemon] = _Totals(context.host.name)
+        # The batch's other attempts are load that the user asked for, unless they had other CPUs.
+        peers = context.concurrency.batch_size - 1 if context.concurrency else 0
+        if context.pinned_cpus:
+            peers = 0
+        peer_cpus = peers * (context.execution_policy.get("threads") or 1)
+        expected = peer_cpus * noise.window_ns
+        totals.window += noise.window_ns
+        totals.capacity += noise.window_ns * noise.cpus
+        totals.other_load += noise.other_load_ns - expected
+        totals.steal += noise.steal_ns
+        totals.wait += noise.run_queue_wait_ns or 0
+
+    def disturbances(self) -> list[str]:
+        """One clause for each machine that was disturbed."""
+        return [
+            f"on {totals.host}, {' and '.join(findings)}"
+            for totals in self._machines.values()
+            if (findings := list(totals.findings()))
+        ]

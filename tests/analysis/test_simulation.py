@@ -1,0 +1,30 @@
+"""Error rates on simulated machines. The bounds allow for three standard errors of sampling."""
+
+import pytest
+
+from tests.analysis.scenarios import DESIGNS, MACHINES, measure
+
+WITH_AND_WITHOUT_REUSE = ["fresh processes", "reuse"]
+
+
+@pytest.mark.parametrize("machine", ["process offsets", "drift", "all of these"])
+@pytest.mark.parametrize("design", WITH_AND_WITHOUT_REUSE)
+def test_identical_code_is_told_apart_at_most_one_time_in_twenty(design, machine):
+    assert measure(MACHINES[machine], 700, **DESIGNS[design]).any_verdict <= 0.075
+
+
+@pytest.mark.parametrize("design", [name for name in DESIGNS if name not in WITH_AND_WITHOUT_REUSE])
+def test_the_error_rate_holds_with_lanes_seeds_and_more_implementations(design):
+    assert measure(MACHINES["process offsets"], 500, **DESIGNS[design]).any_verdict <= 0.08
+
+
+@pytest.mark.parametrize("machine", ["3% noise", "process offsets"])
+@pytest.mark.parametrize("design", WITH_AND_WITHOUT_REUSE)
+def test_ten_blocks_find_a_ten_percent_slowdown_and_cover_it(design, machine):
+    rates = measure(MACHINES[machine], 700, slowdown=1.1, **DESIGNS[design])
+    assert rates.slower >= 0.9
+    assert 0.925 <= rates.covered <= 0.995
+
+
+def test_outliers_do_not_hide_a_slowdown():
+    assert measure(MACHINES["outliers and skew"], 500, slowdown=1.1, reuse=False).slower >= 0.9
