@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from metewand_daemon.client.snapshots import Snapshot, TaskSnapshots, interpreters, tree
+from metewand_daemon.client.snapshots import Snapshot, TaskSnapshots, freshness, interpreters, tree
 from metewand_daemon.errors import UsageError
 from metewand_worker.sources import FunctionRef
 from tests.worker.snapshot_runner import Failed, run, write
@@ -150,3 +150,12 @@ def test_the_packages_stamp_follows_installs(tmp_path, monkeypatch):
     assert interpreters.packages_stamp() == before
     write(tmp_path, {"site-packages/new-1.dist-info/RECORD": ""})
     assert interpreters.packages_stamp() != before
+
+
+def rewritten_by_pytest():
+    assert TASKS
+
+
+def test_code_that_an_import_hook_rewrote_is_not_taken_for_an_edit(monkeypatch):
+    monkeypatch.setattr(freshness, "_BEFORE_ANY_IMPORT", 0)
+    assert TaskSnapshots().take(rewritten_by_pytest).function.path == __file__

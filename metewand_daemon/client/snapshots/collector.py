@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 import msgspec
 
@@ -25,10 +26,11 @@ MAX_BYTES = 256 << 20
 class Collector:
     """Each file is taken with an anchor: the directory that its name in the digest starts from."""
 
-    def __init__(self, tree: Tree, python: str, path: Sequence[str]) -> None:
+    def __init__(self, tree: Tree, python: str, path: Sequence[str], limit: int) -> None:
         """`path` is the submitter's own search path, which comes before the interpreter's."""
         self.tree = tree
         self.python = python
+        self.limit = limit
         self.interpreter = interpreter = interpreter_at(python)
         self.roots = [entry for entry in path if entry not in interpreter.path]
         self.late_roots = [
@@ -58,14 +60,14 @@ class Collector:
         return not (
             self.interpreter.has_installed(path)
             or any(is_within(path, library) for library in self.libraries)
-            or any(f"/{name}/" in path + "/" for name in OWN_PACKAGES)
+            or any(map(self._is_ours, (path, *map(str, PurePath(path).parents))))
         )
 
     def skips(self, directory: str) -> bool:
         """Whether a directory is left out when the one above it is taken whole."""
         return (
             is_hidden(directory)
-            or os.path.basename(directory) in OWN_PACKAGES
+            or self._is_ours(directory)
             or self.tree.kind(os.path.join(directory, "pyvenv.cfg")) is not None
         )
 
@@ -87,8 +89,8 @@ class Collector:
 
     def imports_of(self, file: str) -> list[str]:
         if file not in self._imports:
-            if self.tree.size(file) > MAX_BYTES:
-                raise _too_large({file: self.tree.size(file)})
+            if self.tree.size(file) > self.limit:
+                raise _too_large({file: self.tree.size(file)}, self.limit)
             is_compiled = file.endswith((".so", ".pyc"))
             self._imports[file] = [] if is_compiled else imported_names(self.tree.read(file)[0])
         return self._imports[file]
@@ -113,8 +115,8 @@ class Collector:
                 self._total += self._sizes[file]
                 if file.endswith(".py"):
                     self._unscanned.append(file)
-        if self._total > MAX_BYTES:
-            raise _too_large(self._sizes)
+        if self._total > self.limit:
+            raise _too_large(self._sizes, self.limit)
 
     def take_import(self, name: str) -> None:
         if name not in self._names and name.partition(".")[0] not in OWN_PACKAGES:
@@ -149,6 +151,9 @@ class Collector:
             unimportable=tuple(sorted(self.unimportable)),
         )
         return sources, contents
+
+    def _is_ours(self, directory: str) -> bool:
+        return os.path.basename(directory) in OWN_PACKAGES and self.is_package(directory)
 
     def _serves(self, name: str) -> bool:
         """Whether the hook's module was taken, and nothing on the search path comes before it."""
@@ -268,7 +273,7 @@ class Collector:
         self.take_files([path for path in paths if self.tree.kind(path) == "file"], anchor)
 
 
-def _too_large(sizes: dict[str, int]) -> LimitExceeded:
+def _too_large(sizes: dict[str, int], limit: int) -> LimitExceeded:
     total = sum(sizes.values())
     shares: Counter[str] = Counter()
     for path, size in sizes.items():
@@ -276,6 +281,6 @@ def _too_large(sizes: dict[str, int]) -> LimitExceeded:
     biggest = ", ".join(f"{path} ({size / 2**20:,.0f} MiB)" for path, size in shares.most_common(3))
     return LimitExceeded(
         f"The source snapshot is at least {total / 2**20:,.0f} MiB, past the limit of "
-        f"{MAX_BYTES >> 20} MiB. The biggest parts: {biggest}. Packages are taken whole, so keep "
+        f"{limit / 2**20:,g} MiB. The biggest parts: {biggest}. Packages are taken whole, so keep "
         "data out of them and out of `sources`; a dataset's `files` don't count."
     )

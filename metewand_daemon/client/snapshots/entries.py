@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from metewand_daemon.client.snapshots.collector import Collector
+from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
 from metewand_daemon.client.snapshots.interpreters import python_path
 from metewand_daemon.client.snapshots.patterns import match_files, no_match
 from metewand_daemon.client.snapshots.tree import Redirect, Tree, is_within
@@ -27,12 +27,15 @@ def snapshot_entry(
     extra: Sequence[str] = (),
     python: str = sys.executable,
     view: Redirect | None = None,
+    limit: int = MAX_BYTES,
 ) -> Snapshot:
     """Snapshot a manifest's `function` and its `sources`, both relative to `base`, for `python`."""
     home = os.path.abspath(base)
-    collector = Collector(Tree(view), python, python_path())
+    collector = Collector(Tree(view), python, python_path(), limit)
     if view is not None:
-        _require_extensions(snapshot_entry(reference, base, extra, python), collector.tree)
+        _require_extensions(
+            snapshot_entry(reference, base, extra, python, limit=limit), collector.tree
+        )
     function = take_reference(collector, reference, home)
     for pattern in extra:
         files = match_files(collector.tree, home, pattern, collector.skips)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from metewand_daemon.client.snapshots.collector import Collector
+from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
 from metewand_daemon.client.snapshots.entries import Snapshot, take_file, take_reference
 from metewand_daemon.client.snapshots.interpreters import packages_stamp, python_path
 from metewand_daemon.client.snapshots.tree import Tree
@@ -29,7 +29,8 @@ class _Kept:
 class TaskSnapshots:
     """Safe to share between threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_BYTES) -> None:
+        self._limit = limit
         self._lock = threading.Lock()
         self._kept: dict[Any, _Kept] = {}
         # The digest that each module was imported from. A reload gives it a new spec.
@@ -51,7 +52,7 @@ class TaskSnapshots:
             kept = self._kept.get(key)
             if kept and kept.circumstances == circumstances and kept.tree.is_unchanged():
                 return kept.snapshot
-            collector = Collector(Tree(), sys.executable, _search_path())
+            collector = Collector(Tree(), sys.executable, _search_path(), self._limit)
             if isinstance(function, str):
                 ref = take_reference(collector, function, identity)
                 snapshot = Snapshot(ref, *collector.finish())
