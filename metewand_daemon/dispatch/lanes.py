@@ -1,0 +1,141 @@
+"""What one lane does to produce one attempt.
+
+A lane owns at most one implementation process.
+
+- It keeps the process only under `worker-reuse`, and only for slots with the same worker key.
+- A new process, or a new specification on a kept one, runs the warm-ups from index 0.
+- Between two uses of a process comes a reset. Every use is evaluated, warm-ups too.
+- Any failure fails the pending attempt and drops the process. Nothing is retried.
+
+The rules are generators that yield each step and are sent its result.
+"""
+
+from collections.abc import Generator, Hashable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from metewand_daemon.planning.plan import ExperimentPlan
+from metewand_daemon.planning.schedule import Slot
+from metewand_worker.outcomes import Failure, Noise, Timing, Verdict
+
+Action = Literal["start", "reset", "warm_up", "measure", "evaluate", "drop", "retire"]
+
+
+class Work(Struct, frozen=True):
+    """A slot, with what the rules need to know about it."""
+
+    experiment: ExperimentPlan
+    slot: Slot
+    worker_key: Hashable  # its implementation definition, sources, environment and policy
+    has_evaluator: bool
+
+
+class Step(Struct, frozen=True):
+    lane: int
+    action: Action
+    work: Work | None = None  # None for `drop`, and for `retire`, which ends the evaluator too
+
+
+class StepResult(Struct, frozen=True, kw_only=True):
+    failure: Failure | None = None
+    process: str | None = None  # of `start`
+    timing: Timing = Timing()  # of `warm_up` and `measure`
+    noise: Noise | None = None
+    metrics: dict[str, Any] = {}  # of `evaluate`
+    verdict: Verdict | None = None
+
+
+class Use(Struct, kw_only=True):
+    """One call of the implementation: a warm-up or the measurement."""
+
+    failure: Failure | None = None
+    timing: Timing = Timing()
+    noise: Noise | None = None
+    metrics: dict[str, Any] = {}
+    completion: Verdict | None = None
+
+
+class Outcome(Struct, kw_only=True):
+    measurement: Use
+    process: str | None = None
+    warm_ups: list[Use] = []
+
+
+Steps = Generator[Step, StepResult, Any]
+
+_FAILING_VERDICTS: dict[Verdict | None, Failure] = {
+    "invalid": Failure("invalid_result", "The evaluator judged the result invalid."),
+    "not_reached": Failure(
+        "completion_target_not_reached", "The evaluator says that the target was not reached."
+    ),
+}
+
+
+class Lane:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._process: str | None = None
+        self._key: Hashable = None
+        self._warmed_up_for: str | None = None
+        self._needs_reset = False
+
+    def can_serve(self, work: Work) -> bool:
+        """A retained worker serves only the definition, code and policy it was started for."""
+        return self._process is not None and self._key == work.worker_key
+
+    def attempt(self, work: Work) -> Generator[Step, StepResult, Outcome]:
+        if not self.can_serve(work):
+            yield from self._drop()
+            started = yield Step(self.index, "start", work)
+            if started.failure:
+                return Outcome(measurement=Use(failure=started.failure), process=started.process)
+            self._process, self._key = started.process, work.worker_key
+
+        process = self._process
+        warm_ups = yield from self._warm_up(work)
+        if warm_ups and (failure := warm_ups[-1].failure):
+            message = f"In warm-up {len(warm_ups) - 1}: {failure.message}"
+            measurement = Use(failure=Failure(failure.code, message, failure.traceback))
+        else:
+            measurement = yield from self._use("measure", work)
+
+        if measurement.failure or not work.experiment.policy.worker_reuse:
+            yield from self._drop()
+        return Outcome(measurement=measurement, process=process, warm_ups=warm_ups)
+
+    def retire(self) -> Steps:
+        yield from self._drop()
+        yield Step(self.index, "retire")
+
+    def _warm_up(self, work: Work) -> Generator[Step, StepResult, list[Use]]:
+        uses: list[Use] = []
+        if self._warmed_up_for != work.slot.specification.id:
+            self._warmed_up_for = work.slot.specification.id
+            for _ in range(work.experiment.policy.warmup_runs):
+                uses.append((yield from self._use("warm_up", work)))
+                if uses[-1].failure:
+                    break
+        return uses
+
+    def _use(self, action: Action, work: Work) -> Generator[Step, StepResult, Use]:
+        if self._needs_reset and (failure := (yield Step(self.index, "reset", work)).failure):
+            return Use(failure=failure)
+        self._needs_reset = True
+        measured = yield Step(self.index, action, work)
+        use = Use(failure=measured.failure, timing=measured.timing, noise=measured.noise)
+        if use.failure:
+            return use
+        if not work.has_evaluator:
+            use.completion = "not_required"
+            return use
+        evaluated = yield Step(self.index, "evaluate", work)
+        use.metrics, use.completion = evaluated.metrics, evaluated.verdict
+        use.failure = evaluated.failure or _FAILING_VERDICTS.get(evaluated.verdict)
+        return use
+
+    def _drop(self) -> Steps:
+        if self._process is not None:
+            self._process = self._key = self._warmed_up_for = None
+            self._needs_reset = False
+            yield Step(self.index, "drop")

@@ -1,0 +1,344 @@
+"""Dedicated pools, and the reclaiming wait that keeps nested fan-outs from deadlocking them.
+
+Never park on a task that nobody has started: take it back and run it.
+
+- Only this machine holds queued tasks, so one that it hands out runs exactly once.
+- A waiter runs its own queued children, from any pool, and then their queued descendants. It
+  parks only when every task below it in the tree is running. Tasks wait only for their children,
+  so some leaf can always go on.
+- It never runs anything else. So a worker's stack holds one job, and its death harms one job.
+- `submit` never blocks: a child that finds the queue full is run by its caller.
+- A crash anywhere in a tree ends the whole tree, whoever happened to be running what.
+- A pool starts workers on demand, up to its size. A worker serves one runtime; when the work in
+  line needs another and the pool is full, the longest-idle worker makes way.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
+
+from metewand_daemon.dispatch.pool_model import (
+    Brood,
+    ChildSpec,
+    EndJob,
+    Instruction,
+    Pool,
+    PoolSettings,
+    PutBack,
+    ResumeTask,
+    RunTask,
+    StartWorker,
+    StopWorker,
+    Task,
+    TaskJob,
+    WarnOfSaturation,
+    Worker,
+)
+from metewand_daemon.dispatch.queue import JobQueue
+from metewand_worker.outcomes import Failure
+
+WARNING_INTERVAL = 60.0
+
+
+class Pools:
+    """Each public method is an event. `take_instructions` gives what the events called for."""
+
+    def __init__(self, settings: Mapping[str, PoolSettings], queue: JobQueue) -> None:
+        self.pools = {name: Pool(name, each) for name, each in settings.items()}
+        self._queue = queue
+        self._instructions: list[Instruction] = []
+
+    def take_instructions(self) -> list[Instruction]:
+        instructions, self._instructions = self._instructions, []
+        return instructions
+
+    def queue_changed(self) -> None:
+        """Jobs were added, or the gate that holds them has opened."""
+        for pool in self.pools.values():
+            self._dispatch(pool)
+
+    def fill(self, name: str, runtime: Hashable) -> None:
+        """Starts all of a pool's workers now, and not on demand."""
+        pool = self.pools[name]
+        while len(pool.workers) < pool.settings.size:
+            self._start_worker(pool, runtime, None)
+
+    def adopt(self, job: TaskJob) -> Worker:
+        """The job's root is already running, on a guest that belongs to no pool."""
+        assert job.root
+        guest = Worker(None, job.runtime)
+        guest.state, guest.job, guest.stack = "busy", job, [job.root]
+        job.workers.append(guest)
+        self._queue.add(job)
+        self._queue.start(job)
+        return guest
+
+    def worker_ready(self, worker: Worker) -> None:
+        if worker.state == "starting":
+            self._rest(worker)
+
+    def submitted(
+        self, worker: Worker, children: Iterable[ChildSpec], wait_for: Sequence[int], now: float
+    ) -> None:
+        """The task on top of the worker's stack called `submit`, `wait` or both."""
+        if worker.state != "busy":
+            return
+        parent = worker.stack[-1]
+        brood = parent.brood = parent.brood or Brood(worker)
+        brood.unplaced.extend(
+            Task(parent.job, parent, each.number, each.pool or parent.pool, each.name, each.payload)
+            for each in children
+        )
+        brood.awaited = {number for number in wait_for if number not in brood.outcomes}
+        for number in reversed(wait_for):
+            if number in brood.queued:  # what it waits for is what it reclaims first
+                brood.queued.move_to_end(number, last=False)
+        brood.is_blocked = True
+        self._advance(worker, now)
+
+    def finished(self, worker: Worker, outcome: Any, left_processes: bool, now: float) -> None:
+        """The task on top of the worker's stack has ended, after all its children."""
+        if worker.state != "busy":
+            return
+        task = worker.stack.pop()
+        job = task.job
+        if task.parent is None:
+            job.is_over, job.outcome = True, outcome
+        else:
+            brood = task.parent.brood
+            assert brood
+            del brood.running[task.number]
+            brood.awaited.discard(task.number)
+            brood.outcomes[task.number] = outcome
+            if brood.worker is not worker and _is_parked_in(brood):
+                self._advance(brood.worker, now)
+        if worker.stack:
+            self._advance(worker, now)
+            return
+        if worker.pool:
+            worker.pool.completed += 1
+        if left_processes:
+            self._stop(worker)
+        else:
+            self._release(worker)
+            self._rest(worker)
+
+    def worker_gone(self, worker: Worker, how: str, had_begun: bool) -> None:
+        """`how` ends a sentence about the worker. `had_begun` is about the last task sent to it."""
+        pool, stack, state = worker.pool, worker.stack, worker.state
+        worker.state, worker.stack = "stopping", []
+        if pool:
+            pool.workers.remove(worker)
+            pool.completed += bool(stack) and (had_begun or len(stack) > 1)
+        if state == "idle" and pool:
+            pool.idle.remove(worker)
+        elif state == "starting" and pool:
+            self._blame_start(pool, worker.runtime, how)
+        elif state == "busy" and len(stack) == 1 and not had_begun:
+            self._put_back(stack[0], worker)
+        elif state == "busy":
+            culprit = stack[-1] if had_begun else stack[-2]
+            message = f"The worker {how} while it ran {culprit.name}."
+            self.fail(culprit.job, Failure("task_crash", message))
+        self._release(worker)
+        self.queue_changed()
+
+    def fail(self, job: TaskJob, failure: Failure) -> None:
+        """Ends the job's whole tree: it crashed, timed out or was cancelled."""
+        if job.is_over:
+            return
+        assert job.root
+        job.is_over, job.failure = True, failure
+        for task in list(_queued_below(job.root)):
+            self._unqueue(task)
+        for worker in job.workers:
+            self._stop(worker)
+        self._end_if_clear(job)
+
+    # The reclaiming wait
+
+    def _advance(self, worker: Worker, now: float) -> None:
+        """The task on top of the stack is blocked: give it a task to run, resume it, or park it."""
+        waiter = worker.stack[-1]
+        brood = waiter.brood
+        assert brood
+        had_new_children = bool(brood.unplaced)
+        if task := self._place_children(waiter, brood, now):
+            self._run(worker, task)
+        elif not brood.awaited:
+            self._instructions.append(ResumeTask(worker, list(brood.outcomes.items())))
+            brood.outcomes, brood.is_blocked = {}, False
+        else:
+            self._reclaim_for(worker)
+        if had_new_children:
+            self._offer_queued_work(waiter.job)
+
+    def _place_children(self, parent: Task, brood: Brood, now: float) -> Task | None:
+        """Queues the children just submitted, up to the first that the caller must run."""
+        while brood.unplaced:
+            child = brood.unplaced.popleft()
+            pool = self.pools[child.pool]
+            if self.pools[parent.pool].settings.refuses_to_nest:
+                pool.refused_to_nest += 1
+                return child
+            if pool.is_full:
+                self._dispatch(pool)  # idle workers may be able to make room
+            if pool.is_full:
+                pool.fallbacks += 1
+                if pool.last_warning is None or now - pool.last_warning >= WARNING_INTERVAL:
+                    pool.last_warning = now
+                    self._instructions.append(WarnOfSaturation(pool))
+                return child
+            pool.children.add(child)
+            brood.queued[child.number] = child
+        return None
+
+    def _reclaim_for(self, worker: Worker) -> None:
+        if task := next(_queued_below(worker.stack[-1]), None):
+            self._unqueue(task)
+            self.pools[task.pool].reclaimed += 1
+            self._run(worker, task)
+
+    def _offer_queued_work(self, job: TaskJob) -> None:
+        self.queue_changed()
+        for worker in job.workers:
+            brood = worker.stack[-1].brood if worker.stack else None
+            if brood and _is_parked_in(brood):
+                self._reclaim_for(worker)
+
+    def _unqueue(self, task: Task) -> None:
+        assert task.parent and task.parent.brood
+        del task.parent.brood.queued[task.number]
+        self.pools[task.pool].children.remove(task)
+
+    def _run(self, worker: Worker, task: Task) -> None:
+        if task.parent and task.parent.brood:
+            task.parent.brood.running[task.number] = task
+        worker.stack.append(task)
+        self._instructions.append(RunTask(worker, task))
+
+    # Workers
+
+    def _dispatch(self, pool: Pool) -> None:
+        while pool.idle or len(pool.workers) < pool.settings.size:
+            if not self._serve_the_line(pool):
+                return
+
+    def _serve_the_line(self, pool: Pool) -> bool:
+        """Starts one task, or else sees that a worker is on its way for each at the front."""
+        if not pool.children.length and not self._queue.next_in(pool.name):
+            return False
+        coming: Counter[Hashable] | None = None
+        for task in self._line_of(pool):
+            runtime = task.job.runtime
+            for worker in reversed(pool.idle):
+                if worker.runtime == runtime:
+                    self._hand_over(pool, task, worker)
+                    return True
+            if coming is None:
+                coming = _workers_to_come(pool)
+            if coming[runtime]:
+                coming[runtime] -= 1
+            elif len(pool.workers) < pool.settings.size:
+                self._start_worker(pool, runtime, task.job)
+            elif coming[_VACANCY]:
+                coming[_VACANCY] -= 1
+            elif pool.idle:
+                self._stop(pool.idle[0])
+            else:
+                break
+        return False
+
+    def _line_of(self, pool: Pool) -> Iterator[Task]:
+        """A child goes before jobs of its own or a lower priority."""
+        roots = (cast(Task, cast(TaskJob, job).root) for job in self._queue.admitted(pool.name))
+        if not pool.children.length:
+            return roots
+        return heapq.merge(pool.children, roots, key=lambda task: -task.priority)
+
+    def _hand_over(self, pool: Pool, task: Task, worker: Worker) -> None:
+        if task.parent:
+            self._unqueue(task)
+        else:
+            self._queue.start(task.job)
+        pool.idle.remove(worker)
+        worker.state, worker.job = "busy", task.job
+        task.job.workers.append(worker)
+        self._run(worker, task)
+
+    def _start_worker(self, pool: Pool, runtime: Hashable, job: TaskJob | None) -> None:
+        worker = Worker(pool, runtime)
+        pool.workers.add(worker)
+        self._instructions.append(StartWorker(worker, job))
+
+    def _rest(self, worker: Worker) -> None:
+        worker.state = "idle"
+        if worker.pool:
+            worker.pool.idle.append(worker)
+            self._dispatch(worker.pool)
+
+    def _stop(self, worker: Worker) -> None:
+        if worker.state == "idle" and worker.pool:
+            worker.pool.idle.remove(worker)
+        if worker.state != "stopping":
+            worker.state = "stopping"
+            self._instructions.append(StopWorker(worker))
+
+    def _blame_start(self, pool: Pool, runtime: Hashable, how: str) -> None:
+        """Some job must answer for a failed start, or a broken interpreter is tried for ever."""
+        for task, _ in zip(self._line_of(pool), range(pool.settings.size), strict=False):
+            if task.job.runtime == runtime:
+                message = f"A worker for {task.name} could not start: it {how}"
+                self.fail(task.job, Failure("setup_failure", message))
+                return
+
+    def _put_back(self, task: Task, worker: Worker) -> None:
+        job = task.job
+        if task.parent is None:
+            self._queue.put_back(job)
+            self._instructions.append(PutBack(job))
+            return
+        brood = task.parent.brood
+        assert brood
+        brood.queued[task.number] = brood.running.pop(task.number)
+        self.pools[task.pool].children.add(task, at_front=True)
+        self._release(worker)
+        self._offer_queued_work(job)
+
+    def _release(self, worker: Worker) -> None:
+        if job := worker.job:
+            worker.job = None
+            job.workers.remove(worker)
+            self._end_if_clear(job)
+
+    def _end_if_clear(self, job: TaskJob) -> None:
+        if job.is_over and not job.workers:
+            job.root = None  # it points back at the job, and would wait for the cycle collector
+            self._queue.remove(job)
+            self._instructions.append(EndJob(job))
+
+
+_VACANCY = object()
+
+
+def _workers_to_come(pool: Pool) -> Counter[Hashable]:
+    """Those starting, by runtime, and the places that those stopping will leave."""
+    return Counter(
+        worker.runtime if worker.state == "starting" else _VACANCY
+        for worker in pool.workers
+        if worker.state in ("starting", "stopping")
+    )
+
+
+def _is_parked_in(brood: Brood) -> bool:
+    worker = brood.worker
+    return brood.is_blocked and worker.state == "busy" and worker.stack[-1].brood is brood
+
+
+def _queued_below(task: Task) -> Iterator[Task]:
+    """The task's queued children, and then those of its running descendants, nearest first."""
+    broods = [task.brood] if task.brood else []
+    for brood in broods:
+        yield from brood.queued.values()
+        broods += [child.brood for child in brood.running.values() if child.brood]

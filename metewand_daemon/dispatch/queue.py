@@ -1,0 +1,98 @@
+"""Which jobs may start.
+
+- Within a pool, jobs start by priority and then by submission. Pools don't hold each other up.
+- A job without a pool (a run or a command) has the machine to itself: it waits for every job
+  ahead of it, and holds back every job behind it.
+- `paused` holds all queued jobs. Nothing here ever holds a running job's children.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
+
+from metewand_daemon.dispatch.line import Line
+
+
+class Job:
+    """A place in the queue."""
+
+    __slots__ = ("pool", "priority", "rank")
+
+    def __init__(self, pool: str | None, priority: int) -> None:
+        self.pool = pool
+        self.priority = priority
+        self.rank = (0, 0)  # lower is ahead
+
+
+class JobQueue:
+    def __init__(self, pools: Iterable[str]) -> None:
+        self.paused = False
+        self.running: dict[Job, None] = {}
+        self.has_the_machine: Job | None = None
+        self._exclusive: Line[Job] = Line()
+        self._lines: dict[str | None, Line[Job]] = {name: Line() for name in pools}
+        self._lines[None] = self._exclusive
+        self._arrivals = itertools.count()
+
+    @property
+    def length(self) -> int:
+        return sum(line.length for line in self._lines.values())
+
+    def waiting_in(self, pool: str) -> int:
+        return self._lines[pool].length
+
+    def __iter__(self) -> Iterator[Job]:
+        return heapq.merge(*self._lines.values(), key=lambda job: job.rank)
+
+    def add(self, job: Job) -> None:
+        job.rank = (-job.priority, next(self._arrivals))
+        self._lines[job.pool].add(job)
+
+    def start(self, job: Job) -> None:
+        self._lines[job.pool].remove(job)
+        self.running[job] = None
+        if job.pool is None:
+            self.has_the_machine = job
+
+    def put_back(self, job: Job) -> None:
+        """The job's worker died before starting it, so it keeps its place."""
+        self.remove(job)
+        self._lines[job.pool].add(job, at_front=True)
+
+    def remove(self, job: Job) -> None:
+        if job not in self.running:
+            self._lines[job.pool].remove(job)
+            return
+        del self.running[job]
+        if job is self.has_the_machine:
+            self.has_the_machine = None
+
+    def next_in(self, pool: str) -> Job | None:
+        job = self._lines[pool].first()
+        return job if job and self._admits(job) else None
+
+    def admitted(self, pool: str) -> Iterator[Job]:
+        """The pool's jobs that lack only a worker, in order."""
+        return itertools.takewhile(self._admits, self._lines[pool])
+
+    def next_exclusive(self) -> Job | None:
+        if not self._exclusive.length or self.paused or self.running:
+            return None
+        first = next(iter(self))
+        return first if first.pool is None else None
+
+    def blocker_of(self, job: Job) -> Job | None:
+        """A job that must end before this queued one can start, for the machine's sake."""
+        if self.has_the_machine:
+            return self.has_the_machine
+        if job.pool is not None:
+            gate = self._exclusive.first()
+            return gate if gate and gate.rank < job.rank else None
+        first = next(itertools.chain(self.running, self))
+        return None if first is job else first
+
+    def _admits(self, job: Job) -> bool:
+        if self.paused or self.has_the_machine:
+            return False
+        gate = self._exclusive.first()
+        return gate is None or job.rank < gate.rank
