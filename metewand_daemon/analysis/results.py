@@ -61,7 +61,10 @@ class Table(Struct, frozen=True):
         for row in self.rows:
             if row.comparison and row.comparison.verdict == "inconclusive":
                 names.setdefault(row.comparison.reason, []).append(row.comparison.label)
-        return [f"{', '.join(labels)}: {reason}." for reason, labels in names.items()]
+        lines = [(", ".join(labels), reason) for reason, labels in names.items()]
+        return [
+            f"{why}." if why.startswith(f"{who} failed") else f"{who}: {why}." for who, why in lines
+        ]
 
 
 class Result(Struct, frozen=True, kw_only=True):

@@ -10,11 +10,15 @@ from msgspec.structs import replace
 from metewand_daemon.analysis.units import label
 from metewand_daemon.protocol.records import Attempt, Host, Parameters
 
-_TIME_FIELDS = {
-    "timed_wall_time": "timed_wall_time_ns",
-    "implementation_time": "implementation_time_ns",
-    "cpu_time": "cpu_time_ns",
-}
+
+def primary_time(attempt: Attempt) -> str:
+    return str(attempt.context.execution_policy.get("primary_time", "timed_wall_time"))
+
+
+def time_of(attempt: Attempt) -> float | None:
+    """The time per call that the attempt's policy judges by."""
+    time_ns: float | None = getattr(attempt.timing, f"{primary_time(attempt)}_ns")
+    return time_ns
 
 
 class Sample(NamedTuple):
@@ -48,9 +52,6 @@ class Series:
 
     def __init__(self, first: Attempt) -> None:
         self.first = first
-        self.primary_time: str = first.context.execution_policy.get(
-            "primary_time", "timed_wall_time"
-        )
         self.machines: dict[str, Tally] = {}
 
     def add(self, attempt: Attempt, position: int) -> None:
@@ -68,7 +69,7 @@ class Series:
         timing = attempt.timing
         if timing.peak_rss_bytes is not None:
             tally.peak_rss.append(timing.peak_rss_bytes)
-        if time_ns := getattr(timing, _TIME_FIELDS[self.primary_time]):
+        if time_ns := time_of(attempt):
             tally.samples.append(
                 Sample(
                     time_ns,

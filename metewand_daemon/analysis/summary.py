@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from metewand_daemon.analysis.series import Group, Series, collect, group_title
+from metewand_daemon.analysis.series import Group, Series, collect, group_title, primary_time
 from metewand_daemon.analysis.units import label
 from metewand_daemon.protocol.records import Attempt, Parameters
 
@@ -86,7 +86,7 @@ def _summarize(series: Series, daemon: str) -> Summary:
         daemon=daemon,
         attempts=tally.attempts,
         failures=dict(tally.failures),
-        primary_time=series.primary_time,
+        primary_time=primary_time(series.first),
         median_ns=statistics.median(times) if times else None,
         quartiles_ns=quartiles,
         range_ns=(times[0], times[-1]) if times else None,

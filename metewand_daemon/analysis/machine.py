@@ -1,0 +1,136 @@
+"""What in this machine's set-up makes timings noisy, and how to mend it. Nothing is changed."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from metewand_daemon.analysis.units import format_count, format_size
+
+Status = Literal["ok", "warning", "unknown"]
+
+LOAD_LIMIT = 0.5  # runnable tasks, averaged over the last minute
+
+_CPU = "sys/devices/system/cpu"
+
+
+class Check(Struct, frozen=True):
+    name: str
+    status: Status
+    finding: str
+    fix: str | None = None
+
+
+def check_machine(root: Path = Path("/")) -> list[Check]:
+    """`root` holds the `sys` and `proc` to read."""
+    return [check(root) for check in (governor, turbo, smt, load, swap, virtualization)]
+
+
+def governor(root: Path) -> Check:
+    paths = root.glob(f"{_CPU}/cpu[0-9]*/cpufreq/scaling_governor")
+    governors = [name for path in paths if (name := _read(path))]
+    if not governors:
+        return Check("governor", "unknown", "The kernel shows no frequency scaling.")
+    others = [name for name in governors if name != "performance"]
+    if not others:
+        return Check("governor", "ok", "Every CPU uses the performance governor.")
+    return Check(
+        "governor",
+        "warning",
+        f"The clock rate follows the load on {len(others)} of "
+        f"{format_count(len(governors), 'CPU')} ({', '.join(sorted(set(others)))}).",
+        f"echo performance | sudo tee /{_CPU}/cpu*/cpufreq/scaling_governor",
+    )
+
+
+def turbo(root: Path) -> Check:
+    for switch, off in ((f"{_CPU}/intel_pstate/no_turbo", "1"), (f"{_CPU}/cpufreq/boost", "0")):
+        state = _read(root / switch)
+        if state == off:
+            return Check("turbo", "ok", "Turbo is off.")
+        if state:
+            finding = "Turbo is on, so the clock rate depends on heat and on the other cores."
+            return Check("turbo", "warning", finding, f"echo {off} | sudo tee /{switch}")
+    return Check("turbo", "unknown", "The kernel shows no switch for turbo.")
+
+
+def smt(root: Path) -> Check:
+    paths = root.glob(f"{_CPU}/cpu[0-9]*/topology/thread_siblings_list")
+    cores = {siblings for path in paths if (siblings := _read(path))}
+    if not cores:
+        return Check("smt", "unknown", "The kernel shows no CPU topology.")
+    shared = [siblings for siblings in cores if not siblings.isdigit()]
+    if not shared:
+        return Check("smt", "ok", "No two CPUs share a core.")
+    return Check(
+        "smt",
+        "warning",
+        f"Sibling CPUs share {format_count(len(shared), 'core')} (such as CPUs {min(shared)}), "
+        "so work on one slows the other.",
+        f"echo off | sudo tee /{_CPU}/smt/control",
+    )
+
+
+def load(root: Path) -> Check:
+    averages = _read(root / "proc/loadavg").split()
+    if not averages:
+        return Check("load", "unknown", "The kernel shows no load average.")
+    finding = f"The load average over the last minute is {averages[0]}."
+    if float(averages[0]) <= LOAD_LIMIT:
+        return Check("load", "ok", finding)
+    fix = "Stop other work, which `top` will show, or wait for it to end."
+    return Check("load", "warning", finding, fix)
+
+
+def swap(root: Path) -> Check:
+    memory = _fields(root / "proc/meminfo")
+    if not {"SwapTotal", "SwapFree"} <= memory.keys():
+        return Check("swap", "unknown", "The kernel shows no figures for swap.")
+    total, free = (1024 * int(memory[name].split()[0]) for name in ("SwapTotal", "SwapFree"))
+    if not total:
+        return Check("swap", "ok", "There is no swap.")
+    if free == total:
+        return Check("swap", "ok", f"None of {format_size(total)} of swap is in use.")
+    finding = f"{format_size(total - free)} of swap is in use, so memory may be paged in mid-run."
+    return Check("swap", "warning", finding, "Free some memory, then: sudo swapoff --all")
+
+
+def virtualization(root: Path) -> Check:
+    cpu = _fields(root / "proc/cpuinfo")
+    vendor = _read(root / "sys/class/dmi/id/sys_vendor")
+    product = _read(root / "sys/class/dmi/id/product_name")
+    hypervisor = _read(root / "sys/hypervisor/type")
+    # Only x86 has a flag for it. Elsewhere, the firmware's names and the devices have to do.
+    named_as_guest = (
+        any(
+            word in f"{vendor} {product}".lower()
+            for word in ("qemu", "kvm", "vmware", "virtual", "amazon ec2", "google compute")
+        )
+        and ".metal" not in product
+    )
+    looks_like_guest = named_as_guest or any(root.glob("sys/bus/virtio/devices/*"))
+    flags = cpu.get("flags", "").split()
+    if hypervisor or ("hypervisor" in flags if flags else looks_like_guest):
+        maker = f" ({vendor or hypervisor})" if vendor or hypervisor else ""
+        return Check(
+            "virtualization",
+            "warning",
+            f"This is a virtual machine{maker}: other guests may take its CPUs and caches.",
+            "Use bare metal or dedicated cores. Failing that, keep run-order: randomized and "
+            "add repetitions.",
+        )
+    if flags or vendor:
+        return Check("virtualization", "ok", "There is no sign of a hypervisor.")
+    return Check("virtualization", "unknown", "The kernel shows nothing about a hypervisor.")
+
+
+def _fields(path: Path) -> dict[str, str]:
+    lines = (line.partition(":") for line in _read(path).splitlines())
+    return {name.strip(): value.strip() for name, _, value in lines}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:  # absent, closed to this user, or of a CPU that is offline
+        return ""

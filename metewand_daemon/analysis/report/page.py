@@ -1,0 +1,78 @@
+"""Put the comparison, the charts, the failures and the provenance on one page."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import jinja2
+
+from metewand_daemon.analysis import units
+from metewand_daemon.analysis.compare import compare
+from metewand_daemon.analysis.report import canvas, run_charts, trend_charts
+from metewand_daemon.analysis.report.digest import Digest
+from metewand_daemon.analysis.report.verdict_chart import MAX_ROWS, verdict_chart
+from metewand_daemon.protocol.records import Attempt
+
+# Every table is shown. Charts and tracebacks are bounded, and the page says what it left out.
+MAX_VERDICT_CHARTS = 48
+MAX_TREND_CHARTS = 24
+MAX_INCIDENTS = 100
+
+
+def render_report(
+    attempts: Iterable[Attempt],
+    title: str,
+    order: Sequence[str] = (),
+    baseline: str | None = None,
+    *,
+    against: str | None = None,
+    facts: Mapping[str, str] | None = None,
+) -> str:
+    """The page, to be saved as UTF-8. `facts` about the job, such as its id, head the provenance.
+
+    The other arguments are those of `compare`.
+    """
+    digest = Digest()
+    result = compare(digest.watch(attempts), baseline, order, against=against)
+    summaries, tables = result.summaries, result.tables()
+    colors = canvas.assign_colors(summary.label for summary in summaries)
+    sweeps = list(trend_charts.sweeps(summaries, colors))
+    trade_offs = list(trend_charts.trade_offs(summaries, digest, colors))
+    with canvas.styled():
+        charts = {
+            "verdicts": [verdict_chart(one, digest, colors) for one in tables[:MAX_VERDICT_CHARTS]],
+            "sweeps": [draw() for draw in sweeps[:MAX_TREND_CHARTS]],
+            "trade_offs": [draw() for draw in trade_offs[:MAX_TREND_CHARTS]],
+            "run_order": run_charts.run_order(summaries, digest, colors),
+            "timeline": run_charts.timeline(summaries, digest, colors),
+        }
+    return _template().render(
+        title=title,
+        facts=facts or {},
+        result=result,
+        tables=tables,
+        colors=colors,
+        charts=charts,
+        max_rows=MAX_ROWS,
+        sweep_count=len(sweeps),
+        trade_off_count=len(trade_offs),
+        verdicts=Counter(one.verdict for one in result.comparisons),
+        attempts=sum(summary.attempts for summary in summaries),
+        failed=sum(sum(summary.failures.values()) for summary in summaries),
+        hosts=sorted({summary.host for summary in summaries}),
+        period=digest.period(),
+        incidents=digest.incidents.most_common(MAX_INCIDENTS),
+        incident_count=len(digest.incidents),
+        provenance=digest.provenance(),
+        units=units,
+    )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html.jinja")
