@@ -172,7 +172,7 @@ def _notes(groups: Sequence[Group], comparisons: Sequence[Comparison]) -> Iterat
             yield f"The machines disagree about {one.label} in {one.title}: {ratios}."
     tested = [one for one in comparisons if one.interval]
     if len(tested) > 1:
-        yield f"The intervals are widened so that all {len(tested)} hold together at 95%."
+        yield f"The {len(tested)} intervals are widened so that they hold together at 95%."
     if single := dict.fromkeys(one.experiment for one in comparisons if one.seeds == 1):
         yield (
             f"One seed was used in {', '.join(single)}. If the time depends on the seed, raise "
