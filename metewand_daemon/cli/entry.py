@@ -1,0 +1,78 @@
+"""Where the command begins, and where every error becomes a message and an exit status."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from metewand_daemon.cli.output import Output
+from metewand_daemon.cli.terminal import printable, tell
+from metewand_daemon.errors import MetewandError, StorageError, UsageError
+from metewand_worker.values import UnsupportedValue
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    output, rest = _split_output(words)
+    try:
+        return _dispatch(words, output, rest)
+    except KeyboardInterrupt as error:
+        return _fail(output, error, "interrupted", INTERRUPTED, "Interrupted.")
+    except BrokenPipeError:
+        return StorageError.exit_status
+    except MetewandError as error:
+        return _fail(output, error, error.code, error.exit_status, str(error))
+    except UnsupportedValue as error:
+        return _fail(output, error, UsageError.code, UsageError.exit_status, str(error))
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        message = f"{place}{error.strerror or error}."
+        return _fail(output, error, "io", StorageError.exit_status, message)
+    except Exception as error:
+        import traceback
+
+        tell(traceback.format_exc(), wrap=False)
+        message = f"This is a bug in metewand: {error!r}"
+        return _fail(output, error, MetewandError.code, MetewandError.exit_status, message)
+
+
+def _dispatch(words: list[str], output: Output, rest: list[str]) -> int:
+    match rest:
+        # Scripts poll `status`, and Typer's first parse takes longer than all the rest of it.
+        case ["status", *job] if (
+            words[0] == "status" and len(job) < 2 and all(map(str.isalnum, job))
+        ):
+            from metewand_daemon.cli.job_view import show_status
+
+            return show_status(job[0] if job else None, output)
+    from metewand_daemon.cli.app import invoke
+
+    return invoke(words)
+
+
+def _split_output(words: list[str]) -> tuple[Output, list[str]]:
+    """Finds `--output` ahead of the parser, so that the parser's own errors follow it too."""
+    output, rest = Output.human, list[str]()
+    for index, word in enumerate(words):
+        if word == "--":
+            return output, rest + words[index:]
+        if rest[-1:] == ["--output"] and word in Output.__members__:
+            output = Output(word)
+            rest.pop()
+        elif word.startswith("--output=") and word.partition("=")[2] in Output.__members__:
+            output = Output(word.partition("=")[2])
+        else:
+            rest.append(word)
+    return output, rest
+
+
+def _fail(output: Output, error: BaseException, code: str, status: int, message: str) -> int:
+    """An error's notes say what became of the job that the command was following."""
+    message = " ".join([message, *getattr(error, "__notes__", ())])
+    tell(message if status == INTERRUPTED else f"error: {message}")
+    data: dict[str, Any] = {"code": code, "message": printable(message), "exit_status": status}
+    with contextlib.suppress(OSError):  # stdout may be what failed
+        output.diagnostic(data)
+    return status

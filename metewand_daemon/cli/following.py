@@ -1,0 +1,180 @@
+"""Staying with a job until it ends, and saying how it ended."""
+
+import codecs
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from metewand_daemon.cli.job_view import (
+    distinct_failures,
+    format_progress,
+    how_to_resume,
+    job_result,
+    running_time,
+    show_failures,
+)
+from metewand_daemon.cli.output import Output
+from metewand_daemon.cli.progress import showing_progress
+from metewand_daemon.cli.terminal import one_line, printable, say, tell, write
+from metewand_daemon.client import Client, Job
+from metewand_daemon.errors import DaemonUnavailable, JobFailed, SetupError, StorageError
+from metewand_daemon.protocol.jobs import JobInfo
+
+_EXIT_STATUSES = {
+    "setup_failure": SetupError.exit_status,
+    "storage_failure": StorageError.exit_status,
+}
+
+
+def pinned(client: Client, job: Job) -> Job:
+    """The job through the present connection: watching it must not restart a stopped daemon."""
+    connection = client.connect()
+    return Job(job.id, lambda: connection)
+
+
+def announce(job: Job, output: Output) -> int:
+    """The end of a command that only queues."""
+    output.result({} if output.is_human else job_result(job.info()), job.id)
+    return 0
+
+
+def follow_attached(client: Client, job: Job, output: Output, cursor: int = 0) -> JobInfo:
+    """Is the event sink of a run that `client` attached, to its end. Ctrl-C interrupts the run.
+
+    Afterwards `job.attempts()` has what it measured.
+    """
+    job = pinned(client, job)
+    try:
+        return _follow_events(job, output, cursor)
+    except KeyboardInterrupt as stop:
+        state = job.interrupt().state
+        stop.add_note(
+            f"Job {job.id} keeps what it has measured, and {how_to_resume(job.id)}"
+            if state == "interrupted"
+            else f"Job {job.id} had already ended: {state}."
+        )
+        raise
+    except DaemonUnavailable as error:
+        error.add_note(f"Job {job.id} keeps what it has measured, and {how_to_resume(job.id)}")
+        raise
+
+
+def wait_for(client: Client, job: Job, output: Output, with_output: bool = False) -> int:
+    """Watches a job that goes on without this command, and shows its end."""
+    watched, captured = pinned(client, job), []
+    with _leaving_it(job):
+        if output is Output.jsonl and not with_output:
+            info = _follow_events(watched, output)
+        else:
+            with showing_progress(watched, shares_screen=with_output):
+                if with_output:
+                    captured = stream_output(watched, output, follow=True)
+                info = watched.wait()
+    extra = {"outputs": captured} if with_output and output is Output.json else {}
+    return conclude(watched, info, output, extra)
+
+
+@contextlib.contextmanager
+def _leaving_it(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        stop.add_note(f"Job {job.id} goes on. `metewand cancel {job.id}` ends it.")
+        raise
+    except DaemonUnavailable as error:
+        error.add_note(f"`metewand status {job.id}` says what became of the job.")
+        raise
+
+
+def _follow_events(job: Job, output: Output, cursor: int = 0) -> JobInfo:
+    with showing_progress(job, shares_screen=output is Output.jsonl):
+        for page in job.event_pages(cursor):  # asking for the next page acknowledges this one
+            output.events(page)
+    return job.info()
+
+
+def stream_output(job: Job, output: Output, follow: bool) -> list[dict[str, Any]]:
+    """Prints what the job wrote, or for `--output json` returns it, to go in the result."""
+    is_run = job.info().kind in ("run", "check")
+    kept, writer, is_mid_line = [], None, False
+    for source, slot, text in _texts(job, follow):
+        entry = {"source": source, "slot": slot, "text": text}
+        if output.is_human:
+            if is_run and writer != (source, slot):
+                say("\n" * is_mid_line + f"── {one_line(source)}")
+            write(printable(text).encode())
+            writer, is_mid_line = (source, slot), not text.endswith("\n")
+        elif output is Output.json:
+            kept.append(entry)
+        else:
+            output.events([{"event": "output", **entry}])
+    if is_mid_line:
+        say()
+    return kept
+
+
+def _texts(job: Job, follow: bool) -> Iterator[tuple[str, str | None, str]]:
+    """A character or a CRLF may be split between two pieces of one writer's output."""
+    utf8 = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
+    writer: tuple[str, str | None] = ("", None)
+    for piece in job.output(follow):
+        if writer != (piece.source, piece.slot) and (rest := decoder.decode(b"", final=True)):
+            yield *writer, rest
+        writer = piece.source, piece.slot
+        if text := decoder.decode(piece.data):
+            yield *writer, text
+    if rest := decoder.decode(b"", final=True):
+        yield *writer, rest
+
+
+def conclude(job: Job, info: JobInfo, output: Output, extra: dict[str, Any] | None = None) -> int:
+    """Shows what an ended job gave, and returns the exit status. `extra` joins the JSON result."""
+    if info.kind == "run":
+        result = _conclude_run(job, info, output)
+    elif info.kind == "task" and info.state == "succeeded":
+        from metewand_daemon.cli.task_values import as_json, as_text
+
+        value = job.result()
+        if output.is_human:
+            say(as_text(value))
+        result = job_result(info) | {"value": None if output.is_human else as_json(value)}
+    else:
+        result = job_result(info)
+    output.result(result | (extra or {}))
+    tell_ending(info)
+    return exit_status(info)
+
+
+def _conclude_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
+    from msgspec.structs import asdict
+
+    from metewand_daemon.cli.comparison import compare_run, show_comparison
+
+    comparison, failures = compare_run(job), distinct_failures(job, info)
+    if output.is_human and comparison.summaries:
+        show_comparison(comparison)
+        show_failures(failures)
+        say()
+    return job_result(info, failures) | asdict(comparison)
+
+
+def tell_ending(info: JobInfo) -> None:
+    failure = info.failure
+    if info.progress and info.kind == "run" and (not failure or failure.code == "attempts_failed"):
+        progress, took = format_progress(info.progress), running_time(info)
+        tell(f"Job {info.job} {info.state}: {progress}, in {took}.")
+    elif failure:
+        if failure.traceback:
+            tell(failure.traceback, wrap=False)
+        tell(f"Job {info.job} {info.state}: {failure.message}")
+    if info.kind == "run" and info.state == "interrupted":
+        tell(how_to_resume(info.job))
+
+
+def exit_status(info: JobInfo) -> int:
+    if info.failure:
+        return _EXIT_STATUSES.get(info.failure.code, JobFailed.exit_status)
+    is_clean = info.state == "succeeded" and not (info.progress and info.progress.failed)
+    return 0 if is_clean else JobFailed.exit_status

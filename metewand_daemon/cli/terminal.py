@@ -1,0 +1,86 @@
+"""Every byte that the CLI prints passes here, so that users' text stays text."""
+
+import contextlib
+import os
+import re
+import time
+
+STDOUT, STDERR = 1, 2
+
+# Control codes but tab and newline, the marks that reorder or break lines, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with its control codes spelled out, as in a Python string."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def write(data: bytes, descriptor: int = STDOUT) -> None:
+    """Unbuffered, so what this has returned from is delivered, and nothing is left for exit."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def say(text: str = "", wrap: bool = False, hang: int = 0) -> None:
+    """Prints a result."""
+    text = printable(text)
+    write(f"{wrapped(text, hang=hang) if wrap else text}\n".encode())
+
+
+def tell(text: str, wrap: bool = True) -> None:
+    """Prints a remark on stderr, which no command fails for. In a log it stays one line."""
+    text = printable(text).rstrip("\n")
+    if wrap and os.isatty(STDERR):
+        text = wrapped(text, STDERR)
+    with contextlib.suppress(OSError):
+        write(f"{text}\n".encode(), STDERR)
+
+
+def width(descriptor: int = STDOUT) -> int:
+    if (chosen := os.environ.get("COLUMNS", "")).isdecimal() and int(chosen):
+        return int(chosen)
+    return (os.isatty(descriptor) and os.get_terminal_size(descriptor).columns) or 80
+
+
+def wrapped(text: str, descriptor: int = STDOUT, hang: int = 0) -> str:
+    """Each line folded between words, keeping its indentation plus `hang`."""
+    import textwrap
+
+    return "\n".join(
+        textwrap.fill(
+            line,
+            min(width(descriptor), 100),
+            subsequent_indent=" " * (len(line) - len(line.lstrip()) + hang),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for line in text.split("\n")
+    )
+
+
+def say_fields(fields: dict[str, str | None]) -> None:
+    """Names and values in two columns, without those that have no value."""
+    indent = max(len(name) for name, value in fields.items() if value) + 2
+    for name, value in fields.items():
+        if value:
+            say(f"  {name:<{indent}}{one_line(value)}", wrap=True, hang=indent)
+
+
+def format_duration(seconds: float) -> str:
+    """For waiting times. Measurements have `analysis.units`."""
+    if seconds < 9.95:
+        return f"{max(seconds, 0):.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
+    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def format_moment(unix_time: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return time.strftime(pattern, time.localtime(unix_time))
