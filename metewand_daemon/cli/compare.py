@@ -25,7 +25,7 @@ class Format(StrEnum):
 def compare(
     id: LatestRunArgument = None,
     later_id: Annotated[
-        str | None, Argument(metavar="[JOB_B]", help="A second run, to compare with the first.")
+        str | None, Argument(metavar="JOB_B", help="A second run, to compare with the first.")
     ] = None,
     baseline: BaselineOption = None,
     format: Annotated[Format, Option(help="Markdown suits a pull request.")] = Format.table,

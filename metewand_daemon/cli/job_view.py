@@ -53,12 +53,17 @@ def show_status(id: str | None, output: Output) -> int:
     return 0
 
 
-def job_result(info: JobInfo, failures: Sequence[DistinctFailure] = ()) -> dict[str, Any]:
+def job_result(info: JobInfo, failures: Sequence[DistinctFailure] | None = None) -> dict[str, Any]:
     result = structs.asdict(info)
     if info.kind == "run" and (progress := info.progress):
         accepted = progress.finished - progress.failed
-        counts = {"total": progress.total, "accepted": accepted, "failed": progress.failed}
-        result |= {"counts": counts, "failures": failures}
+        result["counts"] = {
+            "total": progress.total,
+            "accepted": accepted,
+            "failed": progress.failed,
+        }
+    if info.kind == "run" and failures is not None:
+        result["failures"] = failures
     return result
 
 

@@ -34,8 +34,8 @@ AnyUserOption = Annotated[bool, Option("--any-user", help="Other users' jobs too
 
 JobArgument = Annotated[str, Argument(metavar="JOB", help="The job's id.")]
 LatestJobArgument = Annotated[
-    str | None, Argument(metavar="[JOB]", help="By default, your latest job from this directory.")
+    str | None, Argument(metavar="JOB", help="By default, your latest job from this directory.")
 ]
 LatestRunArgument = Annotated[
-    str | None, Argument(metavar="[JOB]", help="By default, your latest run from this directory.")
+    str | None, Argument(metavar="JOB", help="By default, your latest run from this directory.")
 ]

@@ -20,7 +20,7 @@ from metewand_daemon.client import Client
 def submit(
     function: Annotated[str, Argument(metavar="FILE.py:FUNCTION", help="What to call.")],
     arguments: Annotated[
-        list[str] | None, Argument(metavar="[JSON_ARG]...", help="Its arguments, each as JSON.")
+        list[str] | None, Argument(metavar="JSON_ARG", help="Its arguments, each as JSON.")
     ] = None,
     pool: Annotated[str, Option(metavar="NAME", help="The pool to run it in.")] = "default",
     timeout: TimeoutOption = None,
@@ -55,7 +55,7 @@ def submit(
 
 
 def exec(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Run without a shell.")],
+    command: Annotated[list[str], Argument(metavar="COMMAND", help="Run without a shell.")],
     timeout: TimeoutOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
