@@ -17,7 +17,7 @@ from metewand_daemon.protocol.locations import Address
 _START_SECONDS = 60
 
 # The shell leaves the daemon to init, so that it never lingers as this process's zombie.
-_DETACH = '("$@"; echo $? >&3) 3>&0 </dev/null &'
+_DETACH = 'exec 3>&0 </dev/null; ("$@" 3>&-; echo $? >&3) &'
 
 
 def connect(address: Address, may_start: bool) -> Connection:
@@ -56,8 +56,7 @@ def _find_or_start(address: Address, state_dir: Path) -> Connection:
             else:
                 _start(state_dir)
     raise DaemonUnavailable(
-        f"A daemon holds {state_dir} but does not answer at {address.socket}. If it has another "
-        "`socket` in its configuration, name that with METEWAND_SOCKET."
+        f"A daemon holds {state_dir} but does not answer at {address.socket}."
     )
 
 
