@@ -19,9 +19,10 @@ def empty(directory: str) -> None:
         os.rmdir(path)
 
 
-def remove(directory: str) -> None:
-    if os.path.islink(directory):
-        os.unlink(directory)
-    elif os.path.isdir(directory):
-        empty(directory)
-        os.rmdir(directory)
+def remove(path: str) -> None:
+    """Whatever is there, if anything is."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        empty(path)
+        os.rmdir(path)
+    elif os.path.lexists(path):
+        os.unlink(path)

@@ -8,7 +8,7 @@ from metewand_worker import importer, parcels, values
 from metewand_worker.clock import Span, rehearse, time_calls
 from metewand_worker.failures import Refused, blamed_on
 from metewand_worker.gauge import Gauge, Phase
-from metewand_worker.messages import Command, Measure, Measured, Value
+from metewand_worker.messages import Measure, Measured, Value
 from metewand_worker.meter import Meter
 from metewand_worker.outcomes import Timing
 from metewand_worker.sources import FunctionRef
@@ -26,12 +26,13 @@ class Subject:
 
     def measure(self, order: Measure) -> Measured:
         self._gauge.enter(Phase.SET_UP)
-        if isinstance(order.subject, Command):
+        if order.command:
             from metewand_worker.commands import measure_command
 
-            return measure_command(order.subject, self._gauge)
+            return measure_command(order.command, self._gauge)
         if self._function is None:
-            self._load(order.subject)
+            assert order.function
+            self._load(order.function)
         loading_started, loading_cpu_started = monotonic_ns(), process_time_ns()
         with blamed_on("setup_failure"):
             arguments = parcels.unpack(order.data), order.context.build()

@@ -25,8 +25,12 @@ class Spilled(Message):
     is_disposable: bool = False  # its one reader may delete it
 
 
+class Threw(Message):
+    raised: Raised
+
+
 Value = bytes | Spilled
-Outcome = Value | Raised
+Outcome = Value | Threw
 
 
 class ContextFields(Struct, array_like=True):
@@ -76,7 +80,8 @@ class Materialize(Message):
 
 
 class Measure(Message):
-    subject: FunctionRef | Command
+    function: FunctionRef | None
+    command: Command | None  # if there is no function
     data: Value
     context: ContextFields
     timing_scope: str

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from metewand_worker import exceptions, functions, importer, parcels, values
 from metewand_worker.gauge import Gauge
-from metewand_worker.messages import Child, Finished, Outcome, Resume, RunTask, Submit, Value
-from metewand_worker.outcomes import Raised
+from metewand_worker.messages import Child, Finished, Outcome, Resume, RunTask, Submit, Threw, Value
 from metewand_worker.process_state import ProcessState, has_children
 
 if TYPE_CHECKING:
@@ -155,7 +154,7 @@ class Frame:
         except BaseException as error:
             if self._pools is None and isinstance(error, KeyboardInterrupt):
                 raise
-            return exceptions.capture(error)
+            return Threw(exceptions.capture(error))
 
     def _check_pool(self, pool: str | None) -> None:
         if pool is None or self._pools is None or pool in self._pools:
@@ -174,8 +173,8 @@ class Frame:
             self._settle(self.unfinished.pop(number), outcome)
 
     def _settle(self, handle: Handle[Any], outcome: Outcome) -> None:
-        if isinstance(outcome, Raised):
-            handle._error = self._unnoticed[handle._number] = exceptions.rebuild(outcome)
+        if isinstance(outcome, Threw):
+            handle._error = self._unnoticed[handle._number] = exceptions.rebuild(outcome.raised)
         else:
             handle._value = parcels.consume(outcome)
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from metewand_daemon.client import starting
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.environment import allowed_variables
 from metewand_daemon.client.job import Job
 from metewand_daemon.errors import DaemonUnavailable, UsageError
 from metewand_daemon.protocol import locations, requests
+from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import (
     ExecSpec,
     JobInfo,
@@ -157,19 +157,28 @@ class Client:
         """
         from metewand_daemon.client import runs
 
-        if isinstance(manifest, runs.Bundle):
-            bundle = manifest
-        else:
-            bundle = runs.bundle_file(Path(manifest), experiments, self.address.is_remote)
+        bundle = (
+            manifest if isinstance(manifest, runs.Bundle) else self._bundle(manifest, experiments)
+        )
         if attached:
             self.connect().refuse_to_wait_from_inside()
         return self._submit(lambda to: [bundle.upload(to)], priority, label, key, attached)[0]
 
     def check(self, manifest: str | os.PathLike[str] = "metewand.yaml") -> Job:
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
-        from metewand_daemon.client import runs
+        return self.run(self._bundle(manifest, (), check_only=True))
 
-        return self.run(runs.bundle_file(Path(manifest), (), self.address.is_remote, True))
+    def _bundle(
+        self, path: str | os.PathLike[str], experiments: Sequence[str], check_only: bool = False
+    ) -> "Bundle":
+        from metewand_daemon.client import runs
+        from metewand_daemon.planning.plan import count_slots
+        from metewand_daemon.planning.reader import read_manifest
+
+        manifest = read_manifest(Path(path))
+        if not check_only:
+            count_slots(manifest, experiments)  # a bad request starts no daemon
+        return runs.bundle(manifest, Path(path).parent, experiments, self.connect(), check_only)
 
     def executor(self, pool: str = "default") -> "Executor":
         from metewand_daemon.client.executor import Executor

@@ -12,9 +12,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from metewand_daemon.client import tasks, transfer
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.environment import allowed_variables
 from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, SetupError
 from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_worker import exceptions, values
 from metewand_worker.sources import FunctionRef

@@ -11,13 +11,17 @@ from msgspec import Struct
 
 from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.environment import allowed_variables
-from metewand_daemon.client.snapshots import Snapshot, collect_files, snapshot_entry
-from metewand_daemon.client.tasks import store_sources
+from metewand_daemon.client.snapshots import collect_files, snapshot_command, snapshot_entry
 from metewand_daemon.errors import SetupError
-from metewand_daemon.planning.manifest import Manifest, encode_manifest
+from metewand_daemon.planning.manifest import (
+    Dataset,
+    Evaluator,
+    Implementation,
+    Manifest,
+    encode_manifest,
+)
 from metewand_daemon.planning.plan import make_plan
-from metewand_daemon.planning.reader import read_manifest
+from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Code, Interpreter, RunSpec
 from metewand_worker.sources import File
 
@@ -26,28 +30,18 @@ class Bundle(Struct):
     """A run as it was at one moment, not yet sent anywhere."""
 
     spec: RunSpec
-    snapshots: list[Snapshot]
-    data_files: dict[str, Path]  # by digest
+    contents: dict[str, bytes | Path]  # sources and data files, by digest
 
     def upload(self, connection: Connection) -> RunSpec:
-        for snapshot in self.snapshots:
-            store_sources(connection, snapshot)
-        transfer.store_blobs(connection, self.data_files)
+        transfer.store_blobs(connection, self.contents)
         return self.spec
-
-
-def bundle_file(
-    path: Path, experiments: Sequence[str], is_remote: bool, check_only: bool = False
-) -> Bundle:
-    base = path.absolute().parent
-    return bundle(read_manifest(path), base, experiments, is_remote, check_only)
 
 
 def bundle(
     manifest: Manifest,
     base: Path,
     experiments: Sequence[str],
-    is_remote: bool,
+    connection: Connection,
     check_only: bool = False,
 ) -> Bundle:
     """Takes only what the chosen experiments use; a check takes everything."""
@@ -60,23 +54,25 @@ def bundle(
         problems = {each.problem for each in candidates}
         implementations = {each.implementation for each in candidates}
 
-    collector = _Collector(manifest, base, is_remote)
+    is_remote = connection.address.is_remote
+    base = Path(os.path.abspath(base))
+    collector = _Collector(manifest, base, is_remote, connection.welcome.max_snapshot_bytes)
     spec = RunSpec(
         manifest=encode_manifest(manifest),
         experiments=list(experiments),
         check_only=check_only,
         generators={
-            name: collector.code(entry.function, entry.sources, entry.environment)
+            name: collector.code(entry)
             for name, entry in manifest.datasets.items()
             if name in datasets and entry.function
         },
         implementations={
-            name: collector.code(entry.function, entry.sources, entry.environment)
+            name: collector.code(entry)
             for name, entry in manifest.implementations.items()
             if name in implementations
         },
         evaluators={
-            name: collector.code(entry.function, entry.sources, entry.environment)
+            name: collector.code(entry)
             for name, problem in manifest.problems.items()
             if name in problems and (entry := problem.evaluator)
         },
@@ -88,25 +84,32 @@ def bundle(
         interpreters=collector.interpreters,
         variables=allowed_variables(is_remote),
     )
-    return Bundle(spec, collector.snapshots, collector.data_files)
+    return Bundle(spec, collector.contents)
 
 
 class _Collector:
-    def __init__(self, manifest: Manifest, base: Path, is_remote: bool) -> None:
+    def __init__(self, manifest: Manifest, base: Path, is_remote: bool, limit: int) -> None:
         self._manifest = manifest
         self._base = base
         self._is_remote = is_remote
-        self.snapshots: list[Snapshot] = []
-        self.data_files: dict[str, Path] = {}
+        self._limit = limit
+        self.contents: dict[str, bytes | Path] = {}
         self.interpreters: dict[str, Interpreter] = {}
 
-    def code(self, function: str, sources: Sequence[str], environment: str) -> Code:
-        python = self._python(environment)
-        self.interpreters[environment] = Interpreter(python=python)
+    def code(self, entry: Dataset | Evaluator | Implementation) -> Code:
+        python = self._python(entry.environment)
+        self.interpreters[entry.environment] = Interpreter(python=python)
         judge = python if python and not self._is_remote else sys.executable
-        snapshot = snapshot_entry(function, self._base, sources, judge)
-        self.snapshots.append(snapshot)
-        return Code(function=snapshot.function, sources=snapshot.sources)
+        where = self._base, entry.sources, judge
+        if entry.function:
+            snapshot = snapshot_entry(entry.function, *where, limit=self._limit)
+            function, sources, contents = snapshot.function, snapshot.sources, snapshot.contents
+        else:
+            assert isinstance(entry, Implementation) and entry.command
+            words = [*entry.command, *(entry.prepare or ())]
+            function, (sources, contents) = None, snapshot_command(words, *where, limit=self._limit)
+        self.contents.update(contents)
+        return Code(function=function, sources=sources, base=str(self._base))
 
     def _python(self, environment: str) -> str | None:
         named = self._manifest.environments[environment].python
@@ -127,6 +130,6 @@ class _Collector:
         for name, path in collect_files(self._base, patterns).items():
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
-            self.data_files[digest] = path
+            self.contents[digest] = path
             files[name] = File(digest)
         return files

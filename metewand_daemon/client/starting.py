@@ -55,9 +55,7 @@ def _find_or_start(address: Address, state_dir: Path) -> Connection:
                 time.sleep(0.02)  # a daemon that we didn't start is coming or going
             else:
                 _start(state_dir)
-    raise DaemonUnavailable(
-        f"A daemon holds {state_dir} but does not answer at {address.socket}."
-    )
+    raise DaemonUnavailable(f"A daemon holds {state_dir} but does not answer at {address.socket}.")
 
 
 def is_locked(state_dir: Path) -> bool:

@@ -1,5 +1,6 @@
 """From a function and its arguments to what the daemon needs to run them."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -7,17 +8,16 @@ from typing import Any
 
 from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.environment import allowed_variables
-from metewand_daemon.client.snapshots import Snapshot, TaskSnapshots, packages_stamp
-from metewand_daemon.errors import LimitExceeded
+from metewand_daemon.client.snapshots import TaskSnapshots, packages_stamp
 from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel, Runtime
 from metewand_worker.parcels import encode_arguments
 from metewand_worker.sources import FunctionRef
 
 Function = Callable[..., Any] | str
 
-_snapshots = TaskSnapshots()
+_snapshots = functools.cache(TaskSnapshots)  # by limit
 
 
 def register(
@@ -25,13 +25,13 @@ def register(
 ) -> tuple[str, FunctionRef]:
     """Makes sure that the daemon has the function's code as it is now, and names both."""
     is_remote = connection.address.is_remote
-    snapshot = _snapshots.take(function)
+    snapshot = _snapshots(connection.welcome.max_snapshot_bytes).take(function)
     variables = allowed_variables(is_remote) if variables is None else variables
     directory = None if is_remote else os.getcwd()
     packages = "" if is_remote else packages_stamp()
     key = (snapshot.function, snapshot.sources.digest, directory, packages, *variables.items())
     if (name := connection.stored_runtimes.get(key)) is None:
-        store_sources(connection, snapshot)
+        transfer.store_blobs(connection, snapshot.contents)
         runtime = Runtime(
             python=None if is_remote else sys.executable,
             variables=dict(variables),
@@ -42,15 +42,6 @@ def register(
         name = connection.ask(requests.RegisterRuntime(runtime=runtime), str)
         connection.stored_runtimes[key] = name
     return name, snapshot.function
-
-
-def store_sources(connection: Connection, snapshot: Snapshot) -> None:
-    size, limit = sum(map(len, snapshot.contents.values())), connection.welcome.max_snapshot_bytes
-    if size > limit:
-        raise LimitExceeded(
-            f"The sources take {size:,} bytes, and the daemon's `max_snapshot_size` is {limit:,}."
-        )
-    transfer.store_blobs(connection, snapshot.contents)
 
 
 def send_arguments(

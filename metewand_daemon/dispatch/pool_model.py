@@ -100,7 +100,6 @@ class ChildSpec(Struct, frozen=True):
 
 class StartWorker(Struct, frozen=True):
     worker: Worker
-    for_job: TaskJob | None
 
 
 class StopWorker(Struct, frozen=True):

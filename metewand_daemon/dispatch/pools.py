@@ -62,7 +62,7 @@ class Pools:
         """Starts all of a pool's workers now, and not on demand."""
         pool = self.pools[name]
         while len(pool.workers) < pool.settings.size:
-            self._start_worker(pool, runtime, None)
+            self._start_worker(pool, runtime)
 
     def adopt(self, job: TaskJob) -> Worker:
         """The job's root is already running, on a guest that belongs to no pool."""
@@ -241,7 +241,7 @@ class Pools:
             if coming[runtime]:
                 coming[runtime] -= 1
             elif len(pool.workers) < pool.settings.size:
-                self._start_worker(pool, runtime, task.job)
+                self._start_worker(pool, runtime)
             elif coming[_VACANCY]:
                 coming[_VACANCY] -= 1
             elif pool.idle:
@@ -267,10 +267,10 @@ class Pools:
         task.job.workers.append(worker)
         self._run(worker, task)
 
-    def _start_worker(self, pool: Pool, runtime: Hashable, job: TaskJob | None) -> None:
+    def _start_worker(self, pool: Pool, runtime: Hashable) -> None:
         worker = Worker(pool, runtime)
         pool.workers.add(worker)
-        self._instructions.append(StartWorker(worker, job))
+        self._instructions.append(StartWorker(worker))
 
     def _rest(self, worker: Worker) -> None:
         worker.state = "idle"

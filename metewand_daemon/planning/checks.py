@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from metewand_daemon.planning.commands import BUILT_IN, placeholders
 from metewand_daemon.planning.declarations import require_fit, typed_grid, typed_value
 from metewand_daemon.planning.expansion import Axes, Selection, measured_slots, selections
 from metewand_daemon.planning.faults import Fault, KeyPath, require_key, require_name, spell, wrong
@@ -46,6 +47,8 @@ def build_manifest(
         )
         if isinstance(entry, Dataset) and not (entry.function or entry.files):
             raise wrong(path, 'needs "function", "files" or both.')
+        if isinstance(entry, Implementation):
+            _check_implementation(entry, path)
     for name, problem in manifest.problems.items():
         _check_problem(manifest, problem, ("problems", name))
     for name, policy in manifest.execution_policies.items():
@@ -81,6 +84,37 @@ def _require_distinct(names: list[str], path: KeyPath, advice: str) -> None:
     for index, name in enumerate(names):
         if first.setdefault(name, index) != index:
             raise Fault((*path, index), f"{spell(path)} has {show(name)} twice. {advice}")
+
+
+def _check_implementation(entry: Implementation, path: KeyPath) -> None:
+    if bool(entry.function) == bool(entry.command):
+        raise wrong(path, 'needs either "function" or "command".')
+    if entry.function and entry.prepare:
+        raise wrong((*path, "prepare"), "is for commands. A class can have a `prepare` method.")
+    if entry.command and entry.loops != 1:
+        raise wrong((*path, "loops"), "is for functions: a command starts anew every time.")
+
+
+def _check_commands(manifest: Manifest, experiment: Experiment) -> None:
+    """A placeholder must mean one thing, on each of the experiment's datasets."""
+    problem = manifest.problems[experiment.problem]
+    for name, dataset in itertools.product(experiment.implementations, experiment.datasets):
+        entry = manifest.implementations[name]
+        known = [*BUILT_IN, *entry.parameters, *problem.parameters]
+        known += manifest.datasets[dataset].parameters
+        if entry.command and problem.result is not None:
+            raise wrong(
+                ("problems", experiment.problem, "result"),
+                f"can't describe the command {show(name)}, whose result is always its exit "
+                "status and output. Remove it.",
+            )
+        for key, words in ("command", entry.command), ("prepare", entry.prepare):
+            for index, word in enumerate(words or ()):
+                here = ("implementations", name, key, index)
+                for placeholder in placeholders(word):
+                    require_name(placeholder, known, here, "placeholder")
+                    if known.count(placeholder) > 1:
+                        raise wrong(here, f"has {{{placeholder}}}, which names two things here.")
 
 
 def _check_problem(manifest: Manifest, problem: Problem, path: KeyPath) -> None:
@@ -122,6 +156,7 @@ def _check_policy(policy: ExecutionPolicy, path: KeyPath) -> None:
 def _check_experiment(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
     _check_references(manifest, experiment, path)
     _check_timing_scope(manifest, experiment, path)
+    _check_commands(manifest, experiment)
     cases = experiment.cases
     _require_distinct([case.name for case in cases], (*path, "cases"), "Rename one of the cases.")
     _settle_overrides(manifest, experiment, experiment, path)

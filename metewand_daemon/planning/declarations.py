@@ -62,6 +62,7 @@ TEXT_FORMATS = {
     "path": (rf"[^{_CONTROL}]+", "a path"),
     "function": (_FUNCTION, "FILE.py:NAME or package.module:NAME"),
     "variable-name": (rf"[^={_CONTROL}]+", "the name of a variable"),
+    "word": (r"[^\0]*", "a word of a command, which has no NUL character"),
     "variable-value": (r"[^\x00]*", "text without NUL"),
 }
 
@@ -76,6 +77,8 @@ def read_format(name: str, value: Any, path: KeyPath) -> Any:
         return _read_parameter(value, path)
     if name == "override":
         return _read_override(value, path)
+    if name == "loops":
+        return _read_loops(value, path)
     if value is None:
         raise wrong(path, "has no value.")
     require_fit(value, {"type": "string"}, path)
@@ -84,6 +87,14 @@ def read_format(name: str, value: Any, path: KeyPath) -> Any:
     elif not re.fullmatch(TEXT_FORMATS[name][0], value):
         raise wrong(path, f"is {show(value)}, not {TEXT_FORMATS[name][1]}.")
     return value
+
+
+def _read_loops(value: Any, path: KeyPath) -> int | str:
+    if value == "auto":
+        return "auto"
+    if mismatch(value, {"type": "integer", "minimum": 1}, ""):
+        raise wrong(path, f"is {show(value)}, not a whole number from 1 or `auto`.")
+    return int(value)
 
 
 def require_fit(value: Any, schema: Schema, path: KeyPath) -> None:

@@ -32,6 +32,8 @@ Duration = Annotated[str, Meta(extra={"format": "duration"})]
 Size = Annotated[str, Meta(extra={"format": "size"})]
 VariableName = Annotated[str, Meta(extra={"format": "variable-name"})]
 VariableValue = Annotated[str, Meta(extra={"format": "variable-value"})]
+Word = Annotated[str, Meta(extra={"format": "word"})]
+Loops = Annotated[int | Literal["auto"], Meta(extra={"format": "loops"})]
 Field = Annotated[dict[str, Any], Meta(extra={"format": "field"})]  # a schema, and `optional`
 Parameter = Annotated[dict[str, Any], Meta(extra={"format": "parameter"})]  # `default`, `grid` too
 Override = Annotated[dict[str, Any], Meta(extra={"format": "override"})]  # `value` or `grid`
@@ -52,9 +54,12 @@ class Dataset(Entry, frozen=True, kw_only=True):
 
 
 class Implementation(Entry, frozen=True, kw_only=True):
-    """A function or class to measure."""
+    """A function, a class or a command to measure."""
 
-    function: Function
+    function: Function | None = None
+    command: Annotated[list[Word], NonEmpty] | None = None
+    prepare: Annotated[list[Word], NonEmpty] | None = None
+    loops: Loops = 1
     parameters: dict[Name, Parameter] = {}
     sources: list[FilePath] = []
     environment: Name = DEFAULT_ENVIRONMENT

@@ -85,6 +85,8 @@ def _formats() -> dict[str, Schema]:
         "name": {"type": _SCALAR, "minLength": 1},
         "path": {"type": _SCALAR, "minLength": 1},
         "variable-name": {"type": "string", "pattern": "^[^=]+$"},
+        "word": {"type": _SCALAR},
+        "loops": {"anyOf": [{"type": "integer", "minimum": 1}, {"const": "auto"}]},
         "variable-value": {"type": _SCALAR},
         "function": {"type": "string", "pattern": r"^(.+\.py|[^\s:/]+):[^\s:.]+$"},
         "duration": {"type": "string", "pattern": _AMOUNT + r"[a-zµμ]+\s*$", "examples": ["30 s"]},

@@ -49,6 +49,7 @@ class ExecSpec(Struct, frozen=True, kw_only=True, tag="exec"):
 class Code(Struct, frozen=True, kw_only=True):
     function: FunctionRef | None  # None for an implementation that is a command
     sources: Sources
+    base: str = "/"  # the manifest's directory, which a command's relative paths start from
 
 
 class Interpreter(Struct, frozen=True, kw_only=True):

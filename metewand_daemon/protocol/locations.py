@@ -10,6 +10,7 @@ LOG_NAME = "daemon.log"
 LOCK_NAME = "daemon.lock"
 
 SYSTEM_RUNTIME_DIR = Path("/run/metewand")
+SYSTEM_STATE_DIR = Path("/var/lib/metewand")
 SYSTEM_CONFIG = Path("/etc/metewand/config.toml")
 
 # Set for whatever a daemon starts: the ids of the daemons above it, separated by spaces.

@@ -4,8 +4,9 @@ A request's docstring ends with the type of its reply's `value`.
 """
 
 import re
+from typing import Annotated
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from metewand_daemon.protocol.jobs import (
     Event,
@@ -18,10 +19,11 @@ from metewand_daemon.protocol.jobs import (
 from metewand_worker.outcomes import Failure, Raised
 from metewand_worker.sources import FunctionRef
 
-MAX_VALUE_BYTES = 4 << 30
 INLINE_BYTES = 256 << 10  # larger values travel as parcels
 CHUNK_BYTES = 2 << 20
 MIN_MESSAGE_BYTES = 4 << 20  # every daemon takes this much, so clients batch up to it
+
+Index = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 def _snake_case(name: str) -> str:
@@ -73,7 +75,7 @@ class Upload(Request, kw_only=True):
     """Writes one chunk of a parcel: nil."""
 
     name: str
-    offset: int
+    offset: Index
     data: bytes
 
 
@@ -87,7 +89,7 @@ class Download(Request, kw_only=True):
     """Reads up to `CHUNK_BYTES` of a parcel or blob: bytes."""
 
     name: str
-    offset: int
+    offset: Index
 
 
 class Discard(Request, kw_only=True):
@@ -123,7 +125,7 @@ class GetJob(Request, kw_only=True):
 class ListJobs(Request, kw_only=True):
     """The latest jobs, oldest first: a list of `JobInfo`."""
 
-    limit: int = 50
+    limit: Index = 50
     states: list[JobState] = []
     before: str | None = None
 
@@ -149,7 +151,7 @@ class GetRun(JobRequest):
 class ReadEvents(JobRequest, kw_only=True):
     """Replies once there are events from `cursor` on, and acknowledges all before: `EventPage`."""
 
-    cursor: int = 0
+    cursor: Index = 0
 
 
 class EventPage(Struct, frozen=True, kw_only=True):
@@ -160,7 +162,7 @@ class EventPage(Struct, frozen=True, kw_only=True):
 class ReadAttempts(JobRequest, kw_only=True):
     """Some attempts from `position` on, in schedule order: `AttemptPage`."""
 
-    position: int = 0
+    position: Index = 0
     failed_only: bool = False
 
 
@@ -172,7 +174,7 @@ class AttemptPage(Struct, frozen=True, kw_only=True):
 class ReadOutput(JobRequest, kw_only=True):
     """Captured output from a cursor on; with `follow`, once there is some: `OutputPage`."""
 
-    cursor: tuple[int, int] = (0, 0)
+    cursor: tuple[Index, Index] = (0, 0)
     follow: bool = False
 
 

@@ -1,6 +1,6 @@
 """Source snapshots: the user's code as it is at submission, read but never run."""
 
-from metewand_daemon.client.snapshots.entries import Snapshot, snapshot_entry
+from metewand_daemon.client.snapshots.entries import Snapshot, snapshot_command, snapshot_entry
 from metewand_daemon.client.snapshots.interpreters import packages_stamp
 from metewand_daemon.client.snapshots.patterns import collect_files
 from metewand_daemon.client.snapshots.tasks import TaskSnapshots
@@ -12,5 +12,6 @@ __all__ = [
     "TaskSnapshots",
     "collect_files",
     "packages_stamp",
+    "snapshot_command",
     "snapshot_entry",
 ]

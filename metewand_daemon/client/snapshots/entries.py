@@ -1,5 +1,6 @@
 """From a function's name or file to its snapshot: what the module is called, and where to look."""
 
+import glob
 import os
 import sys
 from collections.abc import Sequence
@@ -37,16 +38,45 @@ def snapshot_entry(
             snapshot_entry(reference, base, extra, python, limit=limit), collector.tree
         )
     function = take_reference(collector, reference, home)
-    for pattern in extra:
+    _take_extra(collector, extra, home)
+    return Snapshot(function, *collector.finish())
+
+
+def snapshot_command(
+    words: Sequence[str],
+    base: Path,
+    extra: Sequence[str] = (),
+    python: str = sys.executable,
+    view: Redirect | None = None,
+    limit: int = MAX_BYTES,
+) -> tuple[Sources, dict[str, bytes]]:
+    """Snapshot `sources`, and each file that one of a command's words names from `base`."""
+    home = os.path.abspath(base)
+    collector = Collector(Tree(view), python, python_path(), limit)
+    for index, word in enumerate(words):
+        path = os.path.normpath(os.path.join(home, word))
+        is_on_the_path = index == 0 and "/" not in word
+        if os.path.isabs(word) or is_on_the_path or not os.path.isfile(path):
+            continue
+        if collector.tree.kind(path) != "file":
+            raise SetupError(
+                f"The command needs {path}, and there is no such file{_in_view(collector.tree)}."
+            )
+        _take_extra(collector, [glob.escape(word)], home)
+    _take_extra(collector, extra, home)
+    return collector.finish()
+
+
+def _take_extra(collector: Collector, patterns: Sequence[str], home: str) -> None:
+    for pattern in patterns:
         files = match_files(collector.tree, home, pattern, collector.skips)
-        if not files and view is None:
+        if not files and collector.tree.view is None:
             raise no_match("sources", pattern, home)
         collector.take_files(files, home)
         for file in files:
             if file.endswith(".py"):
                 collector.take_code(file, home)
                 collector.search_also(os.path.dirname(collector.top_package(file) or file))
-    return Snapshot(function, *collector.finish())
 
 
 def split_reference(reference: str) -> tuple[str, str, bool]:

@@ -1,0 +1,79 @@
+"""Deleting old jobs, and then the content that no job refers to any more."""
+
+import sqlite3
+from collections.abc import Iterator
+
+import msgspec
+
+from metewand_daemon.protocol.jobs import Parcel, RunSetup, RunSpec, Runtime, TaskSpec
+from metewand_daemon.store import jobs
+from metewand_daemon.store.blobs import Blobs
+
+# Few enough to fit in the space that a full disk's reserve gives back.
+_PAGES_PER_COMMIT = 100
+
+
+def old_jobs(connection: sqlite3.Connection, before: float, user: str | None) -> list[int]:
+    rows = connection.execute(
+        "SELECT id FROM jobs WHERE finished_at <= ?1 AND NOT resumes_at_start "
+        "AND (?2 IS NULL OR user = ?2)",
+        (before, user),
+    )
+    return [job for (job,) in rows]
+
+
+def delete(connection: sqlite3.Connection, ids: list[int]) -> int:
+    """Of these jobs, those that are still over: one may have been resumed meanwhile."""
+    return connection.executemany(
+        "DELETE FROM jobs WHERE id = ? AND finished_at IS NOT NULL", [(job,) for job in ids]
+    ).rowcount
+
+
+def shrink(connection: sqlite3.Connection) -> int:
+    """Gives some free pages back to the file system, and returns their size."""
+    before = connection.execute("PRAGMA freelist_count").fetchone()[0]
+    for _ in range(min(before, _PAGES_PER_COMMIT)):
+        connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
+    after = connection.execute("PRAGMA freelist_count").fetchone()[0]
+    return int((before - after) * connection.execute("PRAGMA page_size").fetchone()[0])
+
+
+def checkpoint(connection: sqlite3.Connection) -> None:
+    """The file only gets smaller once the log has been written back into it."""
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+def unused_blobs(connection: sqlite3.Connection, blobs: Blobs) -> set[str]:
+    unused = set(blobs.digests())
+    stored = connection.execute("SELECT DISTINCT runtime FROM jobs WHERE runtime IS NOT NULL")
+    for name in unused & {name for (name,) in stored}:
+        runtime = msgspec.msgpack.decode(blobs.path(name).read_bytes(), type=Runtime)
+        unused.discard(name)
+        unused.difference_update(blobs_of(runtime))
+    for spec, setup in connection.execute("SELECT spec, setup FROM specs"):
+        unused.difference_update(blobs_of(jobs.decode_spec(spec)))
+        if setup:
+            unused.difference_update(blobs_of(msgspec.msgpack.decode(setup, type=RunSetup)))
+    for (value,) in connection.execute("SELECT value FROM jobs WHERE length(value) < 200"):
+        unused.difference_update(blobs_of(msgspec.msgpack.decode(value, type=bytes | Parcel)))
+    return unused
+
+
+def blobs_of(holder: object) -> Iterator[str]:
+    match holder:
+        case Parcel(name=name):
+            yield name
+        case TaskSpec(arguments=arguments):
+            yield from blobs_of(arguments)
+        case Runtime(sources=sources) if sources:
+            yield from (file.digest for file in sources.files.values())
+        case RunSpec():
+            for codes in (holder.generators, holder.implementations, holder.evaluators):
+                for code in codes.values():
+                    yield from (file.digest for file in code.sources.files.values())
+            for files in holder.dataset_files.values():
+                yield from (file.digest for file in files.values())
+        case RunSetup():
+            for dataset in holder.datasets.values():
+                yield dataset.data
+                yield from (file.digest for file in dataset.files.values())

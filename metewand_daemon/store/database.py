@@ -1,0 +1,165 @@
+"""SQLite, kept off the loop: one thread writes in grouped commits, and another reads."""
+
+import asyncio
+import contextlib
+import os
+import queue
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from metewand_daemon.errors import StorageError
+from metewand_daemon.store.schema import migrate
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Query = Callable[Concatenate[sqlite3.Connection, P], T]
+_Request = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+
+_RESERVE_BYTES = 4 << 20
+_QUIET_SECONDS = 0.005
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._reserve = path.with_name("reserve")
+        try:
+            writing = _connect(path)
+            try:
+                migrate(writing)
+            except BaseException:
+                writing.close()
+                raise
+            reading = _connect(path)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        self.keep_reserve()
+        self._writer = _Server(writing, self._commit)
+        self._reader = _Server(reading, self._read)
+
+    def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+        """Resolves once the change is on disk. Changes are made in the order of asking."""
+        return self._writer.put(query, args, kwargs)
+
+    def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+        return self._reader.put(query, args, kwargs)
+
+    async def settled(self) -> None:
+        """Waits until nothing is under way, not even what the last answers have led to."""
+        await asyncio.sleep(_QUIET_SECONDS)
+        while self._reader.is_busy or self._writer.is_busy:
+            await asyncio.sleep(_QUIET_SECONDS)
+        await asyncio.sleep(_QUIET_SECONDS)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def keep_reserve(self) -> None:
+        """Holds a little disk space, to give up when a full disk must still be recorded."""
+        with contextlib.suppress(OSError), self._reserve.open("ab") as file:
+            os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
+
+    def _commit(self, connection: sqlite3.Connection, group: list[_Request]) -> list[Any]:
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+            results = [query(connection, *args, **kwargs) for _, query, args, kwargs in group]
+            connection.execute("COMMIT")
+        except Exception as error:
+            with contextlib.suppress(sqlite3.Error):
+                connection.rollback()
+            if len(group) > 1:  # so that one bad change fails alone
+                return [self._commit(connection, [request])[0] for request in group]
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                self._reserve.unlink(missing_ok=True)
+            return [self._explain(error)]
+        return results
+
+    def _read(self, connection: sqlite3.Connection, group: list[_Request]) -> list[Any]:
+        results = []
+        for _, query, args, kwargs in group:
+            try:
+                results.append(query(connection, *args, **kwargs))
+            except Exception as error:
+                results.append(self._explain(error))
+        return results
+
+    def _explain(self, error: Exception) -> Exception:
+        if isinstance(error, sqlite3.Error | OSError):
+            return storage_error(self._path, error)
+        return error
+
+
+def storage_error(path: Path, error: Exception) -> StorageError:
+    return StorageError(
+        f"Can't use {path}: {getattr(error, 'strerror', None) or error}. If the disk is full, "
+        "make room, with `metewand clean --older-than 30d` for example."
+    )
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA journal_size_limit = 16777216")
+    return connection
+
+
+class _Server:
+    """A thread that owns a connection, and serves everything that is waiting in one go."""
+
+    def __init__(
+        self,
+        connection: sqlite3.Connection,
+        serve: Callable[[sqlite3.Connection, list[_Request]], list[Any]],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._connection = connection
+        self._serve = serve
+        self._gathered: list[_Request] = []
+        self._groups: queue.SimpleQueue[list[_Request] | None] = queue.SimpleQueue()
+        self.is_busy = False
+        self._thread = threading.Thread(target=self._run, name="store", daemon=True)
+        self._thread.start()
+
+    def put(
+        self, query: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._gathered.append((future, query, args, kwargs))
+        if not self.is_busy:
+            self.is_busy = True
+            self._loop.call_soon(self._hand_over)  # after this turn, which may ask for more
+        return future
+
+    def close(self) -> None:
+        self._hand_over()
+        self._groups.put(None)
+        self._thread.join()
+        self._connection.close()
+
+    def _hand_over(self) -> None:
+        self.is_busy = bool(self._gathered)
+        if self._gathered:
+            self._groups.put(self._gathered)
+            self._gathered = []
+
+    def _run(self) -> None:
+        while group := self._groups.get():
+            self._loop.call_soon_threadsafe(
+                self._settle, group, self._serve(self._connection, group)
+            )
+
+    def _settle(self, group: list[_Request], results: list[Any]) -> None:
+        for (future, *_), result in zip(group, results, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
+        self._loop.call_soon(self._hand_over)

@@ -1,0 +1,246 @@
+"""A job's row, from submission to its end. Each function is one query for `Database`."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.jobs import (
+    JobInfo,
+    JobKind,
+    JobResult,
+    JobSpec,
+    JobState,
+    Parcel,
+    Progress,
+    Submission,
+    TaskSpec,
+)
+from metewand_daemon.store import outputs
+from metewand_daemon.store.outputs import KeptOutput
+from metewand_worker.outcomes import Failure, Raised
+
+_PAGE_BYTES = 1 << 20
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_failure = msgspec.msgpack.Decoder(Failure).decode
+_decode_raised = msgspec.msgpack.Decoder(Raised).decode
+_decode_value = msgspec.msgpack.Decoder(bytes | Parcel).decode
+decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
+
+_INFO = (
+    "id, kind, state, title, label, user, directory, priority, pool, submitted_at, started_at, "
+    "finished_at, failure, exit_status, total, finished, failed"
+)
+_QUEUED = "id, kind, title, user, priority, pool, runtime, retries_left"
+
+
+class NewJob(Struct, frozen=True):
+    submission: Submission
+    kind: JobKind
+    title: str
+    total: int | None = None  # a run's measured slots
+
+
+class QueuedJob(Struct, frozen=True, gc=False):
+    """As much as the daemon holds in memory of a job that waits."""
+
+    id: int
+    kind: JobKind
+    title: str
+    user: str
+    priority: int
+    pool: str | None
+    runtime: str | None
+    retries_left: int
+
+
+class Ending(Struct, frozen=True):
+    state: JobState
+    failure: Failure | None = None
+    value: bytes | Parcel | None = None
+    raised: Raised | None = None
+    exit_status: int | None = None
+    outputs: list[KeptOutput] = []
+    cut_off_a_batch: bool = False
+    resumes_at_start: bool = False
+
+
+def setting(connection: sqlite3.Connection, name: str) -> Any:
+    return connection.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()[0]
+
+
+def set_paused(connection: sqlite3.Connection, paused: bool) -> None:
+    connection.execute("UPDATE settings SET value = ? WHERE name = 'paused'", (paused,))
+
+
+def add(
+    connection: sqlite3.Connection, jobs: Sequence[NewJob], user: str, attached: bool
+) -> list[QueuedJob | int]:
+    """Each new job, or the id of the job that already has its key."""
+    now = time.time()
+    return [_add(connection, job, user, attached, now) for job in jobs]
+
+
+def _add(
+    connection: sqlite3.Connection, job: NewJob, user: str, attached: bool, now: float
+) -> QueuedJob | int:
+    submission, spec = job.submission, job.submission.spec
+    twin = connection.execute(
+        "SELECT id FROM jobs WHERE user = ? AND key = ?", (user, submission.key)
+    ).fetchone()
+    if twin:
+        return int(twin[0])
+    is_task = isinstance(spec, TaskSpec)
+    pool, runtime, retries = (
+        (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)
+    )
+    queued = (job.kind, job.title, user, submission.priority, pool, runtime, retries)
+    origin = (submission.key, submission.label, submission.directory, now)
+    job_id = connection.execute(
+        "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, key, label, "
+        "directory, submitted_at, attached, total, state) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
+        (*queued, *origin, attached and not is_task, job.total),
+    ).lastrowid
+    assert job_id
+    connection.execute("INSERT INTO specs (job, spec) VALUES (?, ?)", (job_id, _encode(spec)))
+    return QueuedJob(job_id, *queued)
+
+
+def start(connection: sqlite3.Connection, job: int) -> JobSpec:
+    connection.execute(
+        "UPDATE jobs SET state = 'running', started_at = coalesce(started_at, ?) WHERE id = ?",
+        (time.time(), job),
+    )
+    row = connection.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
+    spec: JobSpec = decode_spec(row[0])
+    return spec
+
+
+def put_back(
+    connection: sqlite3.Connection, job: int, retries_left: int, kept: list[KeptOutput]
+) -> None:
+    connection.execute(
+        "UPDATE jobs SET state = 'queued', retries_left = ? WHERE id = ?", (retries_left, job)
+    )
+    outputs.add(connection, job, kept)
+
+
+def end(connection: sqlite3.Connection, job: int, ending: Ending) -> None:
+    failure, raised, value = (
+        None if each is None else _encode(each)
+        for each in (ending.failure, ending.raised, ending.value)
+    )
+    connection.execute(
+        "UPDATE jobs SET state = ?, finished_at = ?, failure = ?, raised = ?, value = ?, "
+        "exit_status = ?, resumes_at_start = ?, cut_offs = cut_offs + ?, is_dispatching = 0 "
+        "WHERE id = ?",
+        (
+            *(ending.state, time.time(), failure, raised, value, ending.exit_status),
+            *(ending.resumes_at_start, ending.cut_off_a_batch, job),
+        ),
+    )
+    outputs.add(connection, job, ending.outputs)
+
+
+def requeue(connection: sqlite3.Connection, job: int, attached: bool) -> QueuedJob:
+    connection.execute(
+        "UPDATE jobs SET state = 'queued', finished_at = NULL, failure = NULL, attached = ?, "
+        "resumes_at_start = 0, deaths_in_set_up = 0 WHERE id = ?",
+        (attached, job),
+    )
+    return QueuedJob(*_row(connection, _QUEUED, job))
+
+
+def queued(connection: sqlite3.Connection) -> list[QueuedJob]:
+    rows = connection.execute(f"SELECT {_QUEUED} FROM jobs WHERE state = 'queued' ORDER BY id")
+    return [QueuedJob(*row) for row in rows]
+
+
+def info(connection: sqlite3.Connection, job: int) -> JobInfo:
+    return _info_of(_row(connection, _INFO, job))
+
+
+def infos(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobInfo]:
+    return [info(connection, job) for job in jobs]
+
+
+def results(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobResult]:
+    """Of the first jobs: as many as fit in a page."""
+    found, size = [], 0
+    for job in jobs:
+        *row, raised, value = _row(connection, f"{_INFO}, raised, value", job)
+        found.append(
+            JobResult(
+                info=_info_of(row),
+                value=value and _decode_value(value),
+                raised=raised and _decode_raised(raised),
+            )
+        )
+        if (size := size + len(value or raised or b"")) > _PAGE_BYTES:
+            break
+    return found
+
+
+def latest(
+    connection: sqlite3.Connection, user: str, directory: str, kinds: Sequence[JobKind]
+) -> JobInfo:
+    newest = "SELECT max(id) FROM jobs WHERE user = ? AND directory = ? AND kind = ?"
+    ids = [connection.execute(newest, (user, directory, kind)).fetchone()[0] for kind in set(kinds)]
+    if not any(ids):
+        what = kinds[0] if len(kinds) == 1 else "job"
+        raise UsageError(
+            f"You have submitted no {what} from {directory}. Name one: `metewand jobs` lists them."
+        )
+    return info(connection, max(filter(None, ids)))
+
+
+def listing(
+    connection: sqlite3.Connection, limit: int, states: Sequence[JobState], before: int | None
+) -> list[JobInfo]:
+    wanted = set(states)
+    condition = f"AND state IN ({', '.join('?' * len(wanted))})" if wanted else ""
+    rows = connection.execute(
+        f"SELECT {_INFO} FROM jobs WHERE id < ? {condition} ORDER BY id DESC LIMIT ?",
+        (before or 2**63 - 1, *wanted, limit),
+    ).fetchall()
+    return [_info_of(row) for row in reversed(rows)]
+
+
+def _row(connection: sqlite3.Connection, columns: str, job: int) -> Sequence[Any]:
+    row: Sequence[Any] | None = connection.execute(
+        f"SELECT {columns} FROM jobs WHERE id = ?", (job,)
+    ).fetchone()
+    if row is None:
+        raise no_such_job(job)
+    return row
+
+
+def no_such_job(job: object) -> UsageError:
+    return UsageError(f"There is no job {job}. `metewand jobs` lists them.")
+
+
+def _info_of(row: Sequence[Any]) -> JobInfo:
+    total, finished, failed = row[14:17]
+    return JobInfo(
+        job=str(row[0]),
+        kind=row[1],
+        state=row[2],
+        title=row[3],
+        label=row[4],
+        user=row[5],
+        directory=row[6],
+        priority=row[7],
+        pool=row[8],
+        submitted_at=row[9],
+        started_at=row[10],
+        finished_at=row[11],
+        failure=row[12] and _decode_failure(row[12]),
+        exit_status=row[13],
+        progress=Progress(total=total, finished=finished, failed=failed) if total else None,
+    )

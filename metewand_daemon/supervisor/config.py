@@ -1,0 +1,228 @@
+"""The daemon's configuration: where it is found, and what it may say."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from metewand_daemon.dispatch.pool_model import PoolSettings
+from metewand_daemon.errors import ConfigurationError
+from metewand_daemon.protocol import locations
+from metewand_daemon.protocol.keys import parse_key
+from metewand_daemon.protocol.requests import MIN_MESSAGE_BYTES
+from metewand_daemon.quantities import parse_duration, parse_size
+
+T = TypeVar("T")
+Positive = Annotated[int, Meta(ge=1)]
+
+_MAX_FILE_BYTES = 1 << 20
+_HOST_AND_PORT = re.compile(r"(?:tcp://)?(?:(\[[0-9a-fA-F:]+\]|[\w.*-]*):)?([0-9]{1,5})")
+
+
+class _PoolTable(Struct):
+    size: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    queue: Positive | Literal["unbounded"] = 1024
+    saturation: Literal["caller_runs", "none"] | None = None  # None is the one that fits `queue`
+    nesting: Literal["reclaim", "refuse"] = "reclaim"
+
+
+class _RemoteTable(Struct):
+    listen: str
+    allowed_clients: list[str]
+
+
+class _File(Struct):
+    access: Literal["user", "group"] = "user"
+    metrics: str | int | None = None
+    idle_exit: str = "5 min"
+    max_job_time: str | None = None
+    max_queued_jobs: Positive = 1_000_000
+    max_message_size: str = "64 MiB"
+    max_snapshot_size: str = "256 MiB"
+    max_output_size: str = "1 MiB"
+    pools: dict[str, Any] = {}
+    remote: dict[str, Any] | None = None
+
+
+class Remote(Struct, frozen=True):
+    host: str
+    port: int
+    allowed_clients: frozenset[bytes]
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    state_dir: Path
+    extra_socket: Path | None  # besides the one in the state directory
+    is_shared_with_group: bool
+    metrics: tuple[str, int] | None
+    idle_exit: float
+    max_job_time: float | None
+    max_queued_jobs: int
+    max_message_bytes: int
+    max_snapshot_bytes: int
+    max_output_bytes: int
+    pools: dict[str, PoolSettings]
+    remote: Remote | None
+
+
+def load_config(path: Path | None) -> Config:
+    state_dir = locations.chosen_state_dir() or locations.user_state_dir()
+    is_system = state_dir == locations.SYSTEM_STATE_DIR
+    usual = locations.SYSTEM_CONFIG if is_system else locations.user_config_dir() / "config.toml"
+    path = path or next(filter(os.path.exists, (state_dir / "config.toml", usual)), None)
+    try:
+        return _interpret(_read(path) if path else {}, state_dir)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{path}: {error}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise ConfigurationError("the file is past the limit of 1 MiB.")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise ConfigurationError(f"can't read the file: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError("the file is not UTF-8. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"this is not valid TOML: {error}") from None
+
+
+def _interpret(document: dict[str, Any], state_dir: Path) -> Config:
+    file = _table(document, _File, "")
+    socket = os.environ.get("METEWAND_SOCKET")
+    address = locations.socket_address(socket) if socket else None
+    max_job_time = file.max_job_time
+    return Config(
+        state_dir=state_dir,
+        extra_socket=Path(address.socket) if address and not address.is_remote else None,
+        is_shared_with_group=file.access == "group",
+        metrics=None if file.metrics is None else _host_and_port(str(file.metrics), "metrics"),
+        idle_exit=_quantity(parse_duration, file.idle_exit, "idle_exit"),
+        max_job_time=None
+        if max_job_time is None
+        else _quantity(parse_duration, max_job_time, "max_job_time"),
+        max_queued_jobs=file.max_queued_jobs,
+        max_message_bytes=_size(file.max_message_size, "max_message_size", MIN_MESSAGE_BYTES),
+        max_snapshot_bytes=_size(file.max_snapshot_size, "max_snapshot_size", 1),
+        max_output_bytes=_size(file.max_output_size, "max_output_size", 1024, 256 << 20),
+        pools={name: _pool(name, table) for name, table in {"default": {}, **file.pools}.items()},
+        remote=None if file.remote is None else _remote(file.remote),
+    )
+
+
+def _table(table: object, kind: type[T], place: str) -> T:
+    """Converts one key at a time, so that an error names the key as it is written."""
+    if not isinstance(table, dict):
+        raise ConfigurationError(f"{place} must be a table, which starts with [{place}].")
+    fields = {field.name: field for field in msgspec.structs.fields(kind)}  # type: ignore[arg-type]
+    prefix = f"{place}." if place else ""
+    for key, value in table.items():
+        if key not in fields:
+            raise ConfigurationError(f'unknown key "{prefix}{key}". {_advice(key, list(fields))}')
+        try:
+            msgspec.convert(value, fields[key].type)
+        except msgspec.ValidationError:
+            raise ConfigurationError(
+                f"{prefix}{key} can't be {value!r}. It takes {_describe(fields[key].type)}."
+            ) from None
+    for field in fields.values():
+        if field.required and field.name not in table:
+            raise ConfigurationError(f'[{place}] lacks the key "{field.name}".')
+    return msgspec.convert(table, kind)
+
+
+def _advice(key: str, known: list[str]) -> str:
+    if key in _File.__struct_fields__:
+        return "It belongs at the top of the file, above the first [table]."
+    nearest = get_close_matches(key, known, 1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"The keys are: {', '.join(known)}."
+
+
+def _describe(annotation: Any) -> str:
+    from msgspec import inspect
+
+    def options(kind: inspect.Type) -> list[str]:
+        match kind:
+            case inspect.UnionType(types=members):
+                return [option for member in members for option in options(member)]
+            case inspect.LiteralType(values=values):
+                return [f'"{value}"' for value in values]
+            case inspect.IntType(ge=least, le=most):
+                return [
+                    "a whole number" + f" from {least}" * bool(least) + f" to {most}" * bool(most)
+                ]
+            case inspect.StrType():
+                return ["text in quotes"]
+            case inspect.ListType():
+                return ["a list of texts in quotes"]
+            case inspect.DictType():
+                return ["a table"]
+        return []
+
+    return " or ".join(options(inspect.type_info(annotation)))
+
+
+def _quantity(parse: Callable[[str], T], text: str, key: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ConfigurationError(f"{key}: {error}") from None
+
+
+def _size(text: str, key: str, least: int, most: int = 1 << 40) -> int:
+    size = _quantity(parse_size, text, key)
+    if not least <= size <= most:
+        raise ConfigurationError(f"{key} must be between {least:,} and {most:,} bytes.")
+    return size
+
+
+def _host_and_port(text: str, key: str) -> tuple[str, int]:
+    """Loopback, unless a host is named."""
+    match = _HOST_AND_PORT.fullmatch(text)
+    if not match or not 0 < int(match[2]) < 65536:
+        raise ConfigurationError(f'{key} can\'t be "{text}". Write it as "127.0.0.1:9464".')
+    return match[1] or "127.0.0.1", int(match[2])
+
+
+def _pool(name: str, table: object) -> PoolSettings:
+    place = f"pools.{name}"
+    pool = _table(table, _PoolTable, place)
+    if pool.queue == "unbounded" and pool.saturation == "caller_runs":
+        raise ConfigurationError(
+            f'{place}: an unbounded queue is never full, so saturation = "caller_runs" means '
+            'nothing. Give `queue` a number, or set saturation = "none".'
+        )
+    if pool.queue != "unbounded" and pool.saturation == "none":
+        raise ConfigurationError(
+            f'{place}: a bounded queue can be full, and saturation = "none" leaves open what '
+            'happens then. Set saturation = "caller_runs", or queue = "unbounded".'
+        )
+    return PoolSettings(
+        size=pool.size or max(len(os.sched_getaffinity(0)), 2),
+        queue=None if pool.queue == "unbounded" else pool.queue,
+        refuses_to_nest=pool.nesting == "refuse",
+    )
+
+
+def _remote(table: dict[str, Any]) -> Remote:
+    remote = _table(table, _RemoteTable, "remote")
+    if not remote.allowed_clients:
+        raise ConfigurationError(
+            "remote.allowed_clients is empty, so nobody could connect. Add the key that "
+            "`metewand keys` prints on a client, or remove [remote]."
+        )
+    keys = (
+        parse_key(key, f"remote.allowed_clients[{index}]")
+        for index, key in enumerate(remote.allowed_clients)
+    )
+    return Remote(*_host_and_port(remote.listen, "remote.listen"), frozenset(keys))

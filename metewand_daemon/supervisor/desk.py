@@ -1,0 +1,209 @@
+"""Where every request arrives, and the requests that change something."""
+
+import asyncio
+import functools
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from metewand_daemon.errors import DaemonUnavailable, LimitExceeded, MetewandError, UsageError
+from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.jobs import JobInfo
+from metewand_daemon.protocol.requests import Request
+from metewand_daemon.store import cleaning, jobs
+from metewand_daemon.supervisor.admission import Admission
+from metewand_daemon.supervisor.board import Board, cancellation, interruption_by
+from metewand_daemon.supervisor.calls import SessionCalls
+from metewand_daemon.supervisor.readers import Readers, job_id
+from metewand_daemon.supervisor.sessions import Session
+from metewand_worker.outcomes import Failure
+from metewand_worker.version import PROTOCOL_VERSION, VERSION
+
+MAX_REQUESTS_UNDER_WAY = 4096
+_JOBS_DELETED_PER_COMMIT = 50
+
+Handler = Callable[[Session, Any], Awaitable[object]]
+
+
+class Desk:
+    def __init__(self, board: Board, stop: Callable[[], None]) -> None:
+        self.admission = Admission(board)
+        self.readers = readers = Readers(board)
+        self.is_closing = False
+        self._board = board
+        self._site = board.site
+        self._stop = stop
+        self._calls: dict[Session, SessionCalls] = {}
+        # These may be dropped halfway when their client leaves.
+        self._reads: dict[type[Request], Handler] = {
+            requests.GetJob: readers.get_job,
+            requests.ListJobs: readers.list_jobs,
+            requests.WaitJob: readers.wait_job,
+            requests.WaitJobs: readers.wait_jobs,
+            requests.GetRun: readers.get_run,
+            requests.ReadEvents: readers.read_events,
+            requests.ReadAttempts: readers.read_attempts,
+            requests.ReadOutput: readers.read_output,
+            requests.GetOverview: readers.get_overview,
+            requests.Download: self._download,
+        }
+        self._changes: dict[type[Request], Handler] = {
+            requests.Hello: self._hello,
+            requests.FindMissing: self._find_missing,
+            requests.PutBlobs: self._put_blobs,
+            requests.Upload: self._upload,
+            requests.KeepParcel: self._keep_parcel,
+            requests.Discard: self._discard,
+            requests.RegisterRuntime: self._register_runtime,
+            requests.Submit: self._submit,
+            requests.Cancel: self._cancel,
+            requests.Resume: self._resume,
+            requests.Withdraw: self._withdraw,
+            requests.SetPaused: self._set_paused,
+            requests.Clean: self._clean,
+        }
+
+    def receive(self, session: Session, request: Request, size: int) -> None:
+        if isinstance(request, requests.Calls):
+            calls = self._calls_of(session)
+            calls.add(request.calls)
+            if self.is_closing:
+                calls.fail_all(_STOPPING)
+        elif isinstance(request, requests.Stop):
+            self._stop()
+        elif refusal := self._refusal(session, request):
+            session.refuse(request.id, refusal)
+        else:
+            serving = self._site.spawn(self._serve(session, request))
+            session.requests[serving] = size
+            session.request_bytes += size
+            serving.add_done_callback(functools.partial(_forget, session))
+            if type(request) in self._reads:
+                session.reads.add(serving)
+
+    def close(self) -> None:
+        self.is_closing = True
+        for calls in list(self._calls.values()):
+            calls.fail_all(_STOPPING)
+
+    def _refusal(self, session: Session, request: Request) -> MetewandError | None:
+        if self.is_closing and type(request) not in self._reads:
+            return DaemonUnavailable(_STOPPING.message)
+        most_bytes = 2 * self._site.config.max_message_bytes
+        if len(session.requests) >= MAX_REQUESTS_UNDER_WAY or session.request_bytes > most_bytes:
+            return LimitExceeded(
+                f"A client may have {MAX_REQUESTS_UNDER_WAY} requests under way, of "
+                f"{most_bytes:,} bytes together. Wait for some replies."
+            )
+        return None
+
+    async def _serve(self, session: Session, request: Request) -> None:
+        try:
+            handler = self._reads.get(type(request)) or self._changes[type(request)]
+            session.reply(request, await handler(session, request))
+        except Exception as error:
+            session.refuse(request.id, self._site.explain(error))
+
+    def _calls_of(self, session: Session) -> SessionCalls:
+        calls = self._calls.get(session)
+        if calls is None:
+            calls = self._calls[session] = SessionCalls(self._site, self._board.farm, session)
+            gone = Failure("cancelled", "The client went away.")
+            session.on_close.append(lambda: self._calls.pop(session).fail_all(gone))
+        return calls
+
+    async def _hello(self, _: Session, request: requests.Hello) -> requests.Welcome:
+        config = self._site.config
+        return requests.Welcome(
+            protocol=PROTOCOL_VERSION,
+            version=VERSION,
+            daemon=self._site.id,
+            pid=os.getpid(),
+            state_dir=str(config.state_dir),
+            pools=list(config.pools),
+            max_message_bytes=config.max_message_bytes,
+            max_snapshot_bytes=config.max_snapshot_bytes,
+        )
+
+    async def _find_missing(self, session: Session, request: requests.FindMissing) -> list[str]:
+        return await asyncio.to_thread(self._site.blobs.missing, request.digests, session.pins)
+
+    async def _put_blobs(self, session: Session, request: requests.PutBlobs) -> list[str]:
+        add = functools.partial(self._site.blobs.add_bytes, pins=session.pins)
+        return await asyncio.to_thread(lambda: list(map(add, request.contents)))
+
+    async def _upload(self, session: Session, request: requests.Upload) -> None:
+        await session.parcels.write(request.name, request.offset, request.data)
+
+    async def _keep_parcel(self, session: Session, request: requests.KeepParcel) -> str:
+        path = session.parcels.take(request.parcel)
+        return await asyncio.to_thread(self._site.blobs.take, path, session.pins)
+
+    async def _download(self, session: Session, request: requests.Download) -> bytes:
+        return await session.parcels.read(request.name, request.offset)
+
+    async def _discard(self, session: Session, request: requests.Discard) -> None:
+        session.parcels.discard(request.name)
+
+    async def _register_runtime(self, session: Session, request: requests.RegisterRuntime) -> str:
+        runtime = await self.admission.runtimes.register(request.runtime)
+        session.runtimes[runtime.name] = runtime
+        return runtime.name
+
+    async def _submit(self, session: Session, request: requests.Submit) -> list[str]:
+        return await self.admission.submit(session, request.jobs, request.attached)
+
+    async def _cancel(self, session: Session, request: requests.Cancel) -> JobInfo:
+        job = job_id(request.job)
+        owner = (await self.readers.info(job)).user
+        if owner != session.user and not request.any_user:
+            raise UsageError(f"Job {job} belongs to {owner}. Add --any-user to cancel it anyway.")
+        if live := self._board.live.get(job):
+            if request.resumable and live.stored.kind == "run":
+                live.abort(interruption_by(session.user, job))
+            else:
+                live.abort(cancellation(session.user))
+            await self._board.wait_for_end(job)
+        return await self.readers.info(job)
+
+    async def _resume(self, session: Session, request: requests.Resume) -> JobInfo:
+        job = job_id(request.job)
+        await self.admission.resume(session, await self.readers.info(job), request.attached)
+        return await self.readers.info(job)
+
+    async def _withdraw(self, session: Session, request: requests.Withdraw) -> list[int]:
+        calls = self._calls.get(session)
+        return calls.withdraw(request.numbers) if calls else []
+
+    async def _set_paused(self, _: Session, request: requests.SetPaused) -> None:
+        await self._site.database.write(jobs.set_paused, request.paused)
+        self._board.queue.paused = request.paused or self.is_closing
+        self._board.farm.dispatch()
+
+    async def _clean(self, session: Session, request: requests.Clean) -> requests.Cleaned:
+        if not request.older_than >= 0:
+            raise UsageError("`older_than` can't be negative.")
+        database, blobs = self._site.database, self._site.blobs
+        user = None if request.any_user else session.user
+        old = await database.read(cleaning.old_jobs, time.time() - request.older_than, user)
+        deleted = 0
+        for first in range(0, len(old), _JOBS_DELETED_PER_COMMIT):
+            some = old[first : first + _JOBS_DELETED_PER_COMMIT]
+            deleted += await database.write(cleaning.delete, some)
+        spared = blobs.begin_sweep()
+        unused = await database.read(cleaning.unused_blobs, blobs)
+        freed = await asyncio.to_thread(blobs.sweep, unused, spared)
+        while shrunk := await database.write(cleaning.shrink):
+            freed += shrunk
+        await database.read(cleaning.checkpoint)
+        await asyncio.to_thread(database.keep_reserve)
+        return requests.Cleaned(jobs=deleted, freed_bytes=freed)
+
+
+_STOPPING = Failure("interrupted", "The daemon is stopping.")
+
+
+def _forget(session: Session, serving: asyncio.Future[None]) -> None:
+    session.request_bytes -= session.requests.pop(serving)
+    session.reads.discard(serving)

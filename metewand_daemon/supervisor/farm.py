@@ -1,0 +1,89 @@
+"""The daemon's named pools: their workers' lives, and their gauges."""
+
+import asyncio
+from typing import cast
+
+from metewand_daemon.dispatch import pool_model
+from metewand_daemon.dispatch.pools import Pools
+from metewand_daemon.dispatch.queue import JobQueue
+from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.overview import PoolGauges
+from metewand_daemon.supervisor.pool_driver import PoolDriver, Tree
+from metewand_daemon.supervisor.runtimes import Toolchain
+from metewand_daemon.supervisor.site import Site
+from metewand_daemon.supervisor.workers import Worker, WorkerLost
+from metewand_worker.outcomes import Failure
+
+
+class Farm:
+    def __init__(self, site: Site) -> None:
+        self.queue = JobQueue(site.config.pools)
+        self.pools = Pools(site.config.pools, self.queue)
+        self.driver = PoolDriver(self.pools, self._hire)
+        self._site = site
+
+    def require_pool(self, name: str) -> None:
+        if name not in self.pools.pools:
+            known = ", ".join(self.pools.pools)
+            raise UsageError(f'The daemon has no pool "{name[:80]}". It has: {known}.')
+
+    def dispatch(self) -> None:
+        self.pools.queue_changed()
+        self.driver.act()
+
+    def fail(self, tree: Tree, failure: Failure) -> None:
+        self.pools.fail(tree, failure)
+        self.driver.act()
+
+    def gauges(self) -> list[PoolGauges]:
+        return [
+            PoolGauges(
+                name=name,
+                size=len(pool.workers),
+                active=sum(worker.state == "busy" for worker in pool.workers),
+                queue_depth=pool.children.length,
+                queue_capacity_remaining=-1
+                if pool.settings.queue is None
+                else max(pool.settings.queue - pool.children.length, 0),
+                completed_tasks=pool.completed,
+                caller_run_fallbacks=pool.fallbacks,
+                reclaimed=pool.reclaimed,
+                refused_to_nest=pool.refused_to_nest,
+                max_size=pool.settings.size,
+                queued_jobs=self.queue.waiting_in(name),
+            )
+            for name, pool in self.pools.pools.items()
+        ]
+
+    def _hire(self, place: pool_model.Worker) -> None:
+        toolchain = cast(Toolchain, place.runtime)
+        try:
+            worker = self._site.workers.start(toolchain.launch, self._site.new_capture())
+        except OSError as error:
+            how = f"got no directory. {self._site.explain(error)}"
+            asyncio.get_running_loop().call_soon(self._report_gone, place, how, False)
+            return
+        self.driver.attach(place, worker)
+        self._site.spawn(self._attend(place, worker, toolchain))
+
+    async def _attend(self, place: pool_model.Worker, worker: Worker, toolchain: Toolchain) -> None:
+        how = None
+        try:
+            await worker.greet(None)
+            await worker.install(toolchain.mirror, pools=list(self.pools.pools))
+        except WorkerLost as lost:
+            how = f"was stopped. {lost.verdict.message}" if lost.verdict else lost.how
+        except OSError as error:
+            how = f"got no sources. {self._site.explain(error)}"
+            worker.process.kill()
+        else:
+            worker.process.capture = None
+            self.pools.worker_ready(place)
+            self.driver.act()
+        await worker.process.gone()
+        del self.driver.workers[place]
+        self._report_gone(place, how or worker.process.how_it_ended, worker.began_last_task)
+
+    def _report_gone(self, place: pool_model.Worker, how: str, had_begun: bool) -> None:
+        self.pools.worker_gone(place, how, had_begun)
+        self.driver.act()

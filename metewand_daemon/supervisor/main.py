@@ -1,0 +1,35 @@
+"""`metewand daemon serve`."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from metewand_daemon.errors import ConfigurationError, MetewandError
+from metewand_daemon.protocol.locations import EXIT_BAD_CONFIGURATION
+from metewand_daemon.supervisor import systemd
+from metewand_daemon.supervisor.config import load_config
+from metewand_daemon.supervisor.daemon import Daemon
+from metewand_daemon.supervisor.home import Home
+
+
+def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
+    """Runs the daemon until it is stopped, and returns its exit status."""
+    systemd.log_to_stderr()
+    # The store's threads let go of the interpreter at every statement, and must get it back soon.
+    sys.setswitchinterval(0.001)
+    try:
+        config = load_config(config_path)
+        umask = os.umask(0o077)
+        home = Home(config.state_dir, config.is_shared_with_group)
+        try:
+            return asyncio.run(Daemon(config, home, umask, exits_when_idle).run())
+        finally:
+            with contextlib.suppress(OSError):
+                home.clear_scratch()
+    except (MetewandError, OSError) as error:
+        print(error, file=sys.stderr)
+        if isinstance(error, ConfigurationError):
+            return EXIT_BAD_CONFIGURATION
+        return error.exit_status if isinstance(error, MetewandError) else 74

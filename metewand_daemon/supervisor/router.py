@@ -1,0 +1,97 @@
+"""A ZeroMQ ROUTER socket on the loop."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import zmq
+
+from metewand_worker.ipc import SocketPath
+
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+_MESSAGES_PER_TURN = 64  # so that a flood leaves the loop time for everything else
+
+
+class Reader:
+    """Calls `receive` for each message on a socket.
+
+    A socket's descriptor signals only changes, and any call on the socket may swallow the signal.
+    So after a send the socket is looked at again.
+    """
+
+    def __init__(self, socket: zmq.Socket[bytes], receive: Callable[[], None]) -> None:
+        self._socket = socket
+        self._receive = receive
+        self._loop = asyncio.get_running_loop()
+        self._will_look = False
+        self._loop.add_reader(socket.fileno(), self._drain)
+        self.look_again()
+
+    def look_again(self) -> None:
+        if not self._will_look:
+            self._will_look = True
+            self._loop.call_soon(self._drain)
+
+    def close(self, linger_ms: int = 0) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close(linger_ms)
+
+    def _drain(self) -> None:
+        if self._socket.closed:
+            return
+        self._will_look, is_empty = True, False
+        try:
+            for _ in range(_MESSAGES_PER_TURN):
+                if is_empty := not self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+                    break
+                self._receive()
+        finally:
+            self._will_look = False
+            if not is_empty:
+                self.look_again()
+
+
+class Router:
+    def __init__(
+        self,
+        context: zmq.Context[zmq.Socket[bytes]],
+        on_message: Callable[[bytes, zmq.Frame | None], None],
+    ) -> None:
+        """`on_message` gets the peer and its message, or None for one of several frames."""
+        self.socket = context.socket(zmq.ROUTER)
+        self.socket.backlog = 4096
+        self._on_message = on_message
+        self._paths: list[Path] = []
+        self._reader = Reader(self.socket, self._receive)
+
+    def bind_path(self, path: Path, mode: int) -> None:
+        address = SocketPath(str(path))
+        try:
+            self.socket.bind(address.endpoint)  # which replaces a stale socket file
+        finally:
+            address.close()
+        os.chmod(path, mode)
+        self._paths.append(path)
+
+    def send(self, peer: bytes, message: bytes) -> None:
+        self._reader.look_again()
+        self.socket.send(peer, _NOW_AND_MORE)
+        self.socket.send(message, _NOW, copy=len(message) < 65536)
+
+    def unlink(self) -> None:
+        """No new peer will find the socket."""
+        while self._paths:
+            self._paths.pop().unlink(missing_ok=True)
+
+    def close(self, linger_ms: int = 0) -> None:
+        self.unlink()
+        self._reader.close(linger_ms)
+
+    def _receive(self) -> None:
+        peer = self.socket.recv()
+        frame = last = self.socket.recv(copy=False)
+        while last.more:
+            last = self.socket.recv(copy=False)
+        self._on_message(peer, frame if frame is last else None)

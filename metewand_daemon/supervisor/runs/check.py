@@ -1,0 +1,120 @@
+"""`check --workers`: load every function, and try each evaluator on its reference cases."""
+
+import json
+import math
+from typing import Any
+
+from metewand_daemon.planning.configurations import default_parameters, reference_dataset
+from metewand_daemon.planning.manifest import Problem, ReferenceCase
+from metewand_daemon.protocol.jobs import Code
+from metewand_daemon.store.jobs import Ending
+from metewand_daemon.store.outputs import KeptOutput
+from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
+from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of
+from metewand_daemon.supervisor.runs.setup import DatasetBuilder
+from metewand_worker import messages, values
+from metewand_worker.fields import record_mismatch
+from metewand_worker.outcomes import Failure
+
+
+class Checker:
+    def __init__(self, crew: Crew, builder: DatasetBuilder, outputs: list[KeptOutput]) -> None:
+        self._crew = crew
+        self._builder = builder
+        self._outputs = outputs
+        self._faults: list[tuple[str, Failure]] = []
+        self._built: dict[str, messages.Value] = {}
+
+    async def check(self) -> Ending:
+        manifest, spec = self._crew.blueprint.manifest, self._crew.blueprint.spec
+        for name, code in spec.generators.items():
+            await self._load(f"datasets.{name}", code, manifest.datasets[name].environment)
+        for name, code in spec.implementations.items():
+            environment = manifest.implementations[name].environment
+            await self._load(f"implementations.{name}", code, environment)
+        for name, problem in manifest.problems.items():
+            if problem.evaluator:
+                place, code = f"problems.{name}.evaluator", spec.evaluators[name]
+                await self._load(place, code, problem.evaluator.environment)
+        if self._faults:
+            return self._ending("setup_failure")
+        for name, problem in manifest.problems.items():
+            for index, case in enumerate(problem.reference_cases):
+                place = f"problems.{name}.reference-cases[{index}]"
+                await self._try_case(place, spec.evaluators[name], problem, case)
+        return self._ending("evaluator_failure") if self._faults else Ending("succeeded")
+
+    def _ending(self, code: Any) -> Ending:
+        message = "\n".join(f"{place}: {fault.message}" for place, fault in self._faults)
+        tracebacks = [fault.traceback for _, fault in self._faults if fault.traceback]
+        return Ending(
+            "failed", Failure(code, message, "\n".join(dict.fromkeys(tracebacks)) or None)
+        )
+
+    async def _load(self, place: str, code: Code, environment: str) -> None:
+        if code.function:
+            await self._ask(place, code, environment, messages.Load(code.function), "prepare")
+
+    async def _ask(
+        self, place: str, code: Code, environment: str, order: messages.Order, phase: str
+    ) -> messages.Report | None:
+        crew, capture = self._crew, self._crew.site.new_capture()
+        report, workers = None, []
+        try:
+            workers.append(await crew.hire(crew.blueprint.launch(environment), code, capture))
+            report = await crew.ask(workers[0], order, phase, "setup_failure")
+        except StepFailed as failed:
+            self._faults.append((place, failed.failure))
+        await crew.dismiss(workers)
+        if capture.size:
+            self._outputs.append(capture.kept(place))
+        return report
+
+    async def _try_case(
+        self, place: str, code: Code, problem: Problem, case: ReferenceCase
+    ) -> None:
+        assert problem.evaluator
+        data, directory = await self._data_of(case)
+        parameters = default_parameters(problem.parameters)
+        context = messages.ContextFields({}, parameters, 0, problem.semantics, directory)
+        result = values.encode(case.result)
+        order = messages.Evaluate(function_of(code), data, result, context, problem.metrics)
+        report = await self._ask(place, code, problem.evaluator.environment, order, "evaluate")
+        if isinstance(report, messages.Evaluated):
+            for difference in _differences(problem, case, report):
+                self._faults.append((place, Failure("evaluator_failure", difference)))
+
+    async def _data_of(self, case: ReferenceCase) -> tuple[messages.Value, str]:
+        crew = self._crew
+        dataset = reference_dataset(crew.blueprint.manifest, case)
+        if dataset is None:
+            return values.encode(case.dataset), "."
+        if dataset.id not in self._built:
+            built = await self._builder.build(
+                dataset.name, dataset.id, dataset.parameters, dataset.seed.value
+            )
+            self._built[dataset.id] = messages.Spilled(str(crew.site.blobs.path(built.data)))
+        return self._built[dataset.id], str(dataset_dir(crew, dataset.id))
+
+
+def _differences(problem: Problem, case: ReferenceCase, report: messages.Evaluated) -> list[str]:
+    metrics = json.loads(report.metrics)
+    differences = [
+        f'the metric "{name}" is {json.dumps(metrics.get(name))}, not {json.dumps(expected)}.'
+        for name, expected in case.expected_metrics.items()
+        if name not in metrics or not _is_close(metrics[name], expected)
+    ]
+    passing = [case.expected_verdict] if case.expected_verdict else ["reached", "not_required"]
+    if report.verdict not in passing:
+        differences.append(f"the verdict is {report.verdict}, not {' or '.join(passing)}.")
+    if problem.result is not None and case.expected_verdict != "invalid":
+        differences += filter(None, [record_mismatch(case.result, problem.result, "result")])
+    return differences
+
+
+def _is_close(actual: Any, expected: Any) -> bool:
+    if isinstance(actual, list) and isinstance(expected, list):
+        return len(actual) == len(expected) and all(map(_is_close, actual, expected))
+    if {type(actual), type(expected)} in ({float}, {float, int}):
+        return math.isclose(actual, expected, rel_tol=1e-9, abs_tol=1e-12)
+    return bool(actual == expected)

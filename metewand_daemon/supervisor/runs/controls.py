@@ -1,0 +1,96 @@
+"""What a policy's controls come to on this machine, and how firmly each one holds."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from metewand_daemon.errors import SetupError
+from metewand_daemon.planning.manifest import ExecutionPolicy
+from metewand_daemon.protocol.records import Enforcement
+from metewand_daemon.quantities import parse_duration, parse_size
+
+_THREAD_VARIABLES = (
+    *(f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")),
+    *("RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "VECLIB_MAXIMUM_THREADS"),
+)
+
+
+class Controls:
+    def __init__(self, policy: ExecutionPolicy, measured_slots: int, cpus: list[int]) -> None:
+        """`cpus` are those to hand out, best first."""
+        self.timeout = parse_duration(policy.timeout) if policy.timeout else None
+        self.memory = parse_size(policy.memory) if policy.memory else None
+        self._policy = policy
+        self._cpus = cpus
+        self._per_lane = min(policy.cpus or 0, len(cpus))
+        self._cpus_wanted = (policy.cpus or 0) * min(policy.max_concurrency, measured_slots)
+
+    @property
+    def helpers(self) -> int:
+        return max(self._per_lane - 1, 0)
+
+    def cpus_of(self, lane: int) -> tuple[int, ...]:
+        """Each lane has its own, unless there are too few; then lanes share evenly."""
+        places = range(lane * self._per_lane, (lane + 1) * self._per_lane)
+        return tuple(sorted(self._cpus[place % len(self._cpus)] for place in places))
+
+    def variables(
+        self, submitted: Mapping[str, str], declared: Mapping[str, str]
+    ) -> dict[str, str]:
+        """`threads` overrules the manifest's variables; the count that `cpus` implies doesn't."""
+        count = self._policy.threads or self._per_lane
+        if not count:
+            return {**submitted, **declared}
+        others = (name for name in (*submitted, *declared) if name.endswith("_NUM_THREADS"))
+        threads = dict.fromkeys((*_THREAD_VARIABLES, *others), str(count))
+        if self._policy.threads:
+            return {**submitted, **declared, **threads}
+        return {**submitted, **threads, **declared}
+
+    def record(self, variables: Mapping[str, str]) -> dict[str, Enforcement]:
+        """For each control that the policy asks for."""
+        policy = self._policy
+        record: dict[str, Enforcement] = {}
+        if policy.timeout:
+            record["timeout"] = "enforced"
+        if policy.memory:
+            record["memory"] = "best_effort"
+        if policy.cpus:
+            record["cpus"] = "enforced" if self._cpus_wanted <= len(self._cpus) else "best_effort"
+        if count := policy.threads or self._per_lane:
+            holds = all(variables[name] == str(count) for name in _THREAD_VARIABLES)
+            record["threads"] = "enforced" if holds else "best_effort"
+        if not policy.network:
+            record["network"] = "unsupported"
+        return record
+
+    def refuse_if_required(self, experiment: str) -> None:
+        if self._policy.enforcement != "required":
+            return
+        reasons = {
+            "memory": "is checked by sampling, which a brief peak can escape",
+            "cpus": f"needs {self._cpus_wanted} CPUs, and the daemon has {len(self._cpus)}",
+            "network": "can't be taken away (write `network: true` to allow it)",
+        }
+        lacking = [
+            f"`{control}` {reasons[control]}"
+            for control, how in self.record(self.variables({}, {})).items()
+            if how != "enforced"
+        ]
+        if lacking:
+            raise SetupError(
+                f'The experiment "{experiment}" has `enforcement: required`, but '
+                f"{'; '.join(lacking)}. Change that, or use `enforcement: best_effort`."
+            )
+
+
+def usable_cpus() -> list[int]:
+    """One thread of each core before any second thread, and CPU 0, which the kernel uses, last."""
+    cpus = sorted(os.sched_getaffinity(0), reverse=True)
+    threads_seen: dict[str, int] = {}
+    ranks = {}
+    for cpu in cpus:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        core = siblings.read_text() if siblings.exists() else str(cpu)
+        ranks[cpu] = threads_seen[core] = threads_seen.get(core, 0) + 1
+    return sorted(cpus, key=ranks.__getitem__)

@@ -1,0 +1,117 @@
+"""A run as a job: its recent events, and the client that is their sink."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from metewand_daemon.protocol.jobs import Event, JobSpec, RunSpec
+from metewand_daemon.protocol.overview import LaneView
+from metewand_daemon.store import recovery
+from metewand_daemon.store.jobs import Ending, QueuedJob
+from metewand_daemon.supervisor.board import Board
+from metewand_daemon.supervisor.exclusive_jobs import ExclusiveJob
+from metewand_daemon.supervisor.sessions import Session
+
+if TYPE_CHECKING:
+    from metewand_daemon.supervisor.runs.dispatcher import Dispatcher
+    from metewand_daemon.supervisor.runs.execution import Execution
+
+SINK_SILENCE_SECONDS = 30.0
+
+
+class RunJob(ExclusiveJob):
+    def __init__(self, board: Board, stored: QueuedJob, sink: Session | None) -> None:
+        super().__init__(board, stored)
+        self._execution: Execution | None = None
+        self._sink = sink
+        self._why_the_sink_failed = ""
+        self._silence: asyncio.TimerHandle | None = None
+        # The last batch's terminal events and this batch's start events. The store has the rest.
+        self._events: list[Event] = []
+        self._first_cursor: int | None = None
+        if sink and sink.is_open:
+            sink.on_close.append(self._sink_went_away)
+        elif sink:
+            asyncio.get_running_loop().call_soon(self._sink_went_away)
+
+    @property
+    def is_attached(self) -> bool:
+        return self._sink is not None
+
+    @property
+    def activity(self) -> str | None:
+        return self._execution.activity if self._execution else "its plan"
+
+    def lanes(self) -> list[LaneView]:
+        return [lane.view() for lane in self._dispatcher.lanes.values()] if self._dispatcher else []
+
+    def recent_events(self, cursor: int) -> list[Event] | None:
+        """None if the store must be asked."""
+        if self._first_cursor is None or cursor < self._first_cursor:
+            return None
+        return self._events[cursor - self._first_cursor :]
+
+    def acknowledge(self, session: Session, cursor: int) -> None:
+        is_up_to_date = session is self._sink and self.recent_events(cursor) == []
+        if is_up_to_date and self._silence and self._dispatcher:
+            self._stop_waiting()
+            self._dispatcher.acknowledged()
+
+    async def work(self, spec: JobSpec) -> Ending:
+        # Only now, so that a daemon that runs only tasks never loads the planner.
+        from metewand_daemon.supervisor.runs.blueprint import Blueprint
+        from metewand_daemon.supervisor.runs.execution import Execution
+
+        assert isinstance(spec, RunSpec)
+        blueprint = await asyncio.to_thread(Blueprint, spec)
+        self._execution = Execution(self.site, self.stored.id, blueprint)
+        return await self._execution.run(self._emit) or self._sink_failure()
+
+    async def wind_up(self, ending: Ending) -> Ending:
+        self._stop_waiting()
+        return await self._execution.wind_up(ending) if self._execution else ending
+
+    def forget(self) -> None:
+        if self._sink and self._sink_went_away in self._sink.on_close:
+            self._sink.on_close.remove(self._sink_went_away)
+
+    @property
+    def _dispatcher(self) -> "Dispatcher | None":
+        return self._execution.dispatcher if self._execution else None
+
+    def _emit(self, events: list[Event], are_starts: bool) -> None:
+        assert self._execution and self._dispatcher
+        if self._first_cursor is None:
+            self._first_cursor = 2 * self._execution.first_position
+        if not are_starts:
+            self._first_cursor += len(self._events)
+            self._events = []
+        self._events += events
+        self.notify()
+        if are_starts and self._sink:
+            self._silence = asyncio.get_running_loop().call_later(
+                SINK_SILENCE_SECONDS,
+                self._fail_sink,
+                f"Its client was silent for {SINK_SILENCE_SECONDS:g} s.",
+            )
+        elif are_starts:
+            self._dispatcher.acknowledged()
+
+    def _sink_went_away(self) -> None:
+        self._fail_sink("Its client went away.")
+
+    def _fail_sink(self, why: str) -> None:
+        self._stop_waiting()
+        self._why_the_sink_failed = self._why_the_sink_failed or why
+        if self._dispatcher:
+            self._dispatcher.sink_failed()
+        else:
+            self.abort(self._sink_failure())
+
+    def _sink_failure(self) -> Ending:
+        stored = self.stored
+        return recovery.interruption(stored.id, stored.kind, True, 0, self._why_the_sink_failed)
+
+    def _stop_waiting(self) -> None:
+        if self._silence:
+            self._silence.cancel()
+            self._silence = None

@@ -1,0 +1,230 @@
+"""Carries out one lane's steps on real processes."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from metewand_daemon.dispatch import pool_model
+from metewand_daemon.dispatch.lanes import Step, StepResult, Work
+from metewand_daemon.dispatch.pool_model import PoolSettings
+from metewand_daemon.dispatch.pools import Pools
+from metewand_daemon.dispatch.queue import JobQueue
+from metewand_daemon.protocol.overview import LaneView
+from metewand_daemon.supervisor.pool_driver import PoolDriver, Tree
+from metewand_daemon.supervisor.runs import watch
+from metewand_daemon.supervisor.runs.crew import StepFailed, report_of
+from metewand_daemon.supervisor.runs.materials import Materials
+from metewand_daemon.supervisor.workers import Worker, discard
+from metewand_worker import messages
+from metewand_worker.outcomes import Failure
+
+_HELPERS = "helpers"
+
+
+class LaneProcesses:
+    """An implementation's process with its helpers, and an evaluator's process."""
+
+    def __init__(
+        self, index: int, materials: Materials, count_spares: Callable[[Work], int]
+    ) -> None:
+        self.index = index
+        self.capture = materials.site.new_capture()
+        self.finished_at = 0.0
+        self._materials = materials
+        self._crew = materials.crew
+        self._count_spares = count_spares
+        self._step: Step | None = None
+        self._workers: list[Worker] = []  # the implementation's, then its helpers
+        self._helpers: PoolDriver | None = None
+        self._evaluator: tuple[object, Worker] | None = None  # with what it was started for
+        self._result: messages.Value = b""
+
+    def begin_attempt(self) -> None:
+        self.capture = self._materials.site.new_capture()
+        for worker in self._workers + ([self._evaluator[1]] if self._evaluator else []):
+            worker.process.capture = self.capture
+
+    async def perform(self, step: Step) -> StepResult:
+        self._step = step
+        self._materials.site.version += 1
+        try:
+            return await self._perform(step)
+        except StepFailed as failed:
+            if failed.report:
+                return StepResult(failure=failed.failure, timing=failed.report.timing)
+            return StepResult(failure=failed.failure)
+        finally:
+            self._step = None
+            self.finished_at = time.time()
+
+    def view(self) -> LaneView:
+        work = self._step.work if self._step else None
+        return LaneView(
+            index=self.index,
+            pid=self._workers[0].process.pid if self._workers else None,
+            step=self._step.action.replace("retire", "drop") if self._step else "idle",
+            experiment=work.experiment.name if work else None,
+            implementation=work.slot.specification.candidate.implementation if work else None,
+        )
+
+    async def _perform(self, step: Step) -> StepResult:
+        if step.work is None:
+            await (self._drop() if step.action == "drop" else self._dismiss_evaluator())
+            return StepResult()
+        if step.action == "start":
+            return await self._start(step.work)
+        if step.action == "reset":
+            return await self._reset(step.work)
+        if step.action == "evaluate":
+            return await self._evaluate(step.work)
+        return await self.measure(step.work, self._materials.loops_of(step.work))
+
+    async def _start(self, work: Work) -> StepResult:
+        blueprint = self._crew.blueprint
+        name = work.slot.specification.candidate.implementation
+        code = blueprint.spec.implementations[name]
+        environment = blueprint.manifest.implementations[name].environment
+        launch = blueprint.launch(environment, work.experiment, self.index)
+        helpers = blueprint.controls[work.experiment.name].helpers if code.function else 0
+        try:
+            # Helpers first, so that a cold start's clock doesn't include theirs.
+            for number in range(helpers):
+                spares = helpers - 1 - number
+                self._workers.append(await self._crew.hire(launch, code, self.capture, spares))
+            if helpers:
+                assert code.function
+                limit = self._materials.limits_of(work).phases[0]
+                await self._tell_all(messages.Load(code.function), limit)
+            spares = self._count_spares(work)
+            self._workers.insert(0, await self._crew.hire(launch, code, self.capture, spares))
+        except StepFailed:
+            await self._drop()
+            raise
+        if helpers:
+            self._helpers = _pool_of(self._workers[1:], self._workers[0])
+        return StepResult(process=self._workers[0].id)
+
+    async def _reset(self, work: Work) -> StepResult:
+        limits = self._materials.limits_of(work)
+        with watch.memory_bounded(self._workers, limits.memory):
+            await self._tell_all(messages.Reset(), limits.reset)
+        return StepResult()
+
+    async def _tell_all(self, order: messages.Order, limit: watch.Limit | None) -> None:
+        for worker in self._workers:
+            with watch.bounded(worker, limit):
+                await report_of(worker, order, "implementation_crash")
+
+    async def measure(self, work: Work, loops: int) -> StepResult:
+        worker, limits = self._workers[0], self._materials.limits_of(work)
+        helper_pids = [pid for helper in self._workers[1:] if (pid := helper.process.pid)]
+        order = self._materials.measure_order(work, loops, worker.process.started_ns, helper_pids)
+        self._forget_result()
+        leave_pool = self._join_pool(worker) if self._helpers else None
+        with (
+            watch.phases_bounded(worker, limits),
+            watch.memory_bounded(self._workers, limits.memory),
+        ):
+            report = await report_of(worker, order, "implementation_crash")
+        if leave_pool:
+            leave_pool()
+        if not isinstance(report, messages.Measured):
+            raise _out_of_turn()
+        self._result = worker.claim(report.result, is_disposable=False)
+        # What passes a limit between two looks is caught here.
+        failure, timing = None, report.timing
+        if limits.memory and not helper_pids and (timing.peak_rss_bytes or 0) > limits.memory:
+            failure = watch.over_memory(limits.memory)
+        elif limits.work and (timing.implementation_time_ns or 0) * loops > limits.work[0] * 1e9:
+            failure = limits.work[1]
+        return StepResult(failure=failure, timing=timing, noise=report.noise)
+
+    def _join_pool(self, worker: Worker) -> Callable[[], None]:
+        """For one measurement, the process is the root of a task tree on its helpers."""
+        driver = self._helpers
+        assert driver
+        tree = Tree(_HELPERS, 0, _HELPERS, "the implementation", None)
+        tree.capture = self.capture
+        guest = driver.pools.adopt(tree)
+        driver.attach(guest, worker)
+
+        def leave() -> None:
+            driver.pools.finished(guest, None, False, 0.0)
+            del driver.workers[guest]
+            driver.act()
+
+        return leave
+
+    async def _evaluate(self, work: Work) -> StepResult:
+        blueprint = self._crew.blueprint
+        problem = work.slot.specification.candidate.problem
+        key = problem, work.experiment.policy_id
+        if self._evaluator and (
+            self._evaluator[0] != key or self._evaluator[1].process.ended.done()
+        ):
+            await self._dismiss_evaluator()
+        if self._evaluator is None:
+            entry = blueprint.manifest.problems[problem].evaluator
+            assert entry
+            launch = blueprint.launch(entry.environment, work.experiment, self.index)
+            code = blueprint.spec.evaluators[problem]
+            self._evaluator = key, await self._crew.hire(launch, code, self.capture)
+        order = self._materials.evaluate_order(work, self._result)
+        report = await self._crew.ask(self._evaluator[1], order, "evaluate", "evaluator_failure")
+        if not isinstance(report, messages.Evaluated):
+            raise _out_of_turn()
+        return StepResult(metrics=msgspec.json.decode(report.metrics), verdict=report.verdict)
+
+    async def _drop(self) -> None:
+        workers, self._workers = self._workers, []
+        if helpers := self._helpers:
+            self._helpers = None
+            for place, worker in helpers.workers.items():
+                if place.state == "busy":  # the measurement ended in the middle of its tree
+                    worker.process.kill()
+                    for value in getattr(place.job, "spilled", ()):
+                        discard(value)
+        self._forget_result()
+        await self._crew.dismiss(workers)
+
+    async def _dismiss_evaluator(self) -> None:
+        if evaluator := self._evaluator:
+            self._evaluator = None
+            await self._crew.dismiss([evaluator[1]])
+
+    def close(self) -> None:
+        self._forget_result()
+
+    def _forget_result(self) -> None:
+        discard(self._result)
+        self._result = b""
+
+
+def _pool_of(helpers: list[Worker], implementation: Worker) -> PoolDriver:
+    """A lane's helpers are a pool like any other, except that they live and die with the lane."""
+    pools = Pools({_HELPERS: PoolSettings(len(helpers))}, JobQueue([_HELPERS]))
+    unplaced = helpers.copy()
+
+    def place(vacancy: pool_model.Worker) -> None:
+        driver.attach(vacancy, unplaced.pop())
+        pools.worker_ready(vacancy)
+
+    driver = PoolDriver(pools, place, replaces_untidy_workers=False)
+    pools.fill(_HELPERS, _HELPERS)
+    driver.act()
+    for helper in helpers:
+        helper.process.ended.add_done_callback(functools.partial(_mourn, helper, implementation))
+    return driver
+
+
+def _mourn(helper: Worker, implementation: Worker, _: asyncio.Future[None]) -> None:
+    if not helper.is_quitting:
+        message = f"One of the lane's helpers {helper.process.how_it_ended}."
+        implementation.condemn(Failure("implementation_crash", message))
+
+
+def _out_of_turn() -> StepFailed:
+    return StepFailed(Failure("protocol_error", "The worker's report did not fit its order."))

@@ -1,0 +1,129 @@
+"""What a run's lanes work with, once it is set up: datasets, limits and orders."""
+
+import os
+from pathlib import Path
+
+from metewand_daemon.dispatch.lanes import Work
+from metewand_daemon.planning.commands import fill_in
+from metewand_daemon.planning.plan import Candidate, ExperimentPlan
+from metewand_daemon.planning.schedule import Slot
+from metewand_daemon.protocol.jobs import Code, RunSetup
+from metewand_daemon.supervisor.runs.crew import Crew
+from metewand_daemon.supervisor.runs.watch import Limits
+from metewand_worker import messages
+from metewand_worker.messages import ContextFields, Spilled
+from metewand_worker.sources import FunctionRef
+
+
+def dataset_dir(crew: Crew, configuration: str) -> Path:
+    """The same in every run, so that data which holds this path keeps its identity."""
+    return crew.datasets_dir / configuration[-24:]
+
+
+class Materials:
+    def __init__(self, crew: Crew, setup: RunSetup) -> None:
+        self.crew = crew
+        self.site = crew.site
+        self.setup = setup
+        self._blueprint = blueprint = crew.blueprint
+        self._manifest = blueprint.manifest
+        self._limits = {
+            name: Limits(controls, blueprint.timeouts)
+            for name, controls in blueprint.controls.items()
+        }
+        self._datasets = {
+            key: (Spilled(str(self.site.blobs.path(built.data))), str(dataset_dir(crew, key)))
+            for key, built in setup.datasets.items()
+        }
+
+    def describe(self, experiment: ExperimentPlan, slot: Slot) -> Work:
+        candidate = slot.specification.candidate
+        name = candidate.implementation
+        key = (
+            candidate.implementation_definition,
+            self._blueprint.spec.implementations[name].sources.digest,
+            self._manifest.implementations[name].environment,
+            experiment.policy_id,
+        )
+        has_evaluator = self._manifest.problems[candidate.problem].evaluator is not None
+        return Work(experiment, slot, key, has_evaluator)
+
+    def limits_of(self, work: Work) -> Limits:
+        return self._limits[work.experiment.name]
+
+    def loops_of(self, work: Work) -> int:
+        candidate = work.slot.specification.candidate
+        loops = self._manifest.implementations[candidate.implementation].loops
+        return self.setup.loops[candidate.id] if loops == "auto" else loops
+
+    def measure_order(
+        self, work: Work, loops: int, process_started_ns: int, helper_pids: list[int]
+    ) -> messages.Measure:
+        candidate = work.slot.specification.candidate
+        code = self._blueprint.spec.implementations[candidate.implementation]
+        context = self._context(work, candidate.parameters.implementation)
+        return messages.Measure(
+            function=code.function,
+            command=None if code.function else self._command(work, candidate, code, context),
+            data=self._datasets[candidate.dataset_configuration][0],
+            context=context,
+            timing_scope=work.experiment.policy.timing_scope,
+            result_fields=self._manifest.problems[candidate.problem].result,
+            loops=loops,
+            process_started_ns=process_started_ns,
+            helper_pids=helper_pids,
+        )
+
+    def evaluate_order(self, work: Work, result: messages.Value) -> messages.Evaluate:
+        candidate = work.slot.specification.candidate
+        return messages.Evaluate(
+            function=function_of(self._blueprint.spec.evaluators[candidate.problem]),
+            data=self._datasets[candidate.dataset_configuration][0],
+            result=result,
+            context=self._context(work, {}),
+            metric_fields=self._manifest.problems[candidate.problem].metrics,
+        )
+
+    def _context(self, work: Work, parameters: dict[str, object]) -> ContextFields:
+        specification = work.slot.specification
+        candidate = specification.candidate
+        return ContextFields(
+            parameters,
+            candidate.parameters.problem,
+            specification.seed.value,
+            self._manifest.problems[candidate.problem].semantics,
+            self._datasets[candidate.dataset_configuration][1],
+        )
+
+    def _command(
+        self, work: Work, candidate: Candidate, code: Code, context: ContextFields
+    ) -> messages.Command:
+        entry = self._manifest.implementations[candidate.implementation]
+        mirror = self.crew.mirror_of(code).path
+        directory = self._blueprint.spec.command_directory
+        names = {
+            **candidate.parameters.dataset,
+            **candidate.parameters.problem,
+            **candidate.parameters.implementation,
+            "dataset_dir": context.dataset_dir,
+            "source_dir": f"{mirror}{code.base}",
+            "seed": context.seed,
+            "seed32": context.seed % 2**32,
+        }
+
+        def words_of(template: list[str]) -> list[str]:
+            """A word that names a file of the snapshot stands for the snapshot's copy."""
+            paths = (os.path.normpath(os.path.join(code.base, word)) for word in template)
+            return [
+                f"{mirror}{path}" if path in code.sources.files else fill_in(word, names)
+                for word, path in zip(template, paths, strict=True)
+            ]
+
+        assert entry.command
+        prepare = words_of(entry.prepare) if entry.prepare else None
+        return messages.Command(words_of(entry.command), work.has_evaluator, directory, prepare)
+
+
+def function_of(code: Code) -> FunctionRef:
+    assert code.function
+    return code.function

@@ -1,0 +1,45 @@
+"""Everything about a submitted run that can be refused before it is queued."""
+
+from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.jobs import RunSpec
+from metewand_daemon.store.blobs import Pins
+from metewand_daemon.supervisor import access
+from metewand_daemon.supervisor.runtimes import check_sources, require_blobs
+from metewand_daemon.supervisor.site import Site
+from metewand_daemon.supervisor.trees import check_paths
+
+
+def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
+    """Returns the benchmark's name and its measured slots. It blocks."""
+    from metewand_daemon.supervisor.runs.blueprint import Blueprint
+
+    blueprint = Blueprint(spec)
+    manifest = blueprint.manifest
+    datasets, problems, implementations = blueprint.entries()
+    generated = {name for name in datasets if manifest.datasets[name].function}
+    evaluated = {name for name in problems if manifest.problems[name].evaluator}
+    with_files = {name for name in datasets if manifest.datasets[name].files}
+    for needed, given, what in (
+        (generated, spec.generators, "generators"),
+        (evaluated, spec.evaluators, "evaluators"),
+        (implementations, spec.implementations, "implementations"),
+        (with_files, spec.dataset_files, "dataset_files"),
+    ):
+        if lacking := needed - set(given):
+            raise UsageError(f'The run\'s `{what}` lacks "{min(lacking)}".')
+
+    for codes in (spec.generators, spec.evaluators, spec.implementations):
+        for code in codes.values():
+            check_sources(site, code.sources, pins)
+    for files in spec.dataset_files.values():
+        check_paths(files, are_absolute=False)
+        require_blobs(site, [file.digest for file in files.values()], pins)
+    for interpreter in spec.interpreters.values():
+        access.usable_interpreter(interpreter.python)
+    access.check_variables(spec.variables)
+    access.check_directory(spec.command_directory)
+    if spec.check_only:
+        return manifest.name, None
+    for name, controls in blueprint.controls.items():
+        controls.refuse_if_required(name)
+    return manifest.name, sum(each.measured_slots for each in blueprint.plan.experiments)

@@ -1,0 +1,51 @@
+"""systemd's notification protocol, and logging that the journal understands."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import sys
+
+_JOURNAL_PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
+
+
+class Notifier:
+    """Does nothing unless NOTIFY_SOCKET is set. It unsets it, so that no child has it."""
+
+    def __init__(self) -> None:
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        self._watchdog_seconds = int(os.environ.pop("WATCHDOG_USEC", 0)) * watched / 1e6
+
+    @property
+    def is_heard(self) -> bool:
+        return bool(self._address)
+
+    def notify(self, *lines: str) -> None:
+        if self._address:
+            with contextlib.suppress(OSError):  # whoever listened may be gone, or slow
+                self._socket.sendto("\n".join(lines).encode(), self._address)
+
+    def feed_watchdog(self) -> None:
+        """Runs on the loop, so that a stuck loop is noticed."""
+        if self._watchdog_seconds:
+            self.notify("WATCHDOG=1")
+            asyncio.get_running_loop().call_later(self._watchdog_seconds / 3, self.feed_watchdog)
+
+
+class _JournalFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"<{_JOURNAL_PRIORITIES.get(record.levelno, 7)}>"
+        return "\n".join(prefix + line for line in super().format(record).splitlines())
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    if "JOURNAL_STREAM" in os.environ:
+        handler.setFormatter(_JournalFormatter())
+    else:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)

@@ -1,0 +1,157 @@
+"""Durable tasks."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from metewand_daemon.protocol.jobs import JobSpec, Parcel, TaskSpec
+from metewand_daemon.store import jobs
+from metewand_daemon.store.blobs import Pins
+from metewand_daemon.store.jobs import Ending, QueuedJob
+from metewand_daemon.store.outputs import KeptOutput
+from metewand_daemon.supervisor.board import Board, LiveJob
+from metewand_daemon.supervisor.pool_driver import Payload, Tree
+from metewand_daemon.supervisor.runtimes import TaskRuntime
+from metewand_daemon.supervisor.workers import discard
+from metewand_worker.messages import Spilled, Threw
+from metewand_worker.outcomes import Failure
+
+_WORTH_RETRYING = {"task_failure", "task_crash", "timeout"}
+
+
+class DurableTask(LiveJob):
+    __slots__ = ("_abortion", "_pins", "_runtime")
+    place: "_Try"
+
+    def __init__(self, board: Board, stored: QueuedJob, runtime: TaskRuntime) -> None:
+        super().__init__(board, stored)
+        self._runtime = runtime
+        self._abortion: Ending | None = None
+        self.place = _Try(self, runtime)
+
+    def abort(self, ending: Ending) -> None:
+        assert ending.failure
+        self._abortion = self._abortion or ending
+        self.board.farm.fail(self.place, ending.failure)
+
+    def conclude(self, tree: Tree) -> None:
+        del self.board.by_place[tree]
+        kept = self.take_output()
+        outcome = tree.outcome
+        if isinstance(outcome, bytes):
+            self.board.finish(self, Ending("succeeded", value=outcome, outputs=kept))
+        elif isinstance(outcome, Spilled):
+            self.board.site.spawn(self._keep_large(outcome, kept))
+        elif isinstance(outcome, Threw):
+            raised = outcome.raised
+            message = f"{raised.class_name}: {raised.message}".removesuffix(": ")
+            failure = Failure("task_failure", message, raised.traceback)
+            self._fail(Ending("failed", failure, raised=raised, outputs=kept))
+        else:
+            self._fail(Ending("failed", tree.failure, outputs=kept))
+
+    def take_output(self) -> list[KeptOutput]:
+        capture, self.capture = self.capture, None
+        return [capture.kept(self.stored.title)] if capture and capture.size else []
+
+    def requeue_in_store(self, kept: list[KeptOutput]) -> None:
+        stored = self.stored
+        write = self.board.site.database.write(jobs.put_back, stored.id, stored.retries_left, kept)
+        # If this fails, so will the write that starts the job again, which is the one that counts.
+        write.add_done_callback(lambda done: done.exception())
+
+    def _fail(self, ending: Ending) -> None:
+        assert ending.failure
+        is_retried = self.stored.retries_left and ending.failure.code in _WORTH_RETRYING
+        if self._abortion and (is_retried or ending.failure is self._abortion.failure):
+            self.board.finish(self, msgspec.structs.replace(self._abortion, outputs=ending.outputs))
+        elif is_retried:
+            retries_left = self.stored.retries_left - 1
+            self.stored = msgspec.structs.replace(self.stored, retries_left=retries_left)
+            self.requeue_in_store(ending.outputs)
+            self.place = _Try(self, self._runtime)
+            self.board.enqueue(self)
+            self.board.farm.dispatch()
+        else:
+            self.board.finish(self, ending)
+
+    async def _keep_large(self, value: Spilled, kept: list[KeptOutput]) -> None:
+        site, path = self.board.site, Path(value.path)
+        self._pins = Pins()
+        try:
+            size = path.stat().st_size
+            digest = await asyncio.to_thread(site.blobs.take, path, self._pins)
+            ending = Ending("succeeded", value=Parcel(name=digest, size=size), outputs=kept)
+        except OSError as error:
+            discard(value)
+            ending = Ending("failed", site.failure_from(error), outputs=kept)
+        self.board.finish(self, ending)
+
+
+class _Try(Tree):
+    """One run of the task's tree."""
+
+    __slots__ = ("_job", "_timer", "_turn")
+
+    def __init__(self, job: DurableTask, runtime: TaskRuntime) -> None:
+        stored = job.stored
+        assert stored.pool
+        super().__init__(
+            stored.pool, stored.priority, runtime.toolchain, stored.title, runtime.directory
+        )
+        self._job = job
+        self._timer: asyncio.TimerHandle | None = None
+        self._turn = 0  # grows when a worker that was promised the task is lost
+
+    def begin(self, send: Callable[[Payload], None]) -> None:
+        """The start is committed first, so that a task that was cut off never looks unstarted."""
+        write = self._job.board.site.database.write(jobs.start, self._job.stored.id)
+        write.add_done_callback(functools.partial(self._send, send, self._turn))
+
+    def was_put_back(self) -> None:
+        self._turn += 1
+        self._stop_timer()
+        self._job.requeue_in_store([])
+
+    def wrote_output(self) -> None:
+        self._job.notify()
+
+    def ended(self) -> None:
+        self._stop_timer()
+        job = self._job
+        del self._job  # the two point at each other
+        job.conclude(self)
+
+    def _send(
+        self, send: Callable[[Payload], None], turn: int, write: asyncio.Future[JobSpec]
+    ) -> None:
+        error = write.exception()
+        if self.is_over or turn != self._turn:
+            return
+        site = self._job.board.site
+        if error:
+            self._job.board.farm.fail(self, site.failure_from(error))
+            return
+        spec = write.result()
+        assert isinstance(spec, TaskSpec)
+        if limit := site.time_limit(spec.timeout):
+            self._timer = asyncio.get_running_loop().call_later(limit[0], self._time_out, limit[1])
+        self.capture = self._job.capture = site.new_capture()
+        site.version += 1
+        if isinstance(spec.arguments, Parcel):
+            send((spec.function, Spilled(str(site.blobs.path(spec.arguments.name))), False))
+        else:
+            send((spec.function, spec.arguments, False))
+
+    def _time_out(self, failure: Failure) -> None:
+        running = dict.fromkeys(worker.stack[-1].name for worker in self.workers if worker.stack)
+        message = f"{failure.message} It was running {', '.join(running)}."
+        self._job.board.farm.fail(self, Failure(failure.code, message))
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None

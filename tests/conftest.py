@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from tests.harness import Farm
+
+
+@pytest.fixture(autouse=True)
+def no_daemon_but_the_tests_own(monkeypatch, tmp_path_factory):
+    for name in os.environ:
+        if name.startswith("METEWAND_") and name != "METEWAND_VECTORS":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("METEWAND_STATE_DIR", str(tmp_path_factory.getbasetemp() / "unused-state"))
+
+
+@pytest.fixture
+def farm(tmp_path, monkeypatch):
+    """The test itself is a user too: it stands in the project, with the farm's variables."""
+    farm = Farm(tmp_path)
+    for name, value in farm.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(farm.project)
+    yield farm
+    farm.close()
