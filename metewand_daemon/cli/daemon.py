@@ -16,9 +16,9 @@ daemon = typer.Typer(help="Run, inspect or stop the daemon.", rich_markup_mode=N
 @daemon.command()
 def serve(config: ConfigOption = None, output: OutputOption = Output.human) -> int:
     """Run the daemon in the foreground."""
-    from metewand_daemon.supervisor import main
+    from metewand_daemon.supervisor.main import serve
 
-    exit_status = main.serve(config)
+    exit_status = serve(config)
     if exit_status == 0:
         output.result({"stopped": True})
     else:

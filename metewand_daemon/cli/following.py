@@ -39,12 +39,11 @@ def announce(job: Job, output: Output) -> int:
     return 0
 
 
-def follow_attached(client: Client, job: Job, output: Output, cursor: int = 0) -> JobInfo:
-    """Is the event sink of a run that `client` attached, to its end. Ctrl-C interrupts the run.
+def follow_attached(job: Job, output: Output, cursor: int = 0) -> JobInfo:
+    """Is the event sink of an attached and `pinned` run, to its end. Ctrl-C interrupts the run.
 
     Afterwards `job.attempts()` has what it measured.
     """
-    job = pinned(client, job)
     try:
         return _follow_events(job, output, cursor)
     except KeyboardInterrupt as stop:
@@ -131,23 +130,29 @@ def _texts(job: Job, follow: bool) -> Iterator[tuple[str, str | None, str]]:
 
 def conclude(job: Job, info: JobInfo, output: Output, extra: dict[str, Any] | None = None) -> int:
     """Shows what an ended job gave, and returns the exit status. `extra` joins the JSON result."""
+    try:
+        output.result(_show_result(job, info, output) | (extra or {}))
+    except DaemonUnavailable:  # its stopping may be what ended the job
+        _tell_ending(info)
+        raise
+    _tell_ending(info)
+    return exit_status(info)
+
+
+def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     if info.kind == "run":
-        result = _conclude_run(job, info, output)
-    elif info.kind == "task" and info.state == "succeeded":
+        return _show_run(job, info, output)
+    if info.kind == "task" and info.state == "succeeded":
         from metewand_daemon.cli.task_values import as_json, as_text
 
         value = job.result()
         if output.is_human:
             say(as_text(value))
-        result = job_result(info) | {"value": None if output.is_human else as_json(value)}
-    else:
-        result = job_result(info)
-    output.result(result | (extra or {}))
-    tell_ending(info)
-    return exit_status(info)
+        return job_result(info) | {"value": None if output.is_human else as_json(value)}
+    return job_result(info)
 
 
-def _conclude_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
+def _show_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     from msgspec.structs import asdict
 
     from metewand_daemon.cli.comparison import compare_run, show_comparison
@@ -160,7 +165,7 @@ def _conclude_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     return job_result(info, failures) | asdict(comparison)
 
 
-def tell_ending(info: JobInfo) -> None:
+def _tell_ending(info: JobInfo) -> None:
     failure = info.failure
     if info.progress and info.kind == "run" and (not failure or failure.code == "attempts_failed"):
         progress, took = format_progress(info.progress), running_time(info)

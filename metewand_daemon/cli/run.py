@@ -37,7 +37,8 @@ def run(
         )
         if detach:
             return following.announce(job, output)
-        return following.conclude(job, following.follow_attached(client, job, output), output)
+        job = following.pinned(client, job)
+        return following.conclude(job, following.follow_attached(job, output), output)
 
 
 def resume(
@@ -45,10 +46,9 @@ def resume(
 ) -> int:
     """Continue an interrupted run, with the code that it began with."""
     with Client() as client:
-        job = client.job(id)
+        job = following.pinned(client, client.job(id))
         progress = job.resume(attached=not detach).progress
         if detach:
             return following.announce(job, output)
         cursor = 2 * progress.finished if progress else 0
-        info = following.follow_attached(client, job, output, cursor)
-        return following.conclude(job, info, output)
+        return following.conclude(job, following.follow_attached(job, output, cursor), output)
