@@ -6,10 +6,9 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from metewand_daemon.analysis.units import format_count
 from metewand_daemon.cli.job_view import (
     distinct_failures,
-    format_progress,
-    how_to_resume,
     job_result,
     running_time,
     show_failures,
@@ -49,14 +48,18 @@ def follow_attached(job: Job, output: Output, cursor: int = 0) -> JobInfo:
     except KeyboardInterrupt as stop:
         state = job.interrupt().state
         stop.add_note(
-            f"Job {job.id} keeps what it has measured, and {how_to_resume(job.id)}"
+            _how_to_resume(job)
             if state == "interrupted"
             else f"Job {job.id} had already ended: {state}."
         )
         raise
     except DaemonUnavailable as error:
-        error.add_note(f"Job {job.id} keeps what it has measured, and {how_to_resume(job.id)}")
+        error.add_note(_how_to_resume(job))
         raise
+
+
+def _how_to_resume(job: Job) -> str:
+    return f"What was measured is kept, and `metewand resume {job.id}` continues the run."
 
 
 def wait_for(client: Client, job: Job, output: Output, with_output: bool = False) -> int:
@@ -168,14 +171,14 @@ def _show_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
 def _tell_ending(info: JobInfo) -> None:
     failure = info.failure
     if info.progress and info.kind == "run" and (not failure or failure.code == "attempts_failed"):
-        progress, took = format_progress(info.progress), running_time(info)
-        tell(f"Job {info.job} {info.state}: {progress}, in {took}.")
+        attempts = format_count(info.progress.finished, "attempt")
+        if failed := info.progress.failed:
+            attempts = f"{failed:,} of {attempts} failed,"
+        tell(f"Job {info.job} {info.state}: {attempts} in {running_time(info)}.")
     elif failure:
-        if failure.traceback:
+        if failure.traceback and failure.traceback.strip() not in failure.message:
             tell(failure.traceback, wrap=False)
         tell(f"Job {info.job} {info.state}: {failure.message}")
-    if info.kind == "run" and info.state == "interrupted":
-        tell(how_to_resume(info.job))
 
 
 def exit_status(info: JobInfo) -> int:

@@ -91,14 +91,19 @@ def show_failures(failures: Sequence[DistinctFailure]) -> None:
             names[_NAMES_SHOWN:] = [f"and {len(names) - _NAMES_SHOWN:,} more"]
         attempts = format_count(failure.attempts, "attempt")
         say(f"\n{failure.code} in {attempts} of {', '.join(names)}:", wrap=True)
-        say(indented(failure.message), wrap=True)
-        if failure.traceback:
-            say(indented(failure.traceback))
+        _show_cause(failure.message, failure.traceback)
     if (rest := len(failures) - _FAILURES_SHOWN) > 0:
         say(f"\nAnd {format_count(rest, 'other failure')}, which `metewand export` lists.")
 
 
-def indented(text: str) -> str:
+def _show_cause(message: str, traceback: str | None) -> None:
+    if message not in (traceback or ""):
+        say(_indented(message), wrap=True)
+    if traceback:
+        say(_indented(traceback))
+
+
+def _indented(text: str) -> str:
     return "\n".join(f"  {line}" for line in text.rstrip().split("\n"))
 
 
@@ -111,10 +116,6 @@ def running_time(info: JobInfo) -> str:
 def format_progress(progress: Progress) -> str:
     failed = f", {progress.failed:,} failed" if progress.failed else ""
     return f"{progress.finished:,} of {format_count(progress.total, 'attempt')}{failed}"
-
-
-def how_to_resume(id: str) -> str:
-    return f"`metewand resume {id}` continues it."
 
 
 def _show_info(info: JobInfo) -> None:
@@ -135,8 +136,5 @@ def _show_info(info: JobInfo) -> None:
         }
     )
     if failure and failure.code != "attempts_failed":
-        say(f"\n{failure.code}:\n{indented(failure.message)}", wrap=True)
-        if failure.traceback:
-            say(indented(failure.traceback))
-    if info.kind == "run" and info.state == "interrupted":
-        say(f"\n{how_to_resume(info.job)}")
+        say(f"\n{failure.code}:")
+        _show_cause(failure.message, failure.traceback)

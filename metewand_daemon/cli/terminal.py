@@ -9,6 +9,7 @@ STDOUT, STDERR = 1, 2
 
 # Control codes but tab and newline, the marks that reorder or break lines, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COMMAND = re.compile(r"`metewand [^`\n]*`")
 
 
 def printable(text: str) -> str:
@@ -49,9 +50,10 @@ def width(descriptor: int = STDOUT) -> int:
 
 
 def wrapped(text: str, descriptor: int = STDOUT, hang: int = 0) -> str:
-    """Each line folded between words, keeping its indentation plus `hang`."""
+    """Folds between words, keeping a line's indentation plus `hang`. A `command` stays whole."""
     import textwrap
 
+    glued = _COMMAND.sub(lambda match: match[0].replace(" ", "\0"), text)
     return "\n".join(
         textwrap.fill(
             line,
@@ -60,8 +62,8 @@ def wrapped(text: str, descriptor: int = STDOUT, hang: int = 0) -> str:
             break_long_words=False,
             break_on_hyphens=False,
         )
-        for line in text.split("\n")
-    )
+        for line in glued.split("\n")
+    ).replace("\0", " ")
 
 
 def say_fields(fields: dict[str, str | None]) -> None:
