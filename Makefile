@@ -3,7 +3,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+# For install-service. SERVICE_VENV is where the service's own copy of metewand is installed.
+PREFIX ?= /usr/local
+SERVICE_VENV ?= /opt/metewand
+
+.PHONY: demo test lint clean soak install-service
 
 # The demo has a daemon of its own, so it neither finds nor leaves anything.
 demo: $(VENV)/installed
@@ -19,6 +23,18 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: $(VENV)/installed
+	$(BIN)/python -m benchmarks.soak
+
+# Only copies files, and keeps a configuration that is already there.
+install-service:
+	install -D -m 644 systemd/metewand.service "$(DESTDIR)$(PREFIX)/lib/systemd/system/metewand.service"
+	install -D -m 644 systemd/user/metewand.service "$(DESTDIR)$(PREFIX)/lib/systemd/user/metewand.service"
+	sed -i 's|/opt/metewand|$(SERVICE_VENV)|' "$(DESTDIR)$(PREFIX)"/lib/systemd/*/metewand.service
+	install -D -m 644 systemd/metewand.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/metewand.conf"
+	test -e "$(DESTDIR)/etc/metewand/config.toml" || \
+		install -D -m 644 systemd/config.toml "$(DESTDIR)/etc/metewand/config.toml"
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
