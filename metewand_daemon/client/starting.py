@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from pathlib import Path
+from typing import BinaryIO, TextIO
 
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.dialing import NotRunning
@@ -15,6 +16,9 @@ from metewand_daemon.protocol import locations
 from metewand_daemon.protocol.locations import Address
 
 _START_SECONDS = 60
+
+# These speak of the client's own service, or of another daemon.
+_NOT_INHERITED = ("WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "METEWAND_SOCKET")
 
 # The shell leaves the daemon to init, so that it never lingers as this process's zombie.
 _DETACH = 'exec 3>&0 </dev/null; ("$@" 3>&-; echo $? >&3) &'
@@ -71,42 +75,48 @@ def is_locked(state_dir: Path) -> bool:
 
 def _start(state_dir: Path) -> None:
     """Returns once the daemon accepts jobs, which it announces as it would to systemd."""
-    import subprocess
-    import tempfile
-
     log_path = state_dir / locations.LOG_NAME
     with (
-        tempfile.TemporaryDirectory(prefix="metewand-", dir="/tmp") as scratch,
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as readiness,
         open(os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "rb") as log,
     ):
-        readiness.bind(f"{scratch}/notify")
+        readiness.bind("")  # the kernel picks a name, and no file is left behind
         log_start = log.seek(0, os.SEEK_END)
-        environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("WATCHDOG_")
-        } | {"NOTIFY_SOCKET": f"{scratch}/notify", "METEWAND_STATE_DIR": str(state_dir)}
-        exit_reader, exit_writer = os.pipe()
-        with open(exit_reader) as exit_status:
-            command = [sys.executable, "-P", "-m", "metewand_daemon.supervisor"]
-            try:
-                subprocess.run(
-                    ["/bin/sh", "-c", _DETACH, "sh", *command],
-                    stdin=exit_writer,
-                    stdout=log,
-                    stderr=log,
-                    cwd="/",
-                    env=environment,
-                    start_new_session=True,
-                    check=True,
-                )
-            finally:
-                os.close(exit_writer)
-            ready, _, _ = select.select([readiness.fileno(), exit_reader], [], [], _START_SECONDS)
+        with _launch(state_dir, "@" + readiness.getsockname()[1:].decode(), log) as exit_status:
+            poller = select.poll()
+            poller.register(readiness, select.POLLIN)
+            poller.register(exit_status, select.POLLIN)
+            ready = dict(poller.poll(_START_SECONDS * 1000))
             if readiness.fileno() in ready or is_locked(state_dir):
                 return
-            status = exit_status.readline().strip() if ready else None
+            status = exit_status.readline().strip() if ready else "none"
         log.seek(log_start)
         said = log.read().decode(errors="replace").strip()
     if status == str(locations.EXIT_BAD_CONFIGURATION):
         raise ConfigurationError(said)
-    raise DaemonUnavailable(f"The daemon did not start. From {log_path}:\n{said}")
+    raise DaemonUnavailable(
+        f"The daemon did not start (exit status {status}). From {log_path}:\n{said}"
+    )
+
+
+def _launch(state_dir: Path, notify_socket: str, log: BinaryIO) -> TextIO:
+    """Returns a pipe that gives the daemon's exit status."""
+    import subprocess
+
+    environment = {
+        name: value for name, value in os.environ.items() if name not in _NOT_INHERITED
+    } | {"NOTIFY_SOCKET": notify_socket, "METEWAND_STATE_DIR": str(state_dir)}
+    command = [sys.executable, "-P", "-m", "metewand_daemon.supervisor"]
+    reader, writer = os.pipe()
+    with open(writer, "w") as exit_status:
+        subprocess.run(
+            ["/bin/sh", "-c", _DETACH, "sh", *command],
+            stdin=exit_status,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+            check=True,
+        )
+    return open(reader)

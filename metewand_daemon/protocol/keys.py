@@ -1,5 +1,6 @@
 """CURVE keys, for clients that reach the daemon over TCP."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -34,14 +35,18 @@ def read_secret_key(path: Path) -> bytes:
 
 def ensure_secret_key(path: Path) -> bytes:
     """The key in this file, which is made first if there is none. None is ever overwritten."""
+    import tempfile
+
     from zmq.utils import z85
 
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as file:  # which is private
             file.write(z85.decode(zmq.curve_keypair()[1]).hex() + "\n")
             file.flush()
             os.fsync(file.fileno())
+            with contextlib.suppress(FileExistsError):  # somebody else was quicker
+                os.link(file.name, path)
     return read_secret_key(path)
 
 

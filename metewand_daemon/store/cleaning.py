@@ -1,16 +1,50 @@
-"""Deleting old jobs, and then the content that no job refers to any more."""
+"""Deleting old jobs, and then the content that no job refers to any more.
 
+It must work on a full disk, where a commit has only the reserve to write its log in. So it goes
+in small commits, each followed by a checkpoint that lets the next use the same space.
+"""
+
+import asyncio
+import contextlib
 import sqlite3
 from collections.abc import Iterator
 
 import msgspec
 
 from metewand_daemon.protocol.jobs import Parcel, RunSetup, RunSpec, Runtime, TaskSpec
+from metewand_daemon.protocol.requests import Cleaned
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
+from metewand_daemon.store.database import Database
+from metewand_daemon.store.reserve import Reserve
 
-# Few enough to fit in the space that a full disk's reserve gives back.
+_JOBS_PER_COMMIT = 50
+_ROWS_PER_COMMIT = 100
 _PAGES_PER_COMMIT = 100
+
+
+async def clean(
+    database: Database, blobs: Blobs, reserve: Reserve, before: float, user: str | None
+) -> Cleaned:
+    """Deletes the jobs that ended by `before`: one user's, or everybody's."""
+    old = await database.read(old_jobs, before, user)
+    deleted = 0
+    await asyncio.to_thread(reserve.release)
+    try:
+        for first in range(0, len(old), _JOBS_PER_COMMIT):
+            await database.read(checkpoint)
+            deleted += await database.write(delete, old[first : first + _JOBS_PER_COMMIT])
+        spared = blobs.begin_sweep()
+        unused = await database.read(unused_blobs, blobs)
+        freed = await asyncio.to_thread(blobs.sweep, unused, spared)
+        while await database.write(delete_some_remains):
+            await database.read(checkpoint)
+        while shrunk := await database.write(shrink):
+            freed += shrunk
+            await database.read(checkpoint)
+    finally:
+        await asyncio.to_thread(reserve.keep)
+    return Cleaned(jobs=deleted, freed_bytes=freed)
 
 
 def old_jobs(connection: sqlite3.Connection, before: float, user: str | None) -> list[int]:
@@ -24,9 +58,24 @@ def old_jobs(connection: sqlite3.Connection, before: float, user: str | None) ->
 
 def delete(connection: sqlite3.Connection, ids: list[int]) -> int:
     """Of these jobs, those that are still over: one may have been resumed meanwhile."""
-    return connection.executemany(
-        "DELETE FROM jobs WHERE id = ? AND finished_at IS NOT NULL", [(job,) for job in ids]
-    ).rowcount
+    rows, is_over = [(job,) for job in ids], "id = ? AND finished_at IS NOT NULL"
+    connection.executemany(f"INSERT INTO deleted_jobs SELECT id FROM jobs WHERE {is_over}", rows)
+    return connection.executemany(f"DELETE FROM jobs WHERE {is_over}", rows).rowcount
+
+
+def delete_some_remains(connection: sqlite3.Connection) -> bool:
+    """Whether there were any: a `clean` that was cut off may have left some too."""
+    room = _ROWS_PER_COMMIT
+    found = connection.execute("SELECT job FROM deleted_jobs LIMIT ?", (room,)).fetchall()
+    for (job,) in found:
+        for table in ("attempts", "outputs"):
+            some = f"SELECT rowid FROM {table} WHERE job = ? LIMIT {room}"
+            query = f"DELETE FROM {table} WHERE rowid IN ({some})"
+            room -= connection.execute(query, (job,)).rowcount
+        if not room:
+            break
+        connection.execute("DELETE FROM deleted_jobs WHERE job = ?", (job,))
+    return bool(found)
 
 
 def shrink(connection: sqlite3.Connection) -> int:
@@ -40,7 +89,8 @@ def shrink(connection: sqlite3.Connection) -> int:
 
 def checkpoint(connection: sqlite3.Connection) -> None:
     """The file only gets smaller once the log has been written back into it."""
-    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    with contextlib.suppress(sqlite3.OperationalError):  # there may be room after more has gone
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
 def unused_blobs(connection: sqlite3.Connection, blobs: Blobs) -> set[str]:

@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
-import os
 import queue
 import sqlite3
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from metewand_daemon.errors import StorageError
+from metewand_daemon.store.long_paths import uri_of
+from metewand_daemon.store.reserve import Reserve
 from metewand_daemon.store.schema import migrate
 
 P = ParamSpec("P")
@@ -19,27 +22,29 @@ T = TypeVar("T")
 Query = Callable[Concatenate[sqlite3.Connection, P], T]
 _Request = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
-_RESERVE_BYTES = 4 << 20
+_READS_PER_GROUP = 16  # each may give a megabyte, and all are held until the group is done
+_OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)  # a quota gives the second
 _QUIET_SECONDS = 0.005
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reserve: Reserve) -> None:
         self._path = path
-        self._reserve = path.with_name("reserve")
+        self._reserve = reserve
+        uri = uri_of(path)
         try:
-            writing = _connect(path)
+            writing = _connect(uri)
+            writing.execute("PRAGMA busy_timeout = 60000")  # longer than a checkpoint waits
             try:
                 migrate(writing)
             except BaseException:
                 writing.close()
                 raise
-            reading = _connect(path)
+            reading = _connect(uri)
         except sqlite3.Error as error:
             raise self._explain(error) from None
-        self.keep_reserve()
         self._writer = _Server(writing, self._commit)
-        self._reader = _Server(reading, self._read)
+        self._reader = _Server(reading, self._read, _READS_PER_GROUP)
 
     def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """Resolves once the change is on disk. Changes are made in the order of asking."""
@@ -59,11 +64,6 @@ class Database:
         self._reader.close()
         self._writer.close()
 
-    def keep_reserve(self) -> None:
-        """Holds a little disk space, to give up when a full disk must still be recorded."""
-        with contextlib.suppress(OSError), self._reserve.open("ab") as file:
-            os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES)
-
     def _commit(self, connection: sqlite3.Connection, group: list[_Request]) -> list[Any]:
         try:
             connection.execute("BEGIN IMMEDIATE")
@@ -74,16 +74,16 @@ class Database:
                 connection.rollback()
             if len(group) > 1:  # so that one bad change fails alone
                 return [self._commit(connection, [request])[0] for request in group]
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-                self._reserve.unlink(missing_ok=True)
+            if _code_of(error) in _OUT_OF_SPACE:
+                self._reserve.release_for_failures()
             return [self._explain(error)]
         return results
 
     def _read(self, connection: sqlite3.Connection, group: list[_Request]) -> list[Any]:
         results = []
-        for _, query, args, kwargs in group:
+        for future, query, args, kwargs in group:
             try:
-                results.append(query(connection, *args, **kwargs))
+                results.append(None if future.cancelled() else query(connection, *args, **kwargs))
             except Exception as error:
                 results.append(self._explain(error))
         return results
@@ -95,32 +95,45 @@ class Database:
 
 
 def storage_error(path: Path, error: Exception) -> StorageError:
-    return StorageError(
-        f"Can't use {path}: {getattr(error, 'strerror', None) or error}. If the disk is full, "
-        "make room, with `metewand clean --older-than 30d` for example."
-    )
+    if _code_of(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+        advice = "It was left as it is. Restore it from a backup, or move it away to start afresh."
+    else:
+        advice = (
+            "If the disk is full, make room, with `metewand clean --older-than 30d` for example."
+        )
+    return StorageError(f"Can't use {path}: {getattr(error, 'strerror', None) or error}. {advice}")
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+def _code_of(error: Exception) -> int:
+    """SQLite's primary result code, or 0."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA journal_size_limit = 16777216")
+    # These two keep what a full disk needs for a checkpoint, and for deleting, within the reserve.
+    connection.execute("PRAGMA wal_autocheckpoint = 256")
+    connection.execute("PRAGMA secure_delete = OFF")
     return connection
 
 
 class _Server:
-    """A thread that owns a connection, and serves everything that is waiting in one go."""
+    """A thread that owns a connection, and serves what is waiting in groups."""
 
     def __init__(
         self,
         connection: sqlite3.Connection,
         serve: Callable[[sqlite3.Connection, list[_Request]], list[Any]],
+        largest_group: int = sys.maxsize,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._connection = connection
         self._serve = serve
-        self._gathered: list[_Request] = []
+        self._largest_group = largest_group
+        self._gathered: deque[_Request] = deque()
         self._groups: queue.SimpleQueue[list[_Request] | None] = queue.SimpleQueue()
         self.is_busy = False
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
@@ -138,15 +151,15 @@ class _Server:
 
     def close(self) -> None:
         self._hand_over()
+        self._gathered.clear()  # only reads can be left
         self._groups.put(None)
         self._thread.join()
         self._connection.close()
 
     def _hand_over(self) -> None:
         self.is_busy = bool(self._gathered)
-        if self._gathered:
-            self._groups.put(self._gathered)
-            self._gathered = []
+        if size := min(len(self._gathered), self._largest_group):
+            self._groups.put([self._gathered.popleft() for _ in range(size)])
 
     def _run(self) -> None:
         while group := self._groups.get():

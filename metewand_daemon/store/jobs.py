@@ -86,15 +86,22 @@ def add(
     return [_add(connection, job, user, attached, now) for job in jobs]
 
 
+def count_known(connection: sqlite3.Connection, user: str, keys: Sequence[str | None]) -> int:
+    return sum(_job_with_key(connection, user, key) is not None for key in keys)
+
+
+def _job_with_key(connection: sqlite3.Connection, user: str, key: str | None) -> int | None:
+    query = "SELECT max(id) FROM jobs WHERE user = ? AND key = ?"
+    job: int | None = connection.execute(query, (user, key)).fetchone()[0]
+    return job
+
+
 def _add(
     connection: sqlite3.Connection, job: NewJob, user: str, attached: bool, now: float
 ) -> QueuedJob | int:
     submission, spec = job.submission, job.submission.spec
-    twin = connection.execute(
-        "SELECT id FROM jobs WHERE user = ? AND key = ?", (user, submission.key)
-    ).fetchone()
-    if twin:
-        return int(twin[0])
+    if twin := _job_with_key(connection, user, submission.key):
+        return twin
     is_task = isinstance(spec, TaskSpec)
     pool, runtime, retries = (
         (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)

@@ -53,8 +53,11 @@ MIGRATIONS: Sequence[str] = (
         setup BLOB
     );
 
+    -- Jobs whose attempts and outputs are still to go, which takes many small commits.
+    CREATE TABLE deleted_jobs (job INTEGER PRIMARY KEY);
+
     CREATE TABLE attempts (
-        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        job INTEGER NOT NULL,
         position INTEGER NOT NULL,
         batch_position INTEGER NOT NULL,
         slot TEXT NOT NULL,
@@ -67,7 +70,7 @@ MIGRATIONS: Sequence[str] = (
     CREATE INDEX failed_attempts ON attempts (job, position) WHERE failure_code IS NOT NULL;
 
     CREATE TABLE outputs (
-        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        job INTEGER NOT NULL,
         number INTEGER NOT NULL,
         source TEXT NOT NULL,
         slot TEXT,

@@ -25,7 +25,7 @@ from metewand_worker import values
 _MAX_TEXT = 4096
 _MAX_COMMAND_BYTES = 100_000
 _MAX_NUMBER = 1_000_000_000  # for priorities, retries and timeouts
-_RESUMABLE_FAILURES = ("storage_failure", "timeout", "internal_error")
+_RESUMABLE_FAILURES = ("storage_failure", "timeout", "internal_error", "repeatedly_interrupted")
 
 
 class Admission:
@@ -34,6 +34,7 @@ class Admission:
         self._board = board
         self._site = board.site
         self._resuming: set[int] = set()
+        self._arriving = 0  # jobs that have a place in the queue, but aren't in it yet
 
     async def recover(self) -> None:
         for stored in await self._site.database.write(recovery.recover):
@@ -50,9 +51,29 @@ class Admission:
     async def submit(
         self, session: Session, submissions: list[Submission], attached: bool
     ) -> list[str]:
-        limit = self._site.config.max_queued_jobs
-        if len(self._board.live) - len(self._board.queue.running) + len(submissions) > limit:
-            raise LimitExceeded(f"The queue would pass its `max_queued_jobs` of {limit:,}.")
+        count, limit = len(submissions), self._site.config.max_queued_jobs
+        if count > self._room():  # those that are sent again need none
+            keys = [submission.key for submission in submissions]
+            count -= await self._site.database.read(jobs.count_known, session.user, keys)
+        if count and count > self._room():
+            raise LimitExceeded(
+                f"The queue would pass the daemon's `max_queued_jobs` of {limit:,}. "
+                "Wait for some jobs to end, or raise that setting."
+            )
+        self._arriving += count
+        try:
+            return await self._admit(session, submissions, attached)
+        finally:
+            self._arriving -= count
+
+    def _room(self) -> int:
+        board = self._board
+        running = sum(place in board.by_place for place in board.queue.running)
+        return self._site.config.max_queued_jobs - (len(board.live) - running + self._arriving)
+
+    async def _admit(
+        self, session: Session, submissions: list[Submission], attached: bool
+    ) -> list[str]:
         pins, runtimes = Pins(), dict[str | None, TaskRuntime]()
         new_jobs = [await self._vet(session, each, pins, runtimes) for each in submissions]
         added = await self._site.database.write(jobs.add, new_jobs, session.user, attached)

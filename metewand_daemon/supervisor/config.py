@@ -101,16 +101,14 @@ def _interpret(document: dict[str, Any], state_dir: Path) -> Config:
     file = _table(document, _File, "")
     socket = os.environ.get("METEWAND_SOCKET")
     address = locations.socket_address(socket) if socket else None
-    max_job_time = file.max_job_time
+    job_time = file.max_job_time
     return Config(
         state_dir=state_dir,
         extra_socket=Path(address.socket) if address and not address.is_remote else None,
         is_shared_with_group=file.access == "group",
         metrics=None if file.metrics is None else _host_and_port(str(file.metrics), "metrics"),
-        idle_exit=_quantity(parse_duration, file.idle_exit, "idle_exit"),
-        max_job_time=None
-        if max_job_time is None
-        else _quantity(parse_duration, max_job_time, "max_job_time"),
+        idle_exit=_duration(file.idle_exit, "idle_exit"),
+        max_job_time=None if job_time is None else _duration(job_time, "max_job_time"),
         max_queued_jobs=file.max_queued_jobs,
         max_message_bytes=_size(file.max_message_size, "max_message_size", MIN_MESSAGE_BYTES),
         max_snapshot_bytes=_size(file.max_snapshot_size, "max_snapshot_size", 1),
@@ -177,6 +175,13 @@ def _quantity(parse: Callable[[str], T], text: str, key: str) -> T:
         return parse(text)
     except ValueError as error:
         raise ConfigurationError(f"{key}: {error}") from None
+
+
+def _duration(text: str, key: str) -> float:
+    seconds = _quantity(parse_duration, text, key)
+    if not seconds:
+        raise ConfigurationError(f"{key} must be above 0. Leave it out for the default.")
+    return seconds
 
 
 def _size(text: str, key: str, least: int, most: int = 1 << 40) -> int:

@@ -5,9 +5,12 @@ import contextlib
 import os
 import resource
 import signal
+from collections.abc import Callable
+from typing import NoReturn
 
 import zmq
 
+from metewand_daemon.errors import MetewandError
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
@@ -19,8 +22,8 @@ from metewand_daemon.supervisor.desk import Desk
 from metewand_daemon.supervisor.home import Home, claim_socket
 from metewand_daemon.supervisor.machine_lock import HELD_VARIABLE
 from metewand_daemon.supervisor.processes import Processes
-from metewand_daemon.supervisor.remote import Doorkeeper
-from metewand_daemon.supervisor.sessions import Door
+from metewand_daemon.supervisor.remote import Doorkeeper, remote_user
+from metewand_daemon.supervisor.sessions import Door, local_user
 from metewand_daemon.supervisor.site import Site, log
 from metewand_daemon.supervisor.systemd import Notifier
 from metewand_daemon.supervisor.trees import Mirrors
@@ -40,13 +43,12 @@ class Daemon:
         self._exits_when_idle = exits_when_idle
         self._notifier = Notifier()
         self._should_stop = asyncio.Event()
-        self._exit_status = 0
         self._doors: list[Door] = []
         self._idle_timer: asyncio.TimerHandle | None = None
         self._will_take_stock = False
         self._status = ""
 
-    async def run(self) -> int:
+    async def run(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
@@ -59,26 +61,26 @@ class Daemon:
             self._board.queue.paused = bool(await site.database.read(jobs.setting, "paused"))
             self._desk = Desk(self._board, self._should_stop.set)
             await self._desk.admission.recover()
+            self._home.reserve.keep()
             await self._open_doors(site, context, opened)
 
             log.info("metewand %s serves %s as process %d.", VERSION, self._home.path, os.getpid())
             self._board.on_change = self._note_change
             self._board.farm.dispatch()
             self._status = self._describe()
-            self._notifier.notify("READY=1", f"STATUS={self._status}")
+            self._notifier.notify("READY=1", f"STATUS={self._status}", patience=10)
             self._notifier.feed_watchdog()
             await self._should_stop.wait()
             await self._stop()
-        return self._exit_status
 
     async def _open_site(
         self, context: zmq.Context[zmq.Socket[bytes]], opened: contextlib.ExitStack
     ) -> Site:
         home = self._home
-        database = Database(home.database)
+        database = Database(home.database, home.reserve)
         opened.callback(database.close)
         daemon_id = await database.read(jobs.setting, "id")
-        processes = Processes(home.processes_lock, self._umask, self._warden_was_lost)
+        processes = Processes(home.processes_lock, self._umask, _die_with_the_warden)
         opened.callback(processes.close)
         # After the warden has started, so that users' processes keep the usual limit.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -94,8 +96,8 @@ class Daemon:
     ) -> None:
         config = self._config
 
-        def new_door() -> Door:
-            self._doors.append(Door(site, context, self._desk.receive, self._note_change))
+        def new_door(identify: Callable[[zmq.Frame], str]) -> Door:
+            self._doors.append(Door(site, context, identify, self._desk.receive, self._note_change))
             opened.callback(self._doors[-1].close)
             return self._doors[-1]
 
@@ -106,8 +108,8 @@ class Daemon:
         if config.remote:
             doorkeeper = Doorkeeper(context, config.remote)
             opened.callback(doorkeeper.close)
-            doorkeeper.open(new_door())
-        local = new_door().router
+            doorkeeper.open(new_door(remote_user))
+        local = new_door(local_user).router
         mode = 0o660 if config.is_shared_with_group else 0o600
         local.bind_path(self._home.socket, mode)
         if config.extra_socket and config.extra_socket.resolve() != self._home.socket.resolve():
@@ -137,11 +139,6 @@ class Daemon:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_REPLIES_SECONDS):
                 await board.site.database.settled()
-
-    def _warden_was_lost(self) -> None:
-        log.critical("The warden was killed, and with it every worker.")
-        self._exit_status = 70
-        self._should_stop.set()
 
     def _note_change(self) -> None:
         """Called at every event, so it only arranges for a look a little later."""
@@ -173,6 +170,12 @@ class Daemon:
         if queue.paused:
             return f"Paused: {counts}"
         return counts if queue.running or queue.length else "Idle"
+
+
+def _die_with_the_warden() -> NoReturn:
+    """As abruptly, so that a batch which keeps killing the warden counts as an unclean cut-off."""
+    log.critical("The warden was killed, and with it every worker. The next daemon recovers.")
+    os._exit(MetewandError.exit_status)
 
 
 def _base_environment(daemon_id: str, home: Home) -> dict[str, str]:

@@ -21,7 +21,6 @@ from metewand_worker.outcomes import Failure
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 MAX_REQUESTS_UNDER_WAY = 4096
-_JOBS_DELETED_PER_COMMIT = 50
 
 Handler = Callable[[Session, Any], Awaitable[object]]
 
@@ -34,6 +33,7 @@ class Desk:
         self._board = board
         self._site = board.site
         self._stop = stop
+        self._cleaning = asyncio.Lock()
         self._calls: dict[Session, SessionCalls] = {}
         # These may be dropped halfway when their client leaves.
         self._reads: dict[type[Request], Handler] = {
@@ -184,21 +184,10 @@ class Desk:
     async def _clean(self, session: Session, request: requests.Clean) -> requests.Cleaned:
         if not request.older_than >= 0:
             raise UsageError("`older_than` can't be negative.")
-        database, blobs = self._site.database, self._site.blobs
+        site, before = self._site, time.time() - request.older_than
         user = None if request.any_user else session.user
-        old = await database.read(cleaning.old_jobs, time.time() - request.older_than, user)
-        deleted = 0
-        for first in range(0, len(old), _JOBS_DELETED_PER_COMMIT):
-            some = old[first : first + _JOBS_DELETED_PER_COMMIT]
-            deleted += await database.write(cleaning.delete, some)
-        spared = blobs.begin_sweep()
-        unused = await database.read(cleaning.unused_blobs, blobs)
-        freed = await asyncio.to_thread(blobs.sweep, unused, spared)
-        while shrunk := await database.write(cleaning.shrink):
-            freed += shrunk
-        await database.read(cleaning.checkpoint)
-        await asyncio.to_thread(database.keep_reserve)
-        return requests.Cleaned(jobs=deleted, freed_bytes=freed)
+        async with self._cleaning:
+            return await cleaning.clean(site.database, site.blobs, site.home.reserve, before, user)
 
 
 _STOPPING = Failure("interrupted", "The daemon is stopping.")

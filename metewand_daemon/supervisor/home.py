@@ -11,6 +11,7 @@ from pathlib import Path
 
 from metewand_daemon.errors import ConfigurationError, SetupError
 from metewand_daemon.protocol import locations
+from metewand_daemon.store.reserve import Reserve
 from metewand_worker import directories
 from metewand_worker.ipc import SocketPath
 
@@ -23,6 +24,7 @@ class Home:
         self.socket = path / locations.SOCKET_NAME
         self.database = path / "store.sqlite3"
         self.blobs = path / "blobs"
+        self.reserve = Reserve(path / "reserve")
         self.scratch = path / "metewand-scratch"  # whatever dies with the daemon
         self.worker_socket = self.scratch / "workers.sock"
         self.bytecode = self.scratch / "bytecode"
@@ -32,8 +34,9 @@ class Home:
         require_own_directory(path)
         if path.stat().st_mode & stat.S_ISVTX:
             raise ConfigurationError(f"{path} is shared. Choose a state directory inside it.")
-        path.chmod(0o750 if is_shared_with_group else 0o700)
         self._claim()
+        path.chmod(0o750 if is_shared_with_group else 0o700)
+        self.reserve.release()  # so that a daemon starts on a full disk, and can clean it
         # The last daemon's warden holds this until every process of that daemon is gone.
         self.processes_lock = _open_lock(path / "processes.lock")
         fcntl.flock(self.processes_lock, fcntl.LOCK_EX)

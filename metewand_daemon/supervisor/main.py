@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from metewand_daemon.errors import ConfigurationError, MetewandError
+from metewand_daemon.errors import ConfigurationError, MetewandError, StorageError
 from metewand_daemon.protocol.locations import EXIT_BAD_CONFIGURATION
 from metewand_daemon.supervisor import systemd
 from metewand_daemon.supervisor.config import load_config
@@ -24,12 +24,13 @@ def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
         umask = os.umask(0o077)
         home = Home(config.state_dir, config.is_shared_with_group)
         try:
-            return asyncio.run(Daemon(config, home, umask, exits_when_idle).run())
+            asyncio.run(Daemon(config, home, umask, exits_when_idle).run())
         finally:
             with contextlib.suppress(OSError):
                 home.clear_scratch()
     except (MetewandError, OSError) as error:
-        print(error, file=sys.stderr)
+        systemd.report_failure(str(error))
         if isinstance(error, ConfigurationError):
             return EXIT_BAD_CONFIGURATION
-        return error.exit_status if isinstance(error, MetewandError) else 74
+        return error.exit_status if isinstance(error, MetewandError) else StorageError.exit_status
+    return 0

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from metewand_daemon.store.outputs import Capture
 from metewand_daemon.supervisor import warden
@@ -32,6 +32,7 @@ class Process:
         self.name = name
         self.pid: int | None = None
         self.started_ns = 0
+        self.started = asyncio.Event()  # once those two are known, or never will be
         self.status: int | None = None
         self.error: str | None = None  # why it could not be started
         self.capture: Capture | None = capture  # None discards the output
@@ -69,6 +70,7 @@ class Process:
             self.drain()
             self._close_output()
             self.on_output = None
+            self.started.set()
             self.ended.set_result(None)
 
     def _read(self) -> int:
@@ -92,14 +94,13 @@ class Process:
 
 
 class Processes:
-    def __init__(self, lock: int, umask: int, on_warden_lost: Callable[[], None]) -> None:
+    def __init__(self, lock: int, umask: int, on_warden_lost: Callable[[], NoReturn]) -> None:
         self.loop = asyncio.get_running_loop()
         self._umask = umask
         self._on_warden_lost = on_warden_lost
         self._running: dict[str, Process] = {}
         self._numbers = itertools.count(1)
         self._unsent: deque[tuple[dict[str, Any], Sequence[int]]] = deque()
-        self._is_lost = False
         warden.become_subreaper()  # in case the warden is the one that is killed
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
@@ -151,13 +152,11 @@ class Processes:
 
     def close(self) -> None:
         """Returns once every process is gone, the warden too."""
-        if not self._is_lost:
-            self._is_lost = True
-            self.loop.remove_reader(self._socket)
-            self.loop.remove_writer(self._socket)
-            self._socket.close()
-            self._warden.wait()
-            warden.kill_leftovers(spared=())
+        self.loop.remove_reader(self._socket)
+        self.loop.remove_writer(self._socket)
+        self._socket.close()
+        self._warden.wait()
+        warden.kill_leftovers(spared=())
 
     def _flush(self) -> None:
         while self._unsent:
@@ -167,6 +166,8 @@ class Processes:
             except BlockingIOError:
                 self.loop.add_writer(self._socket, self._flush_when_writable)
                 return
+            except ConnectionError:
+                self._lose_warden()
             except OSError as error:
                 self.loop.call_soon(self._handle, {"name": order["name"], "error": error.strerror})
             self._unsent.popleft()
@@ -181,18 +182,19 @@ class Processes:
         packet = b""
         with contextlib.suppress(ConnectionError):
             packet = self._socket.recv(1 << 16)
-        if packet:
-            self._handle(json.loads(packet))
-            return
+        if not packet:
+            self._lose_warden()
+        self._handle(json.loads(packet))
+
+    def _lose_warden(self) -> NoReturn:
         self.close()
         self._on_warden_lost()
-        for name in list(self._running):
-            self.loop.call_later(0.1, self._handle, {"name": name, "status": -signal.SIGKILL})
 
     def _handle(self, report: dict[str, Any]) -> None:
         if "pid" in report:
             process = self._running[report["name"]]
             process.pid, process.started_ns = report["pid"], report["started_ns"]
+            process.started.set()
         elif ended := self._running.pop(report["name"], None):
             ended.status, ended.error = report.get("status"), report.get("error")
             if ended.status in _SHUTDOWN_STATUSES and not ended.was_killed:

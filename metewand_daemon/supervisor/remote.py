@@ -1,5 +1,7 @@
 """The TCP door: CURVE encryption, and only the keys that the configuration lists."""
 
+from socket import gethostbyname
+
 import zmq
 
 from metewand_daemon.errors import ConfigurationError
@@ -10,6 +12,11 @@ from metewand_daemon.supervisor.sessions import Door
 from metewand_daemon.supervisor.site import log
 
 _AUTHENTICATION_ENDPOINT = "inproc://zeromq.zap.01"
+
+
+def remote_user(frame: zmq.Frame) -> str:
+    """The name that the doorkeeper gave the client's key."""
+    return str(frame.get("User-Id"))
 
 
 class Doorkeeper:
@@ -29,10 +36,12 @@ class Doorkeeper:
         socket.zap_domain = b"metewand"
         socket.ipv6 = self._remote.host.startswith("[")
         socket.heartbeat_ivl, socket.heartbeat_timeout = 10_000, 60_000
-        endpoint = f"tcp://{self._remote.host}:{self._remote.port}"
+        host, port = self._remote.host, self._remote.port
+        endpoint = f"tcp://{host}:{port}"
         try:
-            socket.bind(endpoint)
-        except zmq.ZMQError as error:
+            # ZeroMQ binds to addresses, not to names.
+            socket.bind(endpoint if host[0] in "[*" else f"tcp://{gethostbyname(host)}:{port}")
+        except (zmq.ZMQError, OSError, UnicodeError) as error:
             raise ConfigurationError(
                 f"remote.listen: can't listen on {endpoint}: {error}"
             ) from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import zmq
 
+from metewand_daemon.errors import SetupError
 from metewand_worker.ipc import SocketPath
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
@@ -70,6 +71,8 @@ class Router:
         address = SocketPath(str(path))
         try:
             self.socket.bind(address.endpoint)  # which replaces a stale socket file
+        except zmq.ZMQError as error:
+            raise SetupError(f"Can't listen at {path}: {os.strerror(error.errno or 0)}.") from None
         finally:
             address.close()
         os.chmod(path, mode)

@@ -24,8 +24,11 @@ MAX_UNREAD_BYTES = 128 << 20
 # ZeroMQ says that some peer has gone, but not which, and a moment before it stops routing to it.
 _ROLL_CALL_DELAYS = (0.005, 0.1, 1.0)
 
+_MAX_ERROR_CHARACTERS = 20_000  # an error may quote what the client sent
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(AnyRequest).decode
+_UNDECODABLE = (ValueError, RecursionError, MemoryError, msgspec.DecodeError)
 _PING = _encode(requests.Ping())
 
 
@@ -84,6 +87,11 @@ class Session:
             # Later, since we may be in the middle of sending this session something.
             asyncio.get_running_loop().call_soon(self._release)
 
+    def abandon(self) -> None:
+        """Closes it, and sends it nothing more."""
+        self._unsent.clear()
+        self.close()
+
     def _release(self) -> None:
         self._door.forget(self._peer, self)
         for read in self.reads:
@@ -110,8 +118,7 @@ class Session:
                 loop.call_later(patience, self._flush, min(2 * patience, 1.0))
                 return
             except zmq.ZMQError:  # it has gone
-                self._unsent.clear()
-                self.close()
+                self.abandon()
                 return
             self._unsent_bytes -= len(self._unsent.popleft()) + 64
             patience = 0.001
@@ -124,12 +131,14 @@ class Door:
         self,
         site: Site,
         context: zmq.Context[zmq.Socket[bytes]],
+        identify: Callable[[zmq.Frame], str],
         on_request: Callable[[Session, Request, int], None],
         on_change: Callable[[], None],
     ) -> None:
         self.site = site
         self.sessions: dict[bytes, Session] = {}
         self.router = Router(context, self._receive)
+        self._identify = identify
         self._on_request = on_request
         self._on_change = on_change
         self._roll_calls: dict[float, asyncio.TimerHandle] = {}
@@ -156,14 +165,15 @@ class Door:
         session = self.sessions.get(peer)
         try:
             request = _read(frame)
+            assert frame is not None
+            user = self._identify(frame) if isinstance(request, Hello) else None
         except _Unreadable as refusal:
             self._refuse(peer, session, refusal.request_id, refusal.error)
             return
-        assert frame is not None
-        if isinstance(request, Hello):
+        if user:
             if session:
-                session.close()
-            session = self.sessions[peer] = Session(self, peer, _user_of(frame))
+                session.abandon()
+            session = self.sessions[peer] = Session(self, peer, user)
             self._on_change()
         if session is None:
             error = DaemonUnavailable("There is no session. Send `hello` first.")
@@ -210,11 +220,11 @@ def _read(frame: zmq.Frame | None) -> Request:
         if not isinstance(request, Hello) or request.protocol == PROTOCOL_VERSION:
             return request
         problem = ""
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+    except _UNDECODABLE as error:
         problem = str(error)
     try:
         envelope = msgspec.msgpack.decode(frame.buffer, type=_Envelope)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except _UNDECODABLE:
         envelope = _Envelope()
     if envelope.type == "hello" and envelope.protocol != PROTOCOL_VERSION:
         mismatch = DaemonUnavailable(
@@ -226,13 +236,14 @@ def _read(frame: zmq.Frame | None) -> Request:
     raise _Unreadable(envelope.id, UsageError(f"This is not a request: {problem[:300]}"))
 
 
-def _user_of(frame: zmq.Frame) -> str:
-    """The key that was admitted, or whom the kernel says is at the other end."""
-    with contextlib.suppress(zmq.ZMQError):
-        return str(frame.get("User-Id"))
-    _, uid, _gid, _pid = str(frame.get("Peer-Address")).rsplit(":", 3)
+def local_user(frame: zmq.Frame) -> str:
+    """Whom the kernel says is at the other end. Any other property is the peer's own word."""
+    try:
+        _, uid, _gid, _pid = str(frame.get("Peer-Address")).rsplit(":", 3)
+    except (zmq.ZMQError, ValueError):
+        raise _Unreadable(0, UsageError("Connect with ZMTP 3, as ZeroMQ 4 does.")) from None
     return user_name(int(uid))
 
 
 def printable(error: MetewandError) -> str:
-    return str(error).encode(errors="backslashreplace").decode()
+    return str(error)[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()

@@ -16,7 +16,7 @@ class Notifier:
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         self._watchdog_seconds = int(os.environ.pop("WATCHDOG_USEC", 0)) * watched / 1e6
 
@@ -24,8 +24,9 @@ class Notifier:
     def is_heard(self) -> bool:
         return bool(self._address)
 
-    def notify(self, *lines: str) -> None:
+    def notify(self, *lines: str, patience: float = 0) -> None:
         if self._address:
+            self._socket.settimeout(patience)
             with contextlib.suppress(OSError):  # whoever listened may be gone, or slow
                 self._socket.sendto("\n".join(lines).encode(), self._address)
 
@@ -38,8 +39,18 @@ class Notifier:
 
 class _JournalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        prefix = f"<{_JOURNAL_PRIORITIES.get(record.levelno, 7)}>"
-        return "\n".join(prefix + line for line in super().format(record).splitlines())
+        return _with_priority(super().format(record), record.levelno)
+
+
+def _with_priority(text: str, level: int) -> str:
+    return "\n".join(f"<{_JOURNAL_PRIORITIES.get(level, 7)}>{line}" for line in text.splitlines())
+
+
+def report_failure(message: str) -> None:
+    """Without a time stamp, since a client that started the daemon passes these words on."""
+    is_journal = "JOURNAL_STREAM" in os.environ
+    with contextlib.suppress(OSError):  # a full disk may be the failure
+        print(_with_priority(message, logging.ERROR) if is_journal else message, file=sys.stderr)
 
 
 def log_to_stderr() -> None:
