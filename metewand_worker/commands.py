@@ -14,7 +14,7 @@ import signal
 from time import monotonic_ns
 
 from metewand_worker import parcels, values
-from metewand_worker.failures import Refused
+from metewand_worker.failures import Refused, blamed_on
 from metewand_worker.gauge import Gauge, Phase
 from metewand_worker.messages import Command, Measured
 from metewand_worker.meter import Meter
@@ -79,20 +79,25 @@ class _Program:
                 )
 
 
-def measure_command(command: Command, gauge: Gauge) -> Measured:
+def _make_ready(arguments: list[str], keeps_output: bool) -> _Program:
+    with blamed_on("setup_failure", f'Can\'t start "{arguments[0]}": '):
+        return _Program(arguments, keeps_output)
+
+
+def measure_command(command: Command, is_evaluated: bool, gauge: Gauge) -> Measured:
     if command.directory:
         try:
             os.chdir(command.directory)
         except OSError as error:
             raise Refused("setup_failure", f"Can't enter the directory: {error}") from None
-    if command.prepare and (status := _Program(command.prepare, False).run()[0]):
+    if command.prepare and (status := _make_ready(command.prepare, False).run()[0]):
         raise Refused("setup_failure", f"The `prepare` command {describe_exit(status)}.")
-    program = _Program(command.arguments, command.is_evaluated)
+    program = _make_ready(command.arguments, is_evaluated)
     meter = Meter([])
     gauge.begin_work(Phase.EXECUTE)
     status, timing = program.run()
     gauge.enter(Phase.CONVERT)
-    if status < 0 or (status and not command.is_evaluated):
+    if status < 0 or (status and not is_evaluated):
         refusal = Refused(
             "implementation_crash" if status < 0 else "implementation_failure",
             f"The command {describe_exit(status)}.",

@@ -5,6 +5,8 @@ import os
 
 def empty(directory: str) -> None:
     """Links are removed, never followed, and permissions are no obstacle."""
+    if os.path.islink(directory):
+        raise NotADirectoryError(f"{directory} was replaced with a link")
     pending, emptied = [directory], []
     while pending:
         path = pending.pop()

@@ -20,6 +20,8 @@ class Refused(Exception):
 def blamed_on(code: FailureCode, prefix: str = "") -> Iterator[None]:
     try:
         yield
+    except Refused:
+        raise
     except BaseException as error:
         said = importer.in_user_terms(message_of(error))
         message = f"{prefix}{type(error).__name__}{': ' if said else ''}{said}"

@@ -12,6 +12,7 @@ from metewand_worker.measuring import Subject, load_implementation
 from metewand_worker.messages import Done, Failed, Order, Report
 from metewand_worker.outcomes import FailureCode
 from metewand_worker.process_state import ProcessState
+from metewand_worker.sources import FunctionRef
 from metewand_worker.tasks import Runner
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
@@ -31,26 +32,25 @@ def serve(socket: str, name: str, outbox: str) -> NoReturn:
 class Worker:
     def __init__(self, shared: gauge.Gauge, link: Link) -> None:
         self.link = link
+        self._gauge = shared
         self._private_directory = os.getcwd()
-        self._baseline = ProcessState()
         self._pools: list[str] = []
-        self._runner = Runner(link, shared, self._baseline, self._pools)
-        self._subject = Subject(shared, self._runner)
+        self._subject: Subject | None = None
+        self._evaluators: set[FunctionRef] = set()
+        self._take_baseline()
 
     def carry_out(self, order: Order) -> Report:
         match order:
             case messages.RunTask():
                 return self._runner.run_from_pool(order)
             case messages.Measure():
-                return self._subject.measure(order)
+                return self._measure(order)
             case messages.Reset():
-                self._subject.reset()
+                if self._subject:
+                    self._subject.reset()
                 self._clean_up("implementation_failure")
             case messages.Evaluate():
-                from metewand_worker.judging import evaluate
-
-                self._clean_up("evaluator_failure")
-                return evaluate(order)
+                return self._evaluate(order)
             case messages.Materialize():
                 from metewand_worker.judging import materialize
 
@@ -63,12 +63,41 @@ class Worker:
                         importer.allow(directory)
             case messages.Load():
                 load_implementation(order.function)
+                self._take_baseline()
             case messages.Describe():
                 return _describe()
             case messages.Quit():
                 atexit._run_exitfuncs()
                 os._exit(0)  # without waiting for threads that user code left running
         return Done()
+
+    def _take_baseline(self) -> None:
+        """Again after an import: that happens once, so no reset may undo what it set up."""
+        self._baseline = ProcessState()
+        self._runner = Runner(self.link, self._gauge, self._baseline, self._pools)
+
+    def _measure(self, order: messages.Measure) -> Report:
+        self._gauge.enter(gauge.Phase.SET_UP)
+        if order.command:
+            from metewand_worker.commands import measure_command
+
+            return measure_command(order.command, order.is_evaluated, self._gauge)
+        if self._subject is None:
+            assert order.function
+            self._subject = Subject(order.function, self._gauge)
+            self._take_baseline()
+        return self._subject.measure(order, self._runner)
+
+    def _evaluate(self, order: messages.Evaluate) -> Report:
+        from metewand_worker.judging import evaluate
+
+        self._clean_up("evaluator_failure")
+        if order.function not in self._evaluators:
+            with blamed_on("evaluator_failure"):
+                importer.load(order.function)
+            self._evaluators.add(order.function)
+            self._take_baseline()
+        return evaluate(order)
 
     def _clean_up(self, blame: FailureCode) -> None:
         with blamed_on(blame, "Can't empty the private directory: "):

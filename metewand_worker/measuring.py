@@ -18,34 +18,34 @@ _NO_TIME = Span(0, 0, 0)
 
 
 class Subject:
-    def __init__(self, gauge: Gauge, runner: Runner) -> None:
+    def __init__(self, reference: FunctionRef, gauge: Gauge) -> None:
         self._gauge = gauge
-        self._runner = runner
-        self._function: Any = None
-        self._instance: Any = None
+        self._function = function = load_implementation(reference)
+        # Bound once, so that the instance may keep things in `self.result` and the like.
+        self._methods: dict[str, Any] = {}
+        if isinstance(function, type):
+            with blamed_on("implementation_failure"):
+                instance = function()
+                self._methods = {
+                    name: getattr(instance, name)
+                    for name in ("prepare", "execute", "result", "reset")
+                    if callable(getattr(function, name, None))
+                }
+        gc.freeze()  # what was imported stays, so no later collection needs to visit it
 
-    def measure(self, order: Measure) -> Measured:
-        self._gauge.enter(Phase.SET_UP)
-        if order.command:
-            from metewand_worker.commands import measure_command
-
-            return measure_command(order.command, self._gauge)
-        if self._function is None:
-            assert order.function
-            self._load(order.function)
+    def measure(self, order: Measure, runner: Runner) -> Measured:
         loading_started, loading_cpu_started = monotonic_ns(), process_time_ns()
         with blamed_on("setup_failure"):
             arguments = parcels.unpack(order.data), order.context.build()
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
         meter = Meter(order.helper_pids)
-        runner = self._runner if order.helper_pids else None
         with blamed_on("implementation_failure"):
-            with Frame(runner, 0, []) as frame:
+            with Frame(runner if order.helper_pids else None, 0, []) as frame:
                 rehearse(frame, meter)
                 output, preparing, executing = self._work(arguments, order.loops, frame, meter)
                 self._gauge.enter(Phase.CONVERT)
             peak, noise = meter.peak_rss_bytes(), meter.noise()
-            if convert := getattr(self._instance, "result", None):
+            if convert := self._methods.get("result"):
                 output = convert(output)
 
         before = _NO_TIME if order.timing_scope == "execute_only" else preparing
@@ -61,37 +61,29 @@ class Subject:
             loops=order.loops,
         )
         try:
-            return Measured(timing, noise, _pack_result(output, order.result_fields))
+            return Measured(timing, noise, _pack_result(output, order))
         except Refused as refusal:
             refusal.timing = timing
             raise
 
     def reset(self) -> None:
-        if reset := getattr(self._instance, "reset", None):
+        if reset := self._methods.get("reset"):
             with blamed_on("implementation_failure", "reset() raised "):
                 reset()
-
-    def _load(self, reference: FunctionRef) -> None:
-        function = load_implementation(reference)
-        if isinstance(function, type):
-            with blamed_on("implementation_failure"):
-                self._instance = function()
-        self._function = function
-        gc.freeze()  # what was imported stays, so no later collection needs to visit it
 
     def _work(
         self, arguments: tuple[Any, Any], loops: int, frame: Frame, meter: Meter
     ) -> tuple[Any, Span, Span]:
         preparing = _NO_TIME
-        if self._instance is None:
+        if not self._methods:
             self._gauge.begin_work(Phase.EXECUTE)
             output, executing = time_calls(self._function, arguments, loops, frame, meter)
             return output, preparing, executing
         self._gauge.begin_work(Phase.PREPARE)
-        if prepare := getattr(self._instance, "prepare", None):
+        if prepare := self._methods.get("prepare"):
             _, preparing = time_calls(prepare, arguments, 1, frame, meter)
         self._gauge.enter(Phase.EXECUTE)
-        output, executing = time_calls(self._instance.execute, (), loops, frame, meter)
+        output, executing = time_calls(self._methods["execute"], (), loops, frame, meter)
         return output, preparing, executing
 
 
@@ -107,15 +99,15 @@ def _per_call(total_ns: int, loops: int) -> int | float:
     return total_ns if loops == 1 else total_ns / loops
 
 
-def _pack_result(output: Any, declared: dict[str, dict[str, Any]] | None) -> Value:
+def _pack_result(output: Any, order: Measure) -> Value:
     try:
         encoded = values.encode(output, "result")
     except values.UnsupportedValue as error:
         raise Refused("invalid_result", str(error)) from None
-    if declared is not None:
+    if order.result_fields is not None:
         from metewand_worker.fields import record_mismatch
 
-        if mismatch := record_mismatch(output, declared, "result"):
+        if mismatch := record_mismatch(output, order.result_fields, "result"):
             raise Refused("invalid_result", mismatch)
     with blamed_on("setup_failure"):
-        return parcels.pack(encoded)
+        return parcels.pack(encoded) if order.is_evaluated else b""

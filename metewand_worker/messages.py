@@ -50,7 +50,6 @@ class Command(Struct, array_like=True):
     """A program that stands in for a function."""
 
     arguments: list[str]
-    is_evaluated: bool
     directory: str | None = None
     prepare: list[str] | None = None
 
@@ -86,6 +85,7 @@ class Measure(Message):
     context: ContextFields
     timing_scope: str
     result_fields: dict[str, dict[str, Any]] | None
+    is_evaluated: bool  # if not, nobody needs the result
     loops: int
     process_started_ns: int
     helper_pids: list[int]

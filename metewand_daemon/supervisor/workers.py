@@ -93,8 +93,9 @@ class Worker:
         timer = asyncio.get_running_loop().call_later(seconds, self.condemn, late)
         try:
             hello = await self._hello
+            await self.process.started.wait()  # the warden's word may come after the worker's
         except WorkerLost as lost:
-            raise WorkerLost(f"{lost.how}.{self._last_words()}", lost.verdict) from None
+            raise WorkerLost(f"{lost.how}{self._last_words()}", lost.verdict) from None
         finally:
             timer.cancel()
         if hello != messages.Hello(PROTOCOL_VERSION, VERSION):
@@ -181,8 +182,8 @@ class Worker:
         capture = self.process.capture
         said = capture.kept("").since()[-2000:].decode(errors="replace").strip() if capture else ""
         if "Unknown option: -P" in said:
-            return f" {self.launch.python} is older than Python 3.11."
-        return f" {self.launch.python} said: {said}" if said else ""
+            return f": {self.launch.python} is older than Python 3.11"
+        return f". {self.launch.python} said: {said.rstrip('.')}" if said else ""
 
     def _clean_up(self, _: object = None) -> asyncio.Future[None]:
         if self._cleaned_up is None:

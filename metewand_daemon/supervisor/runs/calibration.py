@@ -21,6 +21,8 @@ async def calibrate(materials: Materials, instances: dict[str, str]) -> dict[str
     entries = blueprint.manifest.implementations
     loops: dict[str, int] = {}
     for experiment in blueprint.plan.experiments:
+        if experiment.policy.timing_scope == "cold_end_to_end":
+            continue
         automatic = [
             it for it in experiment.candidates if entries[it.implementation].loops == "auto"
         ]

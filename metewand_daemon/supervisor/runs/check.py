@@ -2,10 +2,12 @@
 
 import json
 import math
+import shutil
 from typing import Any
 
+from metewand_daemon.planning.commands import placeholders
 from metewand_daemon.planning.configurations import default_parameters, reference_dataset
-from metewand_daemon.planning.manifest import Problem, ReferenceCase
+from metewand_daemon.planning.manifest import Implementation, Problem, ReferenceCase
 from metewand_daemon.protocol.jobs import Code
 from metewand_daemon.store.jobs import Ending
 from metewand_daemon.store.outputs import KeptOutput
@@ -30,8 +32,9 @@ class Checker:
         for name, code in spec.generators.items():
             await self._load(f"datasets.{name}", code, manifest.datasets[name].environment)
         for name, code in spec.implementations.items():
-            environment = manifest.implementations[name].environment
-            await self._load(f"implementations.{name}", code, environment)
+            place, entry = f"implementations.{name}", manifest.implementations[name]
+            await self._load(place, code, entry.environment)
+            self._find_programs(place, entry)
         for name, problem in manifest.problems.items():
             if problem.evaluator:
                 place, code = f"problems.{name}.evaluator", spec.evaluators[name]
@@ -54,6 +57,16 @@ class Checker:
     async def _load(self, place: str, code: Code, environment: str) -> None:
         if code.function:
             await self._ask(place, code, environment, messages.Load(code.function), "prepare")
+
+    def _find_programs(self, place: str, entry: Implementation) -> None:
+        """Only those to be found on PATH, since `prepare` may be what makes any other."""
+        launch = self._crew.blueprint.launch(entry.environment)
+        path = (self._crew.site.workers.base_environment | dict(launch.variables)).get("PATH")
+        for program, *_ in filter(None, (entry.prepare, entry.command)):
+            is_on_path = "/" not in program and not placeholders(program)
+            if is_on_path and not shutil.which(program, path=path):
+                message = f'There is no program "{program}" on PATH.'
+                self._faults.append((place, Failure("setup_failure", message)))
 
     async def _ask(
         self, place: str, code: Code, environment: str, order: messages.Order, phase: str

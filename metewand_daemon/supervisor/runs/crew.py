@@ -48,26 +48,30 @@ class Crew:
         return result
 
     async def hire(
-        self, launch: Launch, code: Code | None, capture: Capture, spares: int = 0
+        self, launch: Launch, code: Code | None, capture: Capture, spares: int | None = 0
     ) -> Worker:
         """A new interpreter with `code` installed.
 
         If one has to be started, `spares` more are started with it, on CPUs that would be idle.
         They run no user code until they are hired, and are all asleep before this returns.
+        With None, no spare is taken either: the process starts now, as a cold start's clock needs.
         """
-        waiting = self._spares[launch]
+        mirror = self.mirror_of(code) if code else None
+        if mirror:
+            await mirror.make()  # before that clock starts
+        waiting = deque() if spares is None else self._spares[launch]
         while waiting and waiting[0].process.ended.done():
             self._workers.discard(waiting.popleft())
         try:
             if not waiting:
-                started = [self._start(launch) for _ in range(1 + spares)]
+                started = [self._start(launch) for _ in range(1 + (spares or 0))]
                 await _greet(started, self.blueprint.timeouts.get("hello"))
                 waiting += started
             worker = waiting.popleft()
             worker.process.capture = capture
-            await worker.install(self.mirror_of(code) if code else None, [str(self.datasets_dir)])
+            await worker.install(mirror, [str(self.datasets_dir)])
         except WorkerLost as lost:
-            message = f"The worker {lost.how}" + "." * (" said: " not in lost.how)
+            message = f"The worker {lost.how}."
             raise StepFailed(lost.verdict or Failure("setup_failure", message)) from None
         return worker
 
@@ -120,6 +124,9 @@ async def report_of(worker: Worker, order: messages.Order, crash: FailureCode) -
         report = await worker.ask(order)
     except WorkerLost as lost:
         raise StepFailed(lost.verdict or Failure(crash, f"The worker {lost.how}.")) from None
+    if worker.verdict:  # condemned just as it answered, which the next attempt must not pay for
+        await worker.gone()
+        raise StepFailed(worker.verdict)
     if isinstance(report, messages.Failed):
         raise StepFailed(report.failure, report)
     return report

@@ -148,7 +148,9 @@ class Dispatcher:
     def _count_spares(self, work: Work) -> int:
         """How many more processes like this one the next slots are sure to need."""
         policy, blueprint = work.experiment.policy, self._materials.crew.blueprint
-        if policy.max_concurrency > 1 or policy.timing_scope == "cold_end_to_end" or policy.cpus:
+        if policy.max_concurrency > 1 or policy.cpus:
+            return 0
+        if "hello" in blueprint.timeouts:  # which starting many at once could make them miss
             return 0
         assert self._batch
         stage = next(each for each in self._stages if each.experiment is work.experiment)

@@ -1,6 +1,7 @@
 """Carries out one lane's steps on real processes."""
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from metewand_daemon.supervisor.pool_driver import PoolDriver, Tree
 from metewand_daemon.supervisor.runs import watch
 from metewand_daemon.supervisor.runs.crew import StepFailed, report_of
 from metewand_daemon.supervisor.runs.materials import Materials
+from metewand_daemon.supervisor.trees import remove_soon
 from metewand_daemon.supervisor.workers import Worker, discard
 from metewand_worker import messages
 from metewand_worker.outcomes import Failure
@@ -43,9 +45,8 @@ class LaneProcesses:
         self._result: messages.Value = b""
 
     def begin_attempt(self) -> None:
+        """A kept process writes here once it serves the attempt, and not if it is replaced."""
         self.capture = self._materials.site.new_capture()
-        for worker in self._workers + ([self._evaluator[1]] if self._evaluator else []):
-            worker.process.capture = self.capture
 
     async def perform(self, step: Step) -> StepResult:
         self._step = step
@@ -97,9 +98,11 @@ class LaneProcesses:
             if helpers:
                 assert code.function
                 limit = self._materials.limits_of(work).phases[0]
-                await self._tell_all(messages.Load(code.function), limit)
-            spares = self._count_spares(work)
-            self._workers.insert(0, await self._crew.hire(launch, code, self.capture, spares))
+                with self._memory_bounded(work):
+                    await self._tell_all(messages.Load(code.function), limit)
+            is_cold = work.experiment.policy.timing_scope == "cold_end_to_end"
+            more = None if is_cold else self._count_spares(work)
+            self._workers.insert(0, await self._crew.hire(launch, code, self.capture, more))
         except StepFailed:
             await self._drop()
             raise
@@ -108,10 +111,17 @@ class LaneProcesses:
         return StepResult(process=self._workers[0].id)
 
     async def _reset(self, work: Work) -> StepResult:
-        limits = self._materials.limits_of(work)
-        with watch.memory_bounded(self._workers, limits.memory):
-            await self._tell_all(messages.Reset(), limits.reset)
+        for worker in self._workers:
+            worker.process.capture = self.capture
+        with self._memory_bounded(work):
+            await self._tell_all(messages.Reset(), self._materials.limits_of(work).reset)
         return StepResult()
+
+    def _memory_bounded(self, work: Work) -> contextlib.AbstractContextManager[None]:
+        name = work.slot.specification.candidate.implementation
+        is_command = self._crew.blueprint.spec.implementations[name].function is None
+        limit = self._materials.limits_of(work).memory
+        return watch.memory_bounded(self._workers, limit, is_command)
 
     async def _tell_all(self, order: messages.Order, limit: watch.Limit | None) -> None:
         for worker in self._workers:
@@ -120,14 +130,11 @@ class LaneProcesses:
 
     async def measure(self, work: Work, loops: int) -> StepResult:
         worker, limits = self._workers[0], self._materials.limits_of(work)
+        await self._remove_result()
         helper_pids = [pid for helper in self._workers[1:] if (pid := helper.process.pid)]
         order = self._materials.measure_order(work, loops, worker.process.started_ns, helper_pids)
-        self._forget_result()
         leave_pool = self._join_pool(worker) if self._helpers else None
-        with (
-            watch.phases_bounded(worker, limits),
-            watch.memory_bounded(self._workers, limits.memory),
-        ):
+        with watch.phases_bounded(worker, limits), self._memory_bounded(work):
             report = await report_of(worker, order, "implementation_crash")
         if leave_pool:
             leave_pool()
@@ -161,17 +168,20 @@ class LaneProcesses:
     async def _evaluate(self, work: Work) -> StepResult:
         blueprint = self._crew.blueprint
         problem = work.slot.specification.candidate.problem
-        key = problem, work.experiment.policy_id
+        entry, code = (
+            blueprint.manifest.problems[problem].evaluator,
+            blueprint.spec.evaluators[problem],
+        )
+        assert entry
+        launch = blueprint.launch(entry.environment, work.experiment, self.index)
+        key = self._crew.mirror_of(code), launch
         if self._evaluator and (
             self._evaluator[0] != key or self._evaluator[1].process.ended.done()
         ):
             await self._dismiss_evaluator()
         if self._evaluator is None:
-            entry = blueprint.manifest.problems[problem].evaluator
-            assert entry
-            launch = blueprint.launch(entry.environment, work.experiment, self.index)
-            code = blueprint.spec.evaluators[problem]
             self._evaluator = key, await self._crew.hire(launch, code, self.capture)
+        self._evaluator[1].process.capture = self.capture
         order = self._materials.evaluate_order(work, self._result)
         report = await self._crew.ask(self._evaluator[1], order, "evaluate", "evaluator_failure")
         if not isinstance(report, messages.Evaluated):
@@ -187,7 +197,7 @@ class LaneProcesses:
                     worker.process.kill()
                     for value in getattr(place.job, "spilled", ()):
                         discard(value)
-        self._forget_result()
+        await self._remove_result()
         await self._crew.dismiss(workers)
 
     async def _dismiss_evaluator(self) -> None:
@@ -196,11 +206,13 @@ class LaneProcesses:
             await self._crew.dismiss([evaluator[1]])
 
     def close(self) -> None:
-        self._forget_result()
-
-    def _forget_result(self) -> None:
         discard(self._result)
-        self._result = b""
+
+    async def _remove_result(self) -> None:
+        """Awaited, since freeing a large file would disturb the next measurement."""
+        result, self._result = self._result, b""
+        if isinstance(result, messages.Spilled):
+            await asyncio.shield(remove_soon(result.path))
 
 
 def _pool_of(helpers: list[Worker], implementation: Worker) -> PoolDriver:

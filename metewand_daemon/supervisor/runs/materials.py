@@ -52,6 +52,8 @@ class Materials:
         return self._limits[work.experiment.name]
 
     def loops_of(self, work: Work) -> int:
+        if work.experiment.policy.timing_scope == "cold_end_to_end":
+            return 1  # only the first call is cold
         candidate = work.slot.specification.candidate
         loops = self._manifest.implementations[candidate.implementation].loops
         return self.setup.loops[candidate.id] if loops == "auto" else loops
@@ -64,11 +66,12 @@ class Materials:
         context = self._context(work, candidate.parameters.implementation)
         return messages.Measure(
             function=code.function,
-            command=None if code.function else self._command(work, candidate, code, context),
+            command=None if code.function else self._command(candidate, code, context),
             data=self._datasets[candidate.dataset_configuration][0],
             context=context,
             timing_scope=work.experiment.policy.timing_scope,
             result_fields=self._manifest.problems[candidate.problem].result,
+            is_evaluated=work.has_evaluator,
             loops=loops,
             process_started_ns=process_started_ns,
             helper_pids=helper_pids,
@@ -96,7 +99,7 @@ class Materials:
         )
 
     def _command(
-        self, work: Work, candidate: Candidate, code: Code, context: ContextFields
+        self, candidate: Candidate, code: Code, context: ContextFields
     ) -> messages.Command:
         entry = self._manifest.implementations[candidate.implementation]
         mirror = self.crew.mirror_of(code).path
@@ -111,17 +114,22 @@ class Materials:
             "seed32": context.seed % 2**32,
         }
 
-        def words_of(template: list[str]) -> list[str]:
+        def spell(word: str) -> str:
             """A word that names a file of the snapshot stands for the snapshot's copy."""
-            paths = (os.path.normpath(os.path.join(code.base, word)) for word in template)
+            path = os.path.normpath(os.path.join(code.base, word))
+            return f"{mirror}{path}" if path in code.sources.files else fill_in(word, names)
+
+        def words_of(template: list[str]) -> list[str]:
+            program, *arguments = template
+            is_on_path = "/" not in program  # as in a shell, whatever files there are
             return [
-                f"{mirror}{path}" if path in code.sources.files else fill_in(word, names)
-                for word, path in zip(template, paths, strict=True)
+                fill_in(program, names) if is_on_path else spell(program),
+                *map(spell, arguments),
             ]
 
         assert entry.command
         prepare = words_of(entry.prepare) if entry.prepare else None
-        return messages.Command(words_of(entry.command), work.has_evaluator, directory, prepare)
+        return messages.Command(words_of(entry.command), directory, prepare)
 
 
 def function_of(code: Code) -> FunctionRef:

@@ -114,15 +114,19 @@ def phases_bounded(worker: Worker, limits: Limits) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def memory_bounded(workers: Sequence[Worker], limit: int | None) -> Iterator[None]:
-    """`workers` is an implementation's process, and then its helpers."""
+def memory_bounded(
+    workers: Sequence[Worker], limit: int | None, is_command: bool
+) -> Iterator[None]:
+    """Bounds the workers and their descendants together. A command's worker is not its memory."""
     alarm = _Alarm()
 
     def sample(limit: int) -> None:
-        pids = _with_descendants({worker.process.pid for worker in workers if worker.process.pid})
+        own = {worker.process.pid for worker in workers if worker.process.pid}
+        pids = _with_descendants(own) - (own if is_command else set())
         # Resident sizes count a shared page once for each process, so they only raise suspicion.
         if _sum_of(pids, "rss") > limit and (len(pids) == 1 or _sum_of(pids, "pss") > limit):
-            workers[0].condemn(over_memory(limit))
+            for worker in workers:
+                worker.condemn(over_memory(limit))
         else:
             alarm.set(MEMORY_SAMPLE_SECONDS, sample, limit)
 
@@ -141,7 +145,7 @@ def over_memory(limit: int) -> Failure:
 def _with_descendants(pids: set[int]) -> set[int]:
     parents = warden.family.parents()
     while more := {pid for pid, parent in parents.items() if parent in pids} - pids:
-        pids |= more
+        pids = pids | more
     return pids
 
 
