@@ -45,7 +45,7 @@ def capture(error: BaseException) -> Raised:
 
     traceback = printable(format_traceback(error))
     if type(error) is TaskError:
-        return Raised(error.class_name, error.message, traceback)
+        return Raised(printable(str(error.class_name)), printable(str(error.message)), traceback)
     return Raised(type(error).__name__, message_of(error), traceback, _arguments_of(error))
 
 

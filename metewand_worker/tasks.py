@@ -107,13 +107,13 @@ class Frame:
                 Child(handles[n]._number, reference, parcels.pack(arguments[n]), pool)
                 for n in range(first, last)
             ]
-            self.unfinished.update((handle._number, handle) for handle in handles[first:last])
-            self._exchange(children, handles if wait and last == len(handles) else [])
+            awaited = handles if wait and last == len(handles) else []
+            self._exchange(children, handles[first:last], awaited)
         return handles
 
     def wait(self, handles: Iterable[Handle[Any]]) -> None:
         if awaited := [handle for handle in handles if handle._number in self.unfinished]:
-            self._exchange([], awaited)
+            self._exchange([], [], awaited)
 
     def wait_for_the_rest(self) -> None:
         self.wait(self.unfinished.values())
@@ -166,17 +166,26 @@ class Frame:
             )
         raise ValueError(f'There is no pool "{pool}". The daemon has: {", ".join(self._pools)}.')
 
-    def _exchange(self, children: list[Child], awaited: list[Handle[Any]]) -> None:
+    def _exchange(
+        self, children: list[Child], new: list[Handle[Any]], awaited: list[Handle[Any]]
+    ) -> None:
+        """Nothing may raise halfway, or we would wait for a child that the supervisor lacks."""
         assert self._runner
         request = Submit(children, [handle._number for handle in awaited])
-        for number, outcome in self._runner.exchange(request).outcomes:
-            self._settle(self.unfinished.pop(number), outcome)
+        with _fresh_recursion_allowance():
+            self.unfinished.update((handle._number, handle) for handle in new)
+            for number, outcome in self._runner.exchange(request).outcomes:
+                self._settle(self.unfinished.pop(number), outcome)
 
     def _settle(self, handle: Handle[Any], outcome: Outcome) -> None:
-        if isinstance(outcome, Threw):
-            handle._error = self._unnoticed[handle._number] = exceptions.rebuild(outcome.raised)
-        else:
-            handle._value = parcels.consume(outcome)
+        try:
+            if not isinstance(outcome, Threw):
+                handle._value = parcels.consume(outcome)
+                return
+            handle._error = exceptions.rebuild(outcome.raised)
+        except Exception as error:  # no memory for the value, say
+            handle._error = error
+        self._unnoticed[handle._number] = handle._error
 
 
 class Runner:
@@ -197,21 +206,20 @@ class Runner:
 
     def exchange(self, request: Submit) -> Resume:
         waiter: ProcessState | None = None
-        with _fresh_recursion_allowance():
-            try:
-                order = self._link.exchange(request)
-                while isinstance(order, RunTask):
-                    waiter = waiter or ProcessState()
-                    self._baseline.restore()
-                    order = self._link.exchange(Finished(self._run(order), False))
-                assert isinstance(order, Resume)
-            except BaseException as error:
-                # A signal handler raised, say. We no longer know whose turn it is.
-                print(importer.format_traceback(error), file=sys.stderr)
-                os._exit(70)
-        if waiter:
-            waiter.restore()
-            waiter.close()
+        try:
+            order = self._link.exchange(request)
+            while isinstance(order, RunTask):
+                waiter = waiter or ProcessState()
+                self._baseline.restore()
+                order = self._link.exchange(Finished(self._run(order), False))
+            assert isinstance(order, Resume)
+            if waiter:
+                waiter.restore()
+                waiter.close()
+        except BaseException as error:
+            # A signal handler raised, say. We no longer know whose turn it is.
+            print(importer.format_traceback(error), file=sys.stderr)
+            os._exit(70)
         return order
 
     def _run(self, order: RunTask) -> Outcome:

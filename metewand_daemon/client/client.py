@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -80,6 +81,7 @@ class Client:
         with self._lock:
             if not (self._connection and self._connection.is_usable):
                 self._connection = starting.connect(self.address, self._may_start)
+                weakref.finalize(self, _abandon, weakref.ref(self._connection)).atexit = False
             return self._connection
 
     # Queueing
@@ -94,16 +96,16 @@ class Client:
         retries: int = 0,
         priority: int = 0,
         label: str | None = None,
-        key: str | None = None,
+        submission_key: str | None = None,
         **kwargs: Any,
     ) -> Job:
         """Queues a task, which is durable once this returns.
 
-        `function` is a module-level function, or "FILE.py:NAME". Submissions with one `key` are
-        one job.
+        `function` is a module-level function, or "FILE.py:NAME". Submissions with one
+        `submission_key` are one job. Other keywords go to the function.
         """
         build = _task_builder(function, [args], kwargs, pool, timeout, retries)
-        return self._submit(build, priority, label, key)[0]
+        return self._submit(build, priority, label, submission_key)[0]
 
     def submit_many(
         self,
@@ -127,7 +129,7 @@ class Client:
         timeout: Duration | None = None,
         priority: int = 0,
         label: str | None = None,
-        key: str | None = None,
+        submission_key: str | None = None,
     ) -> Job:
         """Queues a command, to run without a shell and with the machine to itself."""
         if isinstance(command, str) or not command:
@@ -138,7 +140,7 @@ class Client:
             variables=allowed_variables(self.address.is_remote),
             timeout=_seconds(timeout),
         )
-        return self._submit(lambda _: [spec], priority, label, key)[0]
+        return self._submit(lambda _: [spec], priority, label, submission_key)[0]
 
     def run(
         self,
@@ -148,7 +150,7 @@ class Client:
         attached: bool = False,
         priority: int = 0,
         label: str | None = None,
-        key: str | None = None,
+        submission_key: str | None = None,
     ) -> Job:
         """Queues a benchmark run.
 
@@ -162,7 +164,9 @@ class Client:
         )
         if attached:
             self.connect().refuse_to_wait_from_inside()
-        return self._submit(lambda to: [bundle.upload(to)], priority, label, key, attached)[0]
+        return self._submit(
+            lambda to: [bundle.upload(to)], priority, label, submission_key, attached
+        )[0]
 
     def check(self, manifest: str | os.PathLike[str] = "metewand.yaml") -> Job:
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
@@ -291,6 +295,12 @@ class Client:
             self.close()
         while not self.address.is_remote and _is_running(connection.welcome.pid):
             time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left
+
+
+def _abandon(reference: weakref.ref[Connection]) -> None:
+    """A client that nothing refers to any more would otherwise keep its thread and session."""
+    if (connection := reference()) and connection.is_usable and not sys.is_finalizing():
+        connection.callbacks.add(connection.close)
 
 
 def _is_running(pid: int) -> bool:

@@ -1,4 +1,7 @@
-"""One session with the daemon: requests out from any thread, responses in on one thread."""
+"""One session with the daemon: requests out from any thread, responses in on one thread.
+
+That reader never blocks and never runs the user's code, since every request depends on it.
+"""
 
 import contextlib
 import functools
@@ -13,6 +16,7 @@ import msgspec
 import zmq
 
 from metewand_daemon.client import dialing
+from metewand_daemon.client.errands import Errands
 from metewand_daemon.errors import (
     DaemonUnavailable,
     LimitExceeded,
@@ -41,8 +45,7 @@ def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
 class Pending(Generic[T]):
     """A request that has been sent."""
 
-    def __init__(self, connection: "Connection", kind: Any) -> None:
-        self._connection = connection
+    def __init__(self, kind: Any) -> None:
         self._kind = kind
         self._response: msgspec.Raw | MetewandError | None = None
         self._settled = threading.Event()
@@ -52,10 +55,10 @@ class Pending(Generic[T]):
         self._settled.set()
 
     def result(self, timeout: float | None = None) -> T:
-        if not self._connection.wait_for(self._settled, timeout):
+        if not self._settled.wait(timeout):
             raise TimeoutError
         if isinstance(self._response, MetewandError):
-            raise self._response
+            raise type(self._response)(*self._response.args)
         assert self._response is not None
         value: T = _decoder_for(self._kind).decode(self._response)
         return value
@@ -68,6 +71,9 @@ class Connection:
         self.address = address
         self.lost: MetewandError | None = None
         self.stored_runtimes: dict[object, str] = {}
+        # Apart, so that a callback may wait for another call's large result.
+        self.downloads = Errands("metewand-downloads")
+        self.callbacks = Errands("metewand-callbacks")
         self._pid = os.getpid()
         self._line = dialing.dial(address)
         self._lock = threading.Lock()  # guards the socket and everything below
@@ -116,7 +122,7 @@ class Connection:
         self.send(request, object).result()
 
     def send(self, request: Request, kind: type[T]) -> Pending[T]:
-        pending: Pending[T] = Pending(self, kind)
+        pending: Pending[T] = Pending(kind)
         request.id = next(self._numbers)
         message = self._encode_checked(request)
         with self._lock:
@@ -161,12 +167,10 @@ class Connection:
                 self._listeners.pop(number, None)
         return withdrawn
 
-    def wait_for(self, settled: threading.Event, timeout: float | None) -> bool:
-        if threading.current_thread() is not self._reader:
-            return settled.wait(timeout)
-        while not settled.is_set():  # a future's callback is asking, so nobody else would read
-            self._read_once()
-        return True
+    @property
+    def is_safe_to_ask(self) -> bool:
+        """For a finalizer, which the collector may run on any thread and under any lock."""
+        return threading.current_thread() is not self._reader and not self._lock.locked()
 
     def close(self) -> None:
         if self._pid != os.getpid():
@@ -232,20 +236,18 @@ class Connection:
                 self._send_calls()
             while self._has_input():
                 messages.append(self._line.socket.recv())
-        answers = []
         for message in messages:
             match _decode(message):
                 case Answers() as batch:
-                    answers += batch.answers
+                    for answer in batch.answers:
+                        if listener := self._listeners.pop(answer.number, None):
+                            listener(answer)
                 case Reply(id=number, value=value):
                     self._settle(number, value)
                 case Error(id=0, code=code, message=text):
                     self._lose(error_for(code, text))
                 case Error(id=number, code=code, message=text):
                     self._settle(number, error_for(code, text))
-        for answer in answers:  # last, since a listener may itself wait for a reply
-            if listener := self._listeners.pop(answer.number, None):
-                listener(answer)
 
     def _settle(self, number: int, response: msgspec.Raw | MetewandError) -> None:
         if pending := self._pending.pop(number, None):

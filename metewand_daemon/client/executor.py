@@ -22,12 +22,15 @@ from metewand_worker.sources import FunctionRef
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_SHUT_DOWN = "cannot schedule new futures after shutdown"
+
 
 class _CallFuture(concurrent.futures.Future[T]):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, executor: "Executor") -> None:
         super().__init__()
         self.connection = connection
         self.number = connection.next_call_number()
+        self._executor = executor
 
     def cancel(self) -> bool:
         # Only the daemon knows whether the call has started.
@@ -35,23 +38,44 @@ class _CallFuture(concurrent.futures.Future[T]):
             _withdraw(self.connection, [self])
         return self.cancelled()
 
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
+        """Unless it is done already or gets cancelled, `fn` runs on the thread for callbacks."""
+        callbacks = self.connection.callbacks
+
+        def call(future: concurrent.futures.Future[T]) -> None:
+            if future.cancelled():
+                fn(future)
+            else:
+                callbacks.add(functools.partial(fn, future))
+
+        super().add_done_callback(fn if self.done() else call)
+
     def mark_cancelled(self) -> None:
+        self._executor.forget(self)  # first, since its callbacks run here and may shut down
         if super().cancel():
             self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
 
-    def settle(self, answer: requests.Answer | MetewandError) -> None:
+    def receive(self, answer: requests.Answer | MetewandError) -> None:
+        if isinstance(answer, requests.Answer) and isinstance(answer.value, Parcel):
+            self.connection.downloads.add(functools.partial(self._settle, answer))
+        else:
+            self._settle(answer)
+
+    def _settle(self, answer: requests.Answer | MetewandError) -> None:
         try:
             value = self._read(answer)
         except Exception as error:
             self.set_exception(error)
         else:
             self.set_result(value)
+        self._executor.forget(self)
 
     def _read(self, answer: requests.Answer | MetewandError) -> Any:
         if isinstance(answer, MetewandError):
             raise type(answer)(*answer.args)
         if answer.output:
-            sys.stderr.write(answer.output.decode(errors="replace"))
+            with contextlib.suppress(OSError, ValueError):  # a closed stderr costs no result
+                print(answer.output.decode(errors="replace"), end="", file=sys.stderr, flush=True)
         if answer.raised:
             raise exceptions.rebuild(answer.raised)
         if answer.failure:
@@ -79,18 +103,25 @@ class Executor(concurrent.futures.Executor):
     def __init__(self, connect: Callable[[], Connection], pool: str) -> None:
         self._connect = connect
         self._pool = pool
-        self._variables = allowed_variables(connect().address.is_remote)
+        self._connection = connect()
+        self._variables = allowed_variables(self._connection.address.is_remote)
         self._lock = threading.Lock()
         self._unfinished: set[_CallFuture[Any]] = set()
+        self._all_finished = threading.Condition(self._lock)
         self._is_shut_down = False
 
     def submit(
         self, fn: Callable[P, T] | str, /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
-        connection = self._connect()
-        runtime, function = tasks.register(connection, fn, self._variables)
+        connection, runtime, function = self._prepare(fn)
         arguments = tasks.send_arguments(connection, args, kwargs)
         return self._call(connection, runtime, function, arguments, each=False)
+
+    def _prepare(self, fn: tasks.Function) -> tuple[Connection, str, FunctionRef]:
+        if self._is_shut_down:
+            raise RuntimeError(_SHUT_DOWN)
+        connection = self._connection = self._connect()
+        return connection, *tasks.register(connection, fn, self._variables)
 
     def _call(
         self,
@@ -100,22 +131,25 @@ class Executor(concurrent.futures.Executor):
         arguments: bytes | Parcel,
         each: bool,
     ) -> _CallFuture[Any]:
-        future: _CallFuture[Any] = _CallFuture(connection)
+        future: _CallFuture[Any] = _CallFuture(connection, self)
         call = requests.Call(future.number, runtime, function, arguments, self._pool, each)
         with self._lock:
             if self._is_shut_down:
-                raise RuntimeError("cannot schedule new futures after shutdown")
+                raise RuntimeError(_SHUT_DOWN)
             self._unfinished.add(future)
             try:
-                connection.call(call, functools.partial(self._settle, future))
+                connection.call(call, future.receive)
             except MetewandError:
                 self._unfinished.discard(future)
                 raise
         return future
 
-    def _settle(self, future: _CallFuture[Any], answer: requests.Answer | MetewandError) -> None:
-        future.settle(answer)
+    def forget(self, future: _CallFuture[Any]) -> None:
+        """Nothing more will come for this future."""
         self._unfinished.discard(future)
+        if self._is_shut_down:
+            with self._all_finished:
+                self._all_finished.notify_all()
 
     def map(
         self,
@@ -127,14 +161,14 @@ class Executor(concurrent.futures.Executor):
         """As in `ProcessPoolExecutor`: each `chunksize` items make one call."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
-        connection = self._connect()
-        runtime, function = tasks.register(connection, fn, self._variables)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        connection, runtime, function = self._prepare(fn)
         rows = zip(*iterables, strict=False)
         futures = []
         while chunk := [list(row) for row in itertools.islice(rows, chunksize)]:
             arguments = tasks.send_arguments(connection, chunk, {})
             futures.append(self._call(connection, runtime, function, arguments, each=True))
-        return _results_in_order(connection, futures, timeout)
+        return _results_in_order(connection, futures, deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
@@ -144,22 +178,23 @@ class Executor(concurrent.futures.Executor):
             for connection in {future.connection for future in unfinished}:
                 _withdraw(connection, unfinished)
         if wait:
-            concurrent.futures.wait(unfinished)
+            with self._all_finished:
+                self._all_finished.wait_for(lambda: not self._unfinished)
+            self._connection.callbacks.catch_up()
 
 
 def _results_in_order(
-    connection: Connection, futures: list[_CallFuture[Any]], timeout: float | None
+    connection: Connection, futures: list[_CallFuture[Any]], deadline: float | None
 ) -> Iterator[Any]:
-    deadline = None if timeout is None else time.monotonic() + timeout
-
-    def results() -> Iterator[Any]:
-        futures.reverse()  # popped as they are read, so that their results can be freed
-        try:
-            while futures:
-                chunk = futures[-1].result(deadline and deadline - time.monotonic())
-                futures.pop()
-                yield from chunk
-        finally:
-            _withdraw(connection, futures)
-
-    return results()
+    futures.reverse()  # popped as they are read, so that their results can be freed
+    try:
+        while futures:
+            chunk = futures[-1].result(deadline and deadline - time.monotonic())
+            futures.pop()
+            yield from chunk
+    finally:
+        if futures and not sys.is_finalizing():  # by then the reader has been stopped
+            if connection.is_safe_to_ask:
+                _withdraw(connection, futures)
+            else:
+                connection.callbacks.add(functools.partial(_withdraw, connection, futures))

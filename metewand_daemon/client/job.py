@@ -1,5 +1,6 @@
 """A handle on a durable job."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,10 @@ from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, R
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker import exceptions, values
 
+# The daemon times a wait. This is how much longer a daemon that is stuck gets to say so.
+_SLACK_SECONDS = 5
+_RESULT_OR_NONE: Any = JobResult | None
+
 
 class Job:
     """The job lives in the daemon's store, so any process can pick it up by its `id`."""
@@ -20,7 +25,6 @@ class Job:
     def __init__(self, id: str, connect: Callable[[], Connection]) -> None:
         self.id = id
         self._connect = connect
-        self._end: tuple[Connection, Pending[JobResult]] | None = None
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -60,19 +64,13 @@ class Job:
     def _ending(self, timeout: float | None) -> JobResult:
         connection = self._connect()
         connection.refuse_to_wait_from_inside()
-        end = self._end
-        if end is None or end[0] is not connection:
-            # Kept over a timeout, so that polling doesn't pile requests up in the daemon.
-            end = self._end = connection, connection.send(requests.WaitJob(job=self.id), JobResult)
-        try:
-            result = end[1].result(timeout)
-        except TimeoutError:
-            # Even with no time at all to wait, a job that has ended gives its result.
-            if self.state in ("queued", "running"):
-                raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.") from None
-            result = end[1].result()
-        self._end = None
-        return result
+        seconds = None if timeout is None else min(max(timeout, 0), requests.MAX_WAIT_SECONDS)
+        request = requests.WaitJob(job=self.id, timeout=seconds)
+        pending: Pending[JobResult | None] = connection.send(request, _RESULT_OR_NONE)
+        with contextlib.suppress(TimeoutError):
+            if result := pending.result(None if seconds is None else seconds + _SLACK_SECONDS):
+                return result
+        raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.")
 
     def events(self) -> Iterator[Event]:
         """Every event from the first, in schedule order, up to `job_finished`."""
@@ -125,6 +123,8 @@ class Job:
                 return
             yield from page.outputs
             cursor = page.cursor
+            if cursor[1] and not follow:  # it is still being written, perhaps without end
+                return
 
     def cancel(self, any_user: bool = False) -> JobInfo:
         """Returns once the job's processes are gone. A job that has ended stays as it is."""

@@ -1,8 +1,9 @@
 """A waiting line: higher priority first, then first come. Every operation is O(1) in its length."""
 
 import bisect
+import itertools
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 
@@ -29,6 +30,13 @@ class Line(Generic[T]):
         if at_front:
             peers.move_to_end(item, last=False)
         self.length += 1
+
+    def add_near_front(self, item: T, stays_ahead: Callable[[T], bool]) -> None:
+        """Behind just those at the front of its priority for which `stays_ahead` holds."""
+        ahead = list(itertools.takewhile(stays_ahead, self._by_priority.get(item.priority, ())))
+        self.add(item, at_front=True)
+        for other in reversed(ahead):
+            self._by_priority[item.priority].move_to_end(other, last=False)
 
     def remove(self, item: T) -> None:
         peers = self._by_priority[item.priority]

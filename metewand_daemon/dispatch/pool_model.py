@@ -46,7 +46,7 @@ class Worker:
 class TaskJob(Job):
     """A tree of tasks, which succeeds or fails as one."""
 
-    __slots__ = ("failure", "is_over", "outcome", "root", "runtime", "workers")
+    __slots__ = ("failed_starts", "failure", "is_over", "outcome", "root", "runtime", "workers")
     pool: str
 
     def __init__(self, pool: str, priority: int, runtime: Hashable, name: str, payload: Any):
@@ -55,6 +55,7 @@ class TaskJob(Job):
         self.root: Task | None = Task(self, None, 0, pool, name, payload)
         self.workers: list[Worker] = []  # that hold its tasks, or processes that they left
         self.is_over = False  # though it ends only once `workers` is empty
+        self.failed_starts = 0  # of workers that it was first in line for
         self.outcome: Any = None
         self.failure: Failure | None = None
 

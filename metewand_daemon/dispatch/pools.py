@@ -39,6 +39,7 @@ from metewand_daemon.dispatch.queue import JobQueue
 from metewand_worker.outcomes import Failure
 
 WARNING_INTERVAL = 60.0
+_STARTS_PER_JOB = 2  # one worker killed as it starts says nothing about the job
 
 
 class Pools:
@@ -289,8 +290,10 @@ class Pools:
         """Some job must answer for a failed start, or a broken interpreter is tried for ever."""
         for task, _ in zip(self._line_of(pool), range(pool.settings.size), strict=False):
             if task.job.runtime == runtime:
-                message = f"A worker for {task.name} could not start: it {how}"
-                self.fail(task.job, Failure("setup_failure", message))
+                task.job.failed_starts += 1
+                if task.job.failed_starts == _STARTS_PER_JOB:
+                    message = f"A worker for {task.name} could not start: it {how.rstrip('.')}."
+                    self.fail(task.job, Failure("setup_failure", message))
                 return
 
     def _put_back(self, task: Task, worker: Worker) -> None:

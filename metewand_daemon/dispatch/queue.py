@@ -57,7 +57,12 @@ class JobQueue:
     def put_back(self, job: Job) -> None:
         """The job's worker died before starting it, so it keeps its place."""
         self.remove(job)
-        self._lines[job.pool].add(job, at_front=True)
+        self.add_in_place_of(job, job)
+
+    def add_in_place_of(self, job: Job, earlier: Job) -> None:
+        """Only other jobs that came back can be ahead of one that has started before."""
+        job.rank = earlier.rank
+        self._lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
 
     def remove(self, job: Job) -> None:
         if job not in self.running:

@@ -22,6 +22,7 @@ from metewand_worker.sources import FunctionRef
 INLINE_BYTES = 256 << 10  # larger values travel as parcels
 CHUNK_BYTES = 2 << 20
 MIN_MESSAGE_BYTES = 4 << 20  # every daemon takes this much, so clients batch up to it
+MAX_WAIT_SECONDS = 1e9
 
 Index = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -134,8 +135,10 @@ class JobRequest(Request, kw_only=True):
     job: str
 
 
-class WaitJob(JobRequest):
-    """Replies once the job has ended: `JobResult`."""
+class WaitJob(JobRequest, kw_only=True):
+    """Replies once the job has ended, or with nil after `timeout` seconds: `JobResult`."""
+
+    timeout: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS)] | None = None
 
 
 class WaitJobs(Request, kw_only=True):

@@ -90,16 +90,20 @@ class Board:
         self.on_change: Callable[[], None] = lambda: None
         self._unrecorded: dict[int, Ending] = {}  # the disk was too full even for that
         self._retry: asyncio.TimerHandle | None = None
-        self.farm.driver.after_each_event = self._open_the_gate
+        self.farm.driver.after_each_event = self._after_event
 
     def add(self, job: LiveJob) -> None:
         self.live[job.stored.id] = job
         self._unrecorded.pop(job.stored.id, None)
-        self.enqueue(job)
-
-    def enqueue(self, job: LiveJob) -> None:
         self.by_place[job.place] = job
         self.queue.add(job.place)
+
+    def try_again(self, job: LiveJob, place: Job) -> None:
+        """The job keeps its turn, so a run that was behind it stays behind it."""
+        self.queue.add_in_place_of(place, job.place)
+        job.place = place
+        self.by_place[place] = job
+        self.farm.dispatch()
 
     def finish(self, job: LiveJob, ending: Ending) -> None:
         """Whoever waits hears of the end only after it is committed."""
@@ -141,9 +145,12 @@ class Board:
             self.site.version += 1
             self.on_change()
 
-    def _open_the_gate(self) -> None:
+    def _after_event(self) -> None:
         self.site.version += 1
         self.on_change()
+        self._open_the_gate()
+
+    def _open_the_gate(self) -> None:
         gate = self.queue.next_exclusive()
         if not isinstance(gate, Gate):
             return
@@ -158,6 +165,8 @@ class Board:
         except SetupError as error:
             obstacle = error
         self.queue.start(gate)
+        self.site.version += 1
+        self.on_change()
         gate.start(obstacle)
 
     def _obstacle(self, job: LiveJob) -> str | None:

@@ -122,23 +122,15 @@ class SessionCalls:
 
 
 class _CallTree(Tree):
-    __slots__ = ("calls", "number", "payload", "timer")
+    __slots__ = ("calls", "number", "payload")
     calls: SessionCalls
     number: int
     payload: Payload
 
     def begin(self, send: Callable[[Payload], None]) -> None:
-        site = self.calls.site
-        self.capture = site.new_capture()
-        if limit := site.time_limit(None):
-            loop = asyncio.get_running_loop()
-            self.timer = loop.call_later(limit[0], self.calls.farm.fail, self, limit[1])
+        self.capture = self.calls.site.new_capture()
+        self.calls.farm.start_clock(self, None)
         send(self.payload)
 
-    def was_put_back(self) -> None:
-        if timer := getattr(self, "timer", None):
-            timer.cancel()
-
     def ended(self) -> None:
-        self.was_put_back()
         self.calls.answer(self)

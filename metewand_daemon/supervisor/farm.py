@@ -35,6 +35,17 @@ class Farm:
         self.pools.fail(tree, failure)
         self.driver.act()
 
+    def start_clock(self, tree: Tree, timeout: float | None) -> None:
+        if limit := self._site.time_limit(timeout):
+            seconds, failure = limit
+            loop = asyncio.get_running_loop()
+            tree.clock = loop.call_later(seconds, self._time_out, tree, failure)
+
+    def _time_out(self, tree: Tree, failure: Failure) -> None:
+        running = dict.fromkeys(worker.stack[-1].name for worker in tree.workers if worker.stack)
+        message = f"{failure.message} It was running {', '.join(running)}."
+        self.fail(tree, Failure(failure.code, message))
+
     def gauges(self) -> list[PoolGauges]:
         return [
             PoolGauges(
@@ -82,6 +93,8 @@ class Farm:
             self.driver.act()
         await worker.process.gone()
         del self.driver.workers[place]
+        if worker.verdict and not how:
+            how = f"was stopped ({worker.verdict.message.rstrip('.')})"
         self._report_gone(place, how or worker.process.how_it_ended, worker.began_last_task)
 
     def _report_gone(self, place: pool_model.Worker, how: str, had_begun: bool) -> None:

@@ -1,5 +1,6 @@
 """Carries a `Pools` machine's instructions to real workers, and their reports back."""
 
+import asyncio
 import functools
 import time
 from collections.abc import Callable, Hashable
@@ -21,7 +22,7 @@ Payload = tuple[FunctionRef, Value, bool]  # the function, its arguments, and `R
 class Tree(TaskJob):
     """A job as the driver needs it. Subclasses say what happens at its start and end."""
 
-    __slots__ = ("capture", "directory", "spilled")
+    __slots__ = ("capture", "clock", "directory", "spilled")
 
     def __init__(
         self, pool: str, priority: int, runtime: Hashable, name: str, directory: str | None
@@ -29,7 +30,13 @@ class Tree(TaskJob):
         super().__init__(pool, priority, runtime, name, None)
         self.directory = directory
         self.capture: Capture | None = None
+        self.clock: asyncio.TimerHandle | None = None  # runs out at its time limit
         self.spilled: list[Spilled] = []
+
+    def stop_clock(self) -> None:
+        if self.clock:
+            self.clock.cancel()
+            self.clock = None
 
     def begin(self, send: Callable[[Payload], None]) -> None:
         """A worker is ready for the root task, and waits until `send` is called."""
@@ -84,6 +91,7 @@ class PoolDriver:
                 tree = cast(Tree, instruction.job)
                 for value in tree.spilled:
                     discard(value)
+                tree.stop_clock()
                 tree.ended()
             case pool_model.ResumeTask():
                 self.workers[instruction.worker].tell(messages.Resume(instruction.outcomes))
@@ -93,7 +101,9 @@ class PoolDriver:
                 if worker := self.workers.get(instruction.worker):
                     worker.process.kill()
             case pool_model.PutBack():
-                cast(Tree, instruction.job).was_put_back()
+                tree = cast(Tree, instruction.job)
+                tree.stop_clock()
+                tree.was_put_back()
             case pool_model.WarnOfSaturation(pool=pool):
                 log.warning(
                     'The queue of pool "%s" is full, so tasks run in their callers, which go on '
@@ -111,6 +121,7 @@ class PoolDriver:
             worker.tell(messages.RunTask(function, arguments, tree.directory, task.depth, each))
 
         worker.tasks_sent += 1
+        worker.began_last_task = False  # in case it has died, and the pool is yet to hear of it
         if task.parent:
             send(task.payload)
         else:

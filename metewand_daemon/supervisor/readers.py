@@ -1,5 +1,6 @@
 """The requests that only read: a job's state, events and output, and the overview."""
 
+import asyncio
 import itertools
 import os
 import time
@@ -48,7 +49,14 @@ class Readers:
         found = await self._read(jobs.listing, limit, request.states, before)
         return list(map(self._board.describe, found))
 
-    async def wait_job(self, session: Session, request: requests.WaitJob) -> JobResult:
+    async def wait_job(self, session: Session, request: requests.WaitJob) -> JobResult | None:
+        job = job_id(request.job)
+        if request.timeout is not None and job in self._board.live:
+            try:
+                async with asyncio.timeout(request.timeout):
+                    await self._board.wait_for_end(job)
+            except TimeoutError:
+                return None
         return (await self.wait_jobs(session, requests.WaitJobs(jobs=[request.job])))[0]
 
     async def wait_jobs(self, _: Session, request: requests.WaitJobs) -> list[JobResult]:
@@ -99,10 +107,13 @@ class Readers:
             changed = live.changed() if live else None
             capture = live.capture if live else None
             found = []
-            for kept in await self._read(outputs.page, job, number):
+            stored = await self._read(outputs.page, job, number)
+            for kept in stored:
                 if data := kept.since(offset):
                     found.append(Output(source=kept.source, slot=kept.slot, data=data))
                 number, offset = number + 1, 0
+            if stored and not found:  # it had all been read before it was stored
+                continue
             if not found and live and capture and live.capture is capture and capture.size > offset:
                 kept = capture.kept(live.stored.title)
                 found = [Output(source=kept.source, slot=None, data=kept.since(offset))]

@@ -1,6 +1,8 @@
 """The runtimes that clients register for their tasks."""
 
 import asyncio
+import os
+import site as python_site
 import weakref
 from dataclasses import dataclass
 
@@ -60,6 +62,8 @@ class Runtimes:
         access.check_variables(runtime.variables)
         if runtime.sources:
             check_sources(self._site, runtime.sources, pins)
+        if runtime.python is None:  # its client can't see what is installed here
+            runtime = msgspec.structs.replace(runtime, packages=runtime.packages + _own_packages())
         return self._site.blobs.add_bytes(msgspec.msgpack.encode(runtime), pins)
 
     def _load(self, name: str, pins: Pins) -> Runtime:
@@ -85,6 +89,12 @@ class Runtimes:
             (launch, id(mirror), runtime.packages), Toolchain(launch, mirror)
         )
         return self._by_name.setdefault(name, TaskRuntime(name, toolchain, runtime.directory, pins))
+
+
+def _own_packages() -> str:
+    """Every installer touches the directory that it installs into."""
+    sites = [*python_site.getsitepackages(), python_site.getusersitepackages()]
+    return "".join(f"-{os.stat(each).st_ctime_ns:x}" for each in sites if os.path.isdir(each))
 
 
 def variables_or_own(variables: dict[str, str]) -> dict[str, str]:

@@ -72,9 +72,7 @@ class DurableTask(LiveJob):
             retries_left = self.stored.retries_left - 1
             self.stored = msgspec.structs.replace(self.stored, retries_left=retries_left)
             self.requeue_in_store(ending.outputs)
-            self.place = _Try(self, self._runtime)
-            self.board.enqueue(self)
-            self.board.farm.dispatch()
+            self.board.try_again(self, _Try(self, self._runtime))
         else:
             self.board.finish(self, ending)
 
@@ -94,7 +92,7 @@ class DurableTask(LiveJob):
 class _Try(Tree):
     """One run of the task's tree."""
 
-    __slots__ = ("_job", "_timer", "_turn")
+    __slots__ = ("_job", "_turn")
 
     def __init__(self, job: DurableTask, runtime: TaskRuntime) -> None:
         stored = job.stored
@@ -103,7 +101,6 @@ class _Try(Tree):
             stored.pool, stored.priority, runtime.toolchain, stored.title, runtime.directory
         )
         self._job = job
-        self._timer: asyncio.TimerHandle | None = None
         self._turn = 0  # grows when a worker that was promised the task is lost
 
     def begin(self, send: Callable[[Payload], None]) -> None:
@@ -113,14 +110,12 @@ class _Try(Tree):
 
     def was_put_back(self) -> None:
         self._turn += 1
-        self._stop_timer()
         self._job.requeue_in_store([])
 
     def wrote_output(self) -> None:
         self._job.notify()
 
     def ended(self) -> None:
-        self._stop_timer()
         job = self._job
         del self._job  # the two point at each other
         job.conclude(self)
@@ -137,21 +132,10 @@ class _Try(Tree):
             return
         spec = write.result()
         assert isinstance(spec, TaskSpec)
-        if limit := site.time_limit(spec.timeout):
-            self._timer = asyncio.get_running_loop().call_later(limit[0], self._time_out, limit[1])
+        self._job.board.farm.start_clock(self, spec.timeout)
         self.capture = self._job.capture = site.new_capture()
         site.version += 1
         if isinstance(spec.arguments, Parcel):
             send((spec.function, Spilled(str(site.blobs.path(spec.arguments.name))), False))
         else:
             send((spec.function, spec.arguments, False))
-
-    def _time_out(self, failure: Failure) -> None:
-        running = dict.fromkeys(worker.stack[-1].name for worker in self.workers if worker.stack)
-        message = f"{failure.message} It was running {', '.join(running)}."
-        self._job.board.farm.fail(self, Failure(failure.code, message))
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
