@@ -1,8 +1,12 @@
 """A worker's life: say hello, then carry out one order after another."""
 
 import atexit
+import contextlib
+import gc
+import io
 import os
 import sys
+import threading
 from typing import NoReturn
 
 from metewand_worker import directories, gauge, importer, messages, parcels
@@ -67,8 +71,7 @@ class Worker:
             case messages.Describe():
                 return _describe()
             case messages.Quit():
-                atexit._run_exitfuncs()
-                os._exit(0)  # without waiting for threads that user code left running
+                _exit()
         return Done()
 
     def _take_baseline(self) -> None:
@@ -103,6 +106,21 @@ class Worker:
         with blamed_on(blame, "Can't empty the private directory: "):
             self._baseline.restore()
             directories.empty(self._private_directory)
+
+
+def _exit() -> NoReturn:
+    """As the interpreter would, but without waiting for threads that user code left running."""
+    # Executors stop their processes here, and `multiprocessing` waits for those in `atexit`.
+    for handler in reversed(getattr(threading, "_threading_atexits", ())):
+        with contextlib.suppress(Exception):
+            handler()
+    atexit._run_exitfuncs()
+    gc.unfreeze()
+    buffered = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+    for file in [each for each in gc.get_objects() if issubclass(type(each), buffered)]:
+        with contextlib.suppress(OSError, ValueError):
+            file.flush()
+    os._exit(0)
 
 
 def _describe() -> messages.Description:

@@ -112,11 +112,13 @@ def _set_up_failure(what: str, failed: StepFailed) -> StepFailed:
 
 
 def _store_files(directory: Path, blobs: Blobs, pins: Pins) -> dict[str, File]:
-    """A link to a file becomes a copy, since what it points to may change."""
+    """Leaves the directory as a resumed run would lay it out: no links, no empty directories."""
     files = {}
-    for parent, directories, names in os.walk(directory):
+    for parent, directories, names in os.walk(directory, topdown=False):
         for path in sorted(Path(parent, name) for name in directories + names):
             if path.is_dir() and not path.is_symlink():
+                if not os.listdir(path):
+                    path.rmdir()
                 continue
             name = str(path.relative_to(directory))
             if not path.is_file() or not name.isprintable():

@@ -60,10 +60,12 @@ def test_dataset_dir_holds_the_files_and_what_was_generated_and_is_read_only(ben
         def generate(context):
             text = (context.dataset_dir / "in/words.txt").read_text()
             (context.dataset_dir / "upper.txt").write_text(text.upper())
+            (context.dataset_dir / "empty/too").mkdir(parents=True)
 
         def reads(data, context):
             wait_until("edited")
             root = context.dataset_dir
+            assert not (root / "empty").exists()  # as after resuming, when only files are known
             words = root / "in/words.txt"
             for change in (lambda: words.write_text(""), words.unlink, (root / "new").touch):
                 try:

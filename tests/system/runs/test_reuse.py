@@ -237,3 +237,24 @@ def test_a_replaced_process_does_not_write_into_its_successors_output(bench):
     """)
     _, successor = bench.run_cleanly(experiment("parting idle", policy=REUSE))
     assert bench.output_of(successor) == b""
+
+
+def test_a_worker_exits_in_good_order_without_waiting_for_stray_threads(bench):
+    bench.code("""
+        import atexit, concurrent.futures, threading
+        atexit.register(note, "exited")  # after the handler that waits for child processes
+
+        def generate(context):
+            global left_open
+            left_open = open(context.dataset_dir / "text", "w")
+            left_open.write("buffered")
+
+        def untidy(data, context):
+            global executor
+            assert (context.dataset_dir / "text").read_text() == "buffered"
+            executor = concurrent.futures.ProcessPoolExecutor(1)
+            executor.submit(abs, 1).result()
+            threading.Thread(target=time.sleep, args=[600]).start()
+    """)
+    bench.run_cleanly(experiment("untidy"), worker_timeouts={"shutdown": "10 min"})
+    assert len(bench.notes("exited")) == 2
