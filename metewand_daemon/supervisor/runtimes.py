@@ -47,6 +47,9 @@ class Runtimes:
         )
 
     async def register(self, runtime: Runtime) -> TaskRuntime:
+        if runtime.python is None:  # its client can't see what is installed here
+            packages = runtime.packages + await asyncio.to_thread(_own_packages)
+            runtime = msgspec.structs.replace(runtime, packages=packages)
         pins = Pins()
         return self._remember(await asyncio.to_thread(self._store, runtime, pins), runtime, pins)
 
@@ -62,8 +65,6 @@ class Runtimes:
         access.check_variables(runtime.variables)
         if runtime.sources:
             check_sources(self._site, runtime.sources, pins)
-        if runtime.python is None:  # its client can't see what is installed here
-            runtime = msgspec.structs.replace(runtime, packages=runtime.packages + _own_packages())
         return self._site.blobs.add_bytes(msgspec.msgpack.encode(runtime), pins)
 
     def _load(self, name: str, pins: Pins) -> Runtime:
