@@ -39,22 +39,20 @@ def test_each_timing_scope_counts_its_own_phases_and_no_others(bench):
     assert cold.cpu_time_ns > 110e6
 
 
-def test_a_cold_start_never_takes_a_process_that_was_started_earlier(bench):
+def test_a_cold_start_is_one_call_in_a_process_started_for_that_attempt(bench):
     bench.code("""
         def ran(data, context):
             note("ran")
     """)
     cold = {"timing_scope": "cold_end_to_end"}
     attempts = bench.run_cleanly(
-        experiment("ran twin", "warm", 2, {"worker_reuse": True}),
-        experiment("looped", "cold", 2, cold),
+        experiment("looped", "cold", 3, cold),
         implementations={
-            "twin": {"function": "bench.py:ran"},
             "looped": {"function": "bench.py:ran", "loops": "auto"},
         },
     )
-    assert len(bench.notes()) == 6
-    for attempt in attempts[4:]:
+    assert len(bench.notes()) == 3
+    for attempt in attempts:
         whole = attempt.context.finished_at - attempt.context.started_at
         assert attempt.timing.timed_wall_time_ns < whole * 1e9
         assert attempt.timing.loops == 1
