@@ -63,13 +63,13 @@ class Welcome(Struct, frozen=True, kw_only=True):
 class FindMissing(Request, kw_only=True):
     """Which of these blobs must be uploaded: a list of digests."""
 
-    digests: list[str]
+    digests: Annotated[list[str], Meta(max_length=100_000)]
 
 
 class PutBlobs(Request, kw_only=True):
     """Stores small blobs: a list of their digests."""
 
-    contents: list[bytes]
+    contents: Annotated[list[bytes], Meta(max_length=300_000)]
 
 
 class Upload(Request, kw_only=True):
@@ -111,7 +111,7 @@ class RegisterRuntime(Request, kw_only=True):
 class Submit(Request, kw_only=True):
     """Queues durable jobs, all or none: their ids, once they are committed."""
 
-    jobs: list[Submission]
+    jobs: Annotated[list[Submission], Meta(max_length=10_000)]
     attached: bool = False  # this session is the event sink of the runs among them
 
 
@@ -220,7 +220,7 @@ class Call(Struct, array_like=True, gc=False):
 class Calls(Request, kw_only=True):
     """Queues calls. In place of a reply, `Answers` come as the calls end."""
 
-    calls: list[Call]
+    calls: Annotated[list[Call], Meta(max_length=10_000)]
 
 
 class Withdraw(Request, kw_only=True):
