@@ -278,9 +278,11 @@ def _too_large(sizes: dict[str, int], limit: int) -> LimitExceeded:
     shares: Counter[str] = Counter()
     for path, size in sizes.items():
         shares[path if size > total / 20 else os.path.dirname(path) + "/"] += size
-    biggest = ", ".join(f"{path} ({size / 2**20:,.0f} MiB)" for path, size in shares.most_common(3))
+    unit, scale = ("MiB", 2**20) if limit >= 2**20 else ("KiB", 2**10)
+    biggest = ", ".join(f"{at} ({size / scale:,.0f} {unit})" for at, size in shares.most_common(3))
     return LimitExceeded(
-        f"The source snapshot is at least {total / 2**20:,.0f} MiB, past the limit of "
-        f"{limit / 2**20:,g} MiB. The biggest parts: {biggest}. Packages are taken whole, so keep "
-        "data out of them and out of `sources`; a dataset's `files` don't count."
+        f"The source snapshot is at least {total / scale:,.0f} {unit}, past the limit of "
+        f"{limit / scale:,g} {unit} (`max_snapshot_size`). The biggest parts: {biggest}. Packages "
+        "are taken whole, so keep data out of them and out of `sources`; a dataset's `files` "
+        "don't count."
     )
