@@ -158,7 +158,9 @@ def end(connection: sqlite3.Connection, job: int, ending: Ending) -> None:
 def requeue(connection: sqlite3.Connection, job: int, attached: bool) -> QueuedJob:
     connection.execute(
         "UPDATE jobs SET state = 'queued', finished_at = NULL, failure = NULL, attached = ?, "
-        "resumes_at_start = 0, deaths_in_set_up = 0 WHERE id = ?",
+        "resumes_at_start = 0, deaths_in_set_up = 0, "
+        # Still set if the disk was too full to record the run's end.
+        "cut_offs = cut_offs + is_dispatching, is_dispatching = 0 WHERE id = ?",
         (attached, job),
     )
     return QueuedJob(*_row(connection, _QUEUED, job))

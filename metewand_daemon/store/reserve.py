@@ -2,30 +2,30 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
-_FOR_FAILURES = 1 << 20
-_FOR_CLEANING = 3 << 20
+_BYTES = 4 << 20
 
 
 class Reserve:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._size = 0
 
     def keep(self) -> None:
-        """Takes both shares if there is room, or else the one for cleaning, or else nothing."""
+        """After `release`. On a disk that is still full, it takes back most of what it gave."""
         with contextlib.suppress(OSError), self._path.open("ab") as file:
-            for size in (_FOR_CLEANING + _FOR_FAILURES, _FOR_CLEANING):
-                with contextlib.suppress(OSError):
-                    os.posix_fallocate(file.fileno(), 0, size)
-                    return
-                file.truncate(0)  # a failed attempt may keep what it got
+            size = min(_BYTES, shutil.disk_usage(self._path).free * 7 // 8)
+            os.posix_fallocate(file.fileno(), 0, size)
+            self._size = size
 
     def release_for_failures(self) -> None:
-        """Later jobs may use this share up, and `clean` will still have its own."""
+        """Gives up a quarter. Later jobs may use that up, and `clean` will still have the rest."""
         with contextlib.suppress(OSError):
-            os.truncate(self._path, min(self._path.stat().st_size, _FOR_CLEANING))
+            os.truncate(self._path, self._size * 3 // 4)
 
     def release(self) -> None:
+        self._size = 0
         with contextlib.suppress(OSError):
             os.truncate(self._path, 0)

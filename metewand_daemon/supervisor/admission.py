@@ -125,7 +125,8 @@ class Admission:
             if len(getattr(submission, name) or "") > _MAX_TEXT:
                 raise LimitExceeded(f"A job's {name} may have {_MAX_TEXT} characters at most.")
         if isinstance(spec, RunSpec):
-            title, total = await asyncio.to_thread(vet_run, self._site, spec, pins)
+            async with session.threads:
+                title, total = await asyncio.to_thread(vet_run, self._site, spec, pins)
             return NewJob(submission, "check" if spec.check_only else "run", title, total)
         if spec.timeout is not None:
             _check_number("timeout", spec.timeout, math.ulp(0))

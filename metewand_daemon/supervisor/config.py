@@ -20,8 +20,9 @@ from metewand_daemon.quantities import parse_duration, parse_size
 
 T = TypeVar("T")
 Positive = Annotated[int, Meta(ge=1)]
+_Quantity = str | int  # a bare number gets as far as the error that asks for its unit
 
-_MAX_FILE_BYTES = 1 << 20
+_MAX_FILE_CHARACTERS = 1_000_000
 _HOST_AND_PORT = re.compile(r"(?:tcp://)?(?:(\[[0-9a-fA-F:]+\]|[\w.*-]*):)?([0-9]{1,5})")
 
 
@@ -33,19 +34,19 @@ class _PoolTable(Struct):
 
 
 class _RemoteTable(Struct):
-    listen: str
+    listen: str | int
     allowed_clients: list[str]
 
 
 class _File(Struct):
     access: Literal["user", "group"] = "user"
     metrics: str | int | None = None
-    idle_exit: str = "5 min"
-    max_job_time: str | None = None
+    idle_exit: _Quantity = "5 min"
+    max_job_time: _Quantity | None = None
     max_queued_jobs: Positive = 1_000_000
-    max_message_size: str = "64 MiB"
-    max_snapshot_size: str = "256 MiB"
-    max_output_size: str = "1 MiB"
+    max_message_size: _Quantity = "64 MiB"
+    max_snapshot_size: _Quantity = "256 MiB"
+    max_output_size: _Quantity = "1 MiB"
     pools: dict[str, Any] = {}
     remote: dict[str, Any] | None = None
 
@@ -84,17 +85,21 @@ def load_config(path: Path | None) -> Config:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise ConfigurationError("the file is past the limit of 1 MiB.")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_FILE_CHARACTERS + 1)
     except OSError as error:
         raise ConfigurationError(f"can't read the file: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigurationError("the file is not UTF-8. Save it as UTF-8.") from None
+    if len(text) > _MAX_FILE_CHARACTERS:
+        raise ConfigurationError(f"the file is past {_MAX_FILE_CHARACTERS:,} characters.")
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"this is not valid TOML: {error}") from None
+        quote = ""
+        if place := re.search(r"at line (\d+)", str(error)):  # escaped, to show what is invisible
+            quote = ": " + ascii(text.split("\n")[int(place[1]) - 1][:100])
+        raise ConfigurationError(f"this is not valid TOML: {error}{quote}") from None
 
 
 def _interpret(document: dict[str, Any], state_dir: Path) -> Config:
@@ -156,9 +161,8 @@ def _describe(annotation: Any) -> str:
             case inspect.LiteralType(values=values):
                 return [f'"{value}"' for value in values]
             case inspect.IntType(ge=least, le=most):
-                return [
-                    "a whole number" + f" from {least}" * bool(least) + f" to {most}" * bool(most)
-                ]
+                bounds = f" from {least}" * bool(least) + f" to {most}" * bool(most)
+                return [f"a whole number{bounds} without quotes"]
             case inspect.StrType():
                 return ["text in quotes"]
             case inspect.ListType():
@@ -170,21 +174,21 @@ def _describe(annotation: Any) -> str:
     return " or ".join(options(inspect.type_info(annotation)))
 
 
-def _quantity(parse: Callable[[str], T], text: str, key: str) -> T:
+def _quantity(parse: Callable[[str], T], text: _Quantity, key: str) -> T:
     try:
-        return parse(text)
+        return parse(str(text))
     except ValueError as error:
         raise ConfigurationError(f"{key}: {error}") from None
 
 
-def _duration(text: str, key: str) -> float:
+def _duration(text: _Quantity, key: str) -> float:
     seconds = _quantity(parse_duration, text, key)
     if not seconds:
         raise ConfigurationError(f"{key} must be above 0. Leave it out for the default.")
     return seconds
 
 
-def _size(text: str, key: str, least: int, most: int = 1 << 40) -> int:
+def _size(text: _Quantity, key: str, least: int, most: int = 1 << 40) -> int:
     size = _quantity(parse_size, text, key)
     if not least <= size <= most:
         raise ConfigurationError(f"{key} must be between {least:,} and {most:,} bytes.")
@@ -230,4 +234,4 @@ def _remote(table: dict[str, Any]) -> Remote:
         parse_key(key, f"remote.allowed_clients[{index}]")
         for index, key in enumerate(remote.allowed_clients)
     )
-    return Remote(*_host_and_port(remote.listen, "remote.listen"), frozenset(keys))
+    return Remote(*_host_and_port(str(remote.listen), "remote.listen"), frozenset(keys))

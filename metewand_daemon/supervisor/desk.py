@@ -1,6 +1,7 @@
 """Where every request arrives, and the requests that change something."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import time
@@ -21,6 +22,14 @@ from metewand_worker.outcomes import Failure
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 MAX_REQUESTS_UNDER_WAY = 4096
+
+_FILE_WORK = {
+    requests.FindMissing,
+    requests.PutBlobs,
+    requests.KeepParcel,
+    requests.Download,
+    requests.RegisterRuntime,
+}
 
 Handler = Callable[[Session, Any], Awaitable[object]]
 
@@ -101,7 +110,8 @@ class Desk:
     async def _serve(self, session: Session, request: Request) -> None:
         try:
             handler = self._reads.get(type(request)) or self._changes[type(request)]
-            session.reply(request, await handler(session, request))
+            async with session.threads if type(request) in _FILE_WORK else contextlib.nullcontext():
+                session.reply(request, await handler(session, request))
         except Exception as error:
             session.refuse(request.id, self._site.explain(error))
 

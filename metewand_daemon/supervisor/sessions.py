@@ -51,6 +51,7 @@ class Session:
         self.on_close: list[Callable[[], None]] = []
         self.requests: dict[asyncio.Future[Any], int] = {}  # under way, with their sizes
         self.request_bytes = 0
+        self.threads = asyncio.Semaphore(2)  # its share of those that do the daemon's file work
         self.reads: set[asyncio.Future[Any]] = set()  # those to drop if the client leaves
         self._door = door
         self._peer = peer

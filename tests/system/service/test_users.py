@@ -1,0 +1,123 @@
+"""The service as an unprivileged user, and other users as its clients. Their ids have no names."""
+
+import json
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
+
+import pytest
+
+import metewand_daemon
+from tests.harness import Farm, until
+from tests.system.service.work import Work, words
+
+SERVICE, MEMBER, COLLEAGUE, OUTSIDER = range(61_701, 61_705)
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become other users")
+
+
+class Machine(Farm):
+    """Lies directly in /tmp, since pytest's own directories are closed to other users."""
+
+    def environment_of(self, user):
+        """A virtual environment that borrows this checkout and its dependencies."""
+        path = self.root / f"home{user}" / "venv"
+        subprocess.run([SYSTEM_PYTHON, "-m", venv.__name__, "--without-pip", path], check=True)
+        (packages,) = path.glob("lib/*/site-packages")
+        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        for package in ("metewand_daemon", "metewand_worker"):
+            (packages / package).symlink_to(Path(metewand_daemon.__file__).parents[1] / package)
+        os.chown(path.parent, user, user)
+        return path
+
+    def become(self, user, **variables):
+        home = self.root / f"home{user}"
+        return {
+            "program": [home / "venv/bin/python", "-P", "-m", "metewand_daemon"],
+            "user": user,
+            "group": user,
+            "extra_groups": [] if user == OUTSIDER else [SERVICE],
+            "env": {"HOME": str(home), "METEWAND_SOCKET": f"{self.root}/run/daemon.sock"}
+            | variables,
+        }
+
+
+@pytest.fixture(scope="module")
+def machine():
+    root = Path(tempfile.mkdtemp(prefix="metewand-users-", dir="/tmp"))
+    root.chmod(0o755)
+    machine = Machine(root)
+    daemon = None
+    try:
+        try:
+            machine.environment_of(SERVICE)
+            machine.cli("daemon", "stop", **machine.become(SERVICE))
+        except (OSError, subprocess.CalledProcessError, AssertionError):
+            pytest.skip(f"other users can't run this checkout with {SYSTEM_PYTHON}")
+        for user in (MEMBER, COLLEAGUE, OUTSIDER):
+            machine.environment_of(user)
+        for directory in (machine.state, root / "run"):  # as systemd makes them
+            directory.mkdir(exist_ok=True)
+            directory.chmod(0o750)
+            os.chown(directory, SERVICE, SERVICE)
+        machine.configure('access = "group"')
+        machine.variables["METEWAND_MACHINE_LOCK"] = str(root / "run/machine.lock")
+        daemon = machine.popen("daemon", "serve", umask=0o007, **machine.become(SERVICE))
+        until((root / "run/daemon.sock").exists)
+        yield machine
+    finally:
+        if daemon:
+            daemon.terminate()
+            assert "Traceback" not in daemon.communicate()[1]
+        shutil.rmtree(root)
+
+
+def test_a_member_runs_from_its_own_environment_and_learns_how_to_open_a_closed_one(machine):
+    Work(machine)
+    for name in ("calls", "generated"):
+        (machine.root / name).touch()
+        os.chown(machine.root / name, SERVICE, SERVICE)
+    home, member = machine.root / f"home{MEMBER}", machine.become(MEMBER)
+    home.chmod(0o700)
+    refusal = words(machine.cli("run", status=4, **member).stderr)
+    assert f"setfacl -m u:{SERVICE}:x {home}" in refusal
+
+    home.chmod(0o711)
+    result = machine.json("run", **member)
+    assert (result["state"], result["user"]) == ("succeeded", str(MEMBER))
+    machine.write("who.py", "import os, sys\ndef am_i(): return [os.getuid(), sys.prefix]")
+    value = machine.json("submit", "who.py:am_i", "--wait", **member)["value"]
+    assert value == [SERVICE, str(home / "venv")]
+
+
+def test_other_peoples_jobs_are_touched_only_with_any_user(machine):
+    member, colleague = machine.become(MEMBER), machine.become(COLLEAGUE)
+    job = machine.json("exec", "--", "sleep", "600", **colleague)["job"]
+    assert "--any-user" in machine.cli("cancel", job, status=2, **member).stderr
+    assert machine.json("cancel", job, "--any-user", **member)["state"] == "cancelled"
+    machine.cli("clean", "--older-than", "0s", **member)
+    assert json.dumps(job) in machine.cli("jobs", "--output", "json", **member).stdout
+    assert machine.json("clean", "--older-than", "0s", "--any-user", **member)["jobs"] == 1
+
+
+def test_an_outsider_is_refused_and_not_even_a_member_reads_the_store(machine):
+    refusal = machine.cli("exec", "--", "true", status=4, **machine.become(OUTSIDER))
+    assert "Ask to be added to" in words(refusal.stderr)
+    reader = machine.become(MEMBER) | {"program": ["cat"]}
+    machine.cli(machine.state / "store.sqlite3", status=1, **reader)
+
+
+def test_a_directory_that_another_user_owns_is_refused_by_daemon_and_client(machine):
+    theirs = machine.root / "theirs"
+    theirs.mkdir()
+    theirs.chmod(0o777)
+    os.chown(theirs, OUTSIDER, OUTSIDER)
+    member = machine.become(MEMBER, METEWAND_SOCKET="", METEWAND_STATE_DIR=str(theirs))
+    assert "another user" in words(machine.cli("daemon", "serve", status=78, **member).stderr)
+    assert "another user" in words(machine.cli("jobs", status=4, **member).stderr)
+    assert list(theirs.iterdir()) == []
