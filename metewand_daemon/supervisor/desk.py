@@ -22,6 +22,7 @@ from metewand_worker.outcomes import Failure
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 MAX_REQUESTS_UNDER_WAY = 4096
+MAX_BYTES_UNDER_WAY = 256 << 20
 
 _FILE_WORK = {
     requests.FindMissing,
@@ -99,11 +100,13 @@ class Desk:
     def _refusal(self, session: Session, request: Request) -> MetewandError | None:
         if self.is_closing and type(request) not in self._reads:
             return DaemonUnavailable(_STOPPING.message)
-        most_bytes = 2 * self._site.config.max_message_bytes
-        if len(session.requests) >= MAX_REQUESTS_UNDER_WAY or session.request_bytes > most_bytes:
+        if (
+            len(session.requests) >= MAX_REQUESTS_UNDER_WAY
+            or session.request_bytes > MAX_BYTES_UNDER_WAY
+        ):
             return LimitExceeded(
                 f"A client may have {MAX_REQUESTS_UNDER_WAY} requests under way, of "
-                f"{most_bytes:,} bytes together. Wait for some replies."
+                f"{MAX_BYTES_UNDER_WAY >> 20} MiB together. Wait for some replies."
             )
         return None
 
