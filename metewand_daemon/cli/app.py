@@ -17,6 +17,7 @@ COMMANDS = {
     "schema": "manifest",
     "run": "run",
     "resume": "run",
+    "time": "quick",
     "compare": "compare",
     "report": "report",
     "export": "export",

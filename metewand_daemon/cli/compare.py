@@ -8,7 +8,13 @@ from typer import Argument, Option
 
 from metewand_daemon.analysis.compare import compare_runs
 from metewand_daemon.analysis.markdown import render_markdown
-from metewand_daemon.cli.comparison import compare_run, planned_order, show_comparison
+from metewand_daemon.cli.comparison import (
+    compare_run,
+    decision_on,
+    planned_order,
+    show_comparison,
+    show_decision,
+)
 from metewand_daemon.cli.job_view import find_run, format_progress
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.output import Output
@@ -39,8 +45,10 @@ def compare(
         if later_id is not None:
             jobs.append(find_run(client, later_id))
         infos = [job.info() for job in jobs]
+        decision = None
         if later_id is None:
             result = compare_run(jobs[0], baseline)
+            decision = None if baseline else decision_on(jobs[0], infos[0], result)
         else:
             a, b = jobs
             result = compare_runs(a.attempts(), b.attempts(), planned_order(b), names=(a.id, b.id))
@@ -53,11 +61,15 @@ def compare(
     data = {"job": infos[-1].job, "state": infos[-1].state, **asdict(result)}
     if later_id is not None:
         data["baseline_job"] = infos[0].job
+    if decision:
+        data["gate"] = decision
     if format is Format.markdown:
-        data["markdown"] = markdown = render_markdown(result)
+        data["markdown"] = markdown = render_markdown(result, decision)
         if output.is_human:
             say(markdown.rstrip("\n"))
     elif output.is_human:
         show_comparison(result)
+        if decision:
+            show_decision(decision)
     output.result(data)
     return 0

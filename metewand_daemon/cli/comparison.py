@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from metewand_daemon.analysis import units
 from metewand_daemon.analysis.compare import compare
+from metewand_daemon.analysis.gate import Decision, decide
 from metewand_daemon.analysis.results import Comparison, Result, Row, Table
 from metewand_daemon.analysis.summary import Summary
 from metewand_daemon.cli.tables import Column, figures, show, show_table, text
@@ -11,6 +12,7 @@ from metewand_daemon.cli.terminal import one_line, say
 from metewand_daemon.client import Job
 from metewand_daemon.planning.manifest import decode_manifest
 from metewand_daemon.planning.plan import make_plan
+from metewand_daemon.protocol.jobs import JobInfo
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow", "baseline": "dim"}
 _MEDIAN_HEADERS = {"cpu_time": "CPU median", "implementation_time": "Execute median"}
@@ -23,8 +25,30 @@ def planned_order(job: Job) -> list[str]:
     return [candidate.id for experiment in plan.experiments for candidate in experiment.candidates]
 
 
-def compare_run(job: Job, baseline: str | None = None, against: str | None = None) -> Result:
-    return compare(job.attempts(), baseline, planned_order(job), against=against)
+def revision_of(job: Job) -> str | None:
+    """What the run was measured against."""
+    gate = job.details().spec.gate
+    return gate.revision if gate else None
+
+
+def compare_run(job: Job, baseline: str | None = None) -> Result:
+    return compare(job.attempts(), baseline, planned_order(job), against=revision_of(job))
+
+
+def decision_on(job: Job, info: JobInfo, result: Result) -> Decision | None:
+    """The regression gate's, if the run has one and was measured to its end."""
+    gate = job.details().spec.gate
+    is_complete = info.progress and info.progress.finished == info.progress.total
+    if gate is None or gate.threshold is None or not is_complete:
+        return None
+    return decide(result.comparisons, gate.threshold)
+
+
+def show_decision(decision: Decision) -> None:
+    say()
+    say(decision.message, wrap=True)
+    for detail in decision.details:
+        say(f"- {one_line(detail)}", wrap=True, hang=2)
 
 
 def show_comparison(result: Result) -> None:

@@ -134,12 +134,13 @@ def _texts(job: Job, follow: bool) -> Iterator[tuple[str, str | None, str]]:
 def conclude(job: Job, info: JobInfo, output: Output, extra: dict[str, Any] | None = None) -> int:
     """Shows what an ended job gave, and returns the exit status. `extra` joins the JSON result."""
     try:
-        output.result(_show_result(job, info, output) | (extra or {}))
+        result = _show_result(job, info, output)
+        output.result(result | (extra or {}))
     except DaemonUnavailable:  # its stopping may be what ended the job
         _tell_ending(info)
         raise
     _tell_ending(info)
-    return exit_status(info)
+    return int(result["gate"].exit_status) if "gate" in result else exit_status(info)
 
 
 def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
@@ -158,14 +159,24 @@ def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
 def _show_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     from msgspec.structs import asdict
 
-    from metewand_daemon.cli.comparison import compare_run, show_comparison
+    from metewand_daemon.cli.comparison import (
+        compare_run,
+        decision_on,
+        show_comparison,
+        show_decision,
+    )
 
     comparison, failures = compare_run(job), distinct_failures(job, info)
+    decision = decision_on(job, info, comparison)
     if output.is_human and comparison.summaries:
         show_comparison(comparison)
         show_failures(failures)
+        if decision:
+            show_decision(decision)
         say()
-    return job_result(info, failures) | asdict(comparison)
+    return (
+        job_result(info, failures) | asdict(comparison) | ({"gate": decision} if decision else {})
+    )
 
 
 def _tell_ending(info: JobInfo) -> None:

@@ -34,11 +34,16 @@ def report(
         with replacing(destination) as file:
             # Last, since matplotlib is slow to load, and by now the request is known to be good.
             from metewand_daemon.analysis.report import render_report
-            from metewand_daemon.cli.comparison import planned_order
+            from metewand_daemon.cli.comparison import planned_order, revision_of
 
             known = {name: fact for name, fact in facts.items() if fact}
             page = render_report(
-                job.attempts(), info.title, planned_order(job), baseline, facts=known
+                job.attempts(),
+                info.title,
+                planned_order(job),
+                baseline,
+                against=revision_of(job),
+                facts=known,
             )
             file.write(page.encode())
     place = terminal.one_line(str(destination))

@@ -147,6 +147,8 @@ class Client:
         manifest: "str | os.PathLike[str] | Bundle" = "metewand.yaml",
         *,
         experiments: Sequence[str] = (),
+        against: str | None = None,
+        cluster: str | None = None,
         attached: bool = False,
         priority: int = 0,
         label: str | None = None,
@@ -154,14 +156,19 @@ class Client:
     ) -> Job:
         """Queues a benchmark run.
 
+        `against` is a git revision to compare with, and `cluster` a Dask scheduler's address.
         An `attached` run moves only as fast as this client reads its `events()`, and is
         interrupted if the client stops reading or goes away.
         """
         from metewand_daemon.client import runs
 
-        bundle = (
-            manifest if isinstance(manifest, runs.Bundle) else self._bundle(manifest, experiments)
-        )
+        if isinstance(manifest, runs.Bundle):
+            bundle = manifest
+        else:
+            path = Path(manifest)
+            bundle = runs.bundle_file(
+                path, experiments, self.connect, against=against, cluster=cluster
+            )
         if attached:
             self.connect().refuse_to_wait_from_inside()
         return self._submit(
@@ -170,19 +177,9 @@ class Client:
 
     def check(self, manifest: str | os.PathLike[str] = "metewand.yaml") -> Job:
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
-        return self.run(self._bundle(manifest, (), check_only=True))
-
-    def _bundle(
-        self, path: str | os.PathLike[str], experiments: Sequence[str], check_only: bool = False
-    ) -> "Bundle":
         from metewand_daemon.client import runs
-        from metewand_daemon.planning.plan import count_slots
-        from metewand_daemon.planning.reader import read_manifest
 
-        manifest = read_manifest(Path(path))
-        if not check_only:
-            count_slots(manifest, experiments)  # a bad request starts no daemon
-        return runs.bundle(manifest, Path(path).parent, experiments, self.connect(), check_only)
+        return self.run(runs.bundle_file(Path(manifest), (), self.connect, check_only=True))
 
     def executor(self, pool: str = "default") -> "Executor":
         from metewand_daemon.client.executor import Executor

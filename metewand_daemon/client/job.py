@@ -10,7 +10,7 @@ from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection, Pending
 from metewand_daemon.errors import JobFailed, SetupError
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, RunDetails
+from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker import exceptions, values
 
@@ -110,7 +110,7 @@ class Job:
         """A run's manifest and sources, and the package versions and datasets that it used."""
         return self._connect().ask(requests.GetRun(job=self.id), RunDetails)
 
-    def output(self, follow: bool = False) -> Iterator[requests.Output]:
+    def output(self, follow: bool = False) -> Iterator[Output]:
         """What the job wrote to stdout and stderr; with `follow`, until it ends."""
         connection = self._connect()
         if follow:

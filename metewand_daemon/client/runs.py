@@ -4,14 +4,21 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from metewand_daemon.client import transfer
+from metewand_daemon.client import revisions, transfer
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.snapshots import collect_files, snapshot_command, snapshot_entry
+from metewand_daemon.client.projects import collect_project
+from metewand_daemon.client.snapshots import (
+    Redirect,
+    collect_files,
+    snapshot_command,
+    snapshot_entry,
+)
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import (
     Dataset,
@@ -20,10 +27,13 @@ from metewand_daemon.planning.manifest import (
     Manifest,
     encode_manifest,
 )
-from metewand_daemon.planning.plan import make_plan
+from metewand_daemon.planning.parts import require_blocks
+from metewand_daemon.planning.plan import count_slots, make_plan
+from metewand_daemon.planning.reader import read_manifest
+from metewand_daemon.planning.twins import with_twins
 from metewand_daemon.protocol.environment import allowed_variables
-from metewand_daemon.protocol.jobs import Code, Interpreter, RunSpec
-from metewand_worker.sources import File
+from metewand_daemon.protocol.jobs import Cluster, Code, Gate, Interpreter, RunSpec
+from metewand_worker.sources import File, FunctionRef, Sources
 
 
 class Bundle(Struct):
@@ -37,14 +47,50 @@ class Bundle(Struct):
         return self.spec
 
 
+def bundle_file(
+    path: Path,
+    experiments: Sequence[str],
+    connect: Callable[[], Connection],
+    *,
+    check_only: bool = False,
+    against: str | None = None,
+    threshold: float | None = None,
+    cluster: str | None = None,
+) -> Bundle:
+    """Whatever can be refused without a daemon is refused before one is started."""
+    manifest, base = read_manifest(path), path.absolute().parent
+    if not check_only:
+        count_slots(manifest, experiments)
+    if cluster is not None:
+        require_blocks(make_plan(manifest, experiments))
+    if against is None:
+        made = bundle(manifest, base, experiments, connect(), check_only)
+    else:
+        with revisions.exported(base, against) as (view, commit):
+            made = bundle(manifest, base, experiments, connect(), other=(against, view))
+        gate = Gate(revision=against, commit=commit, threshold=threshold)
+        made.spec = replace(made.spec, gate=gate)
+    if cluster is not None:
+        settings = {name: value for name, value in os.environ.items() if name.startswith("DASK_")}
+        made.spec = replace(made.spec, cluster=Cluster(address=cluster, variables=settings))
+    return made
+
+
 def bundle(
     manifest: Manifest,
     base: Path,
     experiments: Sequence[str],
     connection: Connection,
     check_only: bool = False,
+    other: tuple[str, Redirect] | None = None,
 ) -> Bundle:
-    """Takes only what the chosen experiments use; a check takes everything."""
+    """Takes only what the chosen experiments use; a check takes everything.
+
+    With `other`, a revision and its view, each implementation gets a twin from there.
+    """
+    own = {*manifest.implementations}, {*manifest.environments}
+    if other:
+        manifest = with_twins(manifest, other[0])
     datasets, problems = set(manifest.datasets), set(manifest.problems)
     implementations = set(manifest.implementations)
     if not check_only:
@@ -57,6 +103,8 @@ def bundle(
     is_remote = connection.address.is_remote
     base = Path(os.path.abspath(base))
     collector = _Collector(manifest, base, is_remote, connection.welcome.max_snapshot_bytes)
+    if other:
+        collector.views = dict.fromkeys(manifest.environments.keys() - own[1], other[1])
     spec = RunSpec(
         manifest=encode_manifest(manifest),
         experiments=list(experiments),
@@ -67,7 +115,7 @@ def bundle(
             if name in datasets and entry.function
         },
         implementations={
-            name: collector.code(entry)
+            name: collector.code(entry, other[1] if other and name not in own[0] else None)
             for name, entry in manifest.implementations.items()
             if name in implementations
         },
@@ -84,7 +132,28 @@ def bundle(
         interpreters=collector.interpreters,
         variables=allowed_variables(is_remote),
     )
+    for name in own[0] & implementations if other else ():
+        assert other
+        collector.refuse_shared_code(name, spec.implementations[name], other[1])
     return Bundle(spec, collector.contents)
+
+
+def bundle_in_place(manifest: Manifest, connection: Connection) -> Bundle:
+    """For a manifest of our own, whose commands run in the working directory, as they are there."""
+    is_remote, nothing = connection.address.is_remote, Sources("", {})
+
+    def code(function: str | None) -> Code:
+        module, _, name = (function or "").partition(":")
+        return Code(function=FunctionRef(module, name) if function else None, sources=nothing)
+
+    spec = RunSpec(
+        manifest=encode_manifest(manifest),
+        generators={name: code(entry.function) for name, entry in manifest.datasets.items()},
+        implementations={name: code(it.function) for name, it in manifest.implementations.items()},
+        variables=allowed_variables(is_remote),
+        command_directory=None if is_remote else os.getcwd(),
+    )
+    return Bundle(spec, {})
 
 
 class _Collector:
@@ -94,13 +163,15 @@ class _Collector:
         self._is_remote = is_remote
         self._limit = limit
         self.contents: dict[str, bytes | Path] = {}
+        self.views: dict[str, Redirect] = {}  # for the environments of another revision
         self.interpreters: dict[str, Interpreter] = {}
 
-    def code(self, entry: Dataset | Evaluator | Implementation) -> Code:
-        python = self._python(entry.environment)
-        self.interpreters[entry.environment] = Interpreter(python=python)
-        judge = python if python and not self._is_remote else sys.executable
-        where = self._base, entry.sources, judge
+    def code(
+        self, entry: Dataset | Evaluator | Implementation, view: Redirect | None = None
+    ) -> Code:
+        if entry.environment not in self.interpreters:
+            self.interpreters[entry.environment] = self._interpreter(entry.environment)
+        where = self._base, entry.sources, self._judge(entry.environment), view
         if entry.function:
             snapshot = snapshot_entry(entry.function, *where, limit=self._limit)
             function, sources, contents = snapshot.function, snapshot.sources, snapshot.contents
@@ -110,6 +181,30 @@ class _Collector:
             function, (sources, contents) = None, snapshot_command(words, *where, limit=self._limit)
         self.contents.update(contents)
         return Code(function=function, sources=sources, base=str(self._base))
+
+    def refuse_shared_code(self, name: str, code: Code, view: Redirect) -> None:
+        entry = self._manifest.implementations[name]
+        if self.interpreters[entry.environment].project is None:
+            python, words = self._judge(entry.environment), entry.command or []
+            revisions.refuse_shared_code(name, code, words, self.contents, python, view)
+
+    def _judge(self, environment: str) -> str:
+        """The interpreter whose editable installs count as local code."""
+        interpreter = self.interpreters[environment]
+        if interpreter.project:  # which has none, like the Python below a virtual environment
+            return os.path.realpath(sys.executable)
+        return sys.executable if self._is_remote else interpreter.python or sys.executable
+
+    def _interpreter(self, name: str) -> Interpreter:
+        entry = self._manifest.environments[name]
+        is_named = entry.python is not None
+        if entry.kind == "local":
+            return Interpreter(python=self._python(name), is_named=is_named)
+        view = self.views.get(name)
+        project, contents = collect_project(name, entry, str(self._base), view, self._limit)
+        self.contents.update(contents)
+        python = self._python(name) if "/" in (entry.python or "") else entry.python
+        return Interpreter(python=python, is_named=is_named, project=project)
 
     def _python(self, environment: str) -> str | None:
         named = self._manifest.environments[environment].python

@@ -46,7 +46,7 @@ def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) ->
     """Uploads those that the daemon doesn't have yet."""
     small: dict[str, bytes] = {}
     small_bytes = 0
-    for digest in _missing(connection, list(contents)):
+    for digest in missing(connection, list(contents)):
         content = contents[digest]
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
             start = file.read(INLINE_BYTES + 1)
@@ -64,7 +64,7 @@ def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) ->
         _put(connection, small, contents)
 
 
-def _missing(connection: Connection, digests: list[str]) -> Iterator[str]:
+def missing(connection: Connection, digests: list[str]) -> Iterator[str]:
     for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
         some = digests[start : start + _DIGESTS_PER_REQUEST]
         yield from connection.ask(requests.FindMissing(digests=some), list[str])

@@ -51,6 +51,10 @@ def build_manifest(
             _check_implementation(entry, path)
     for name, problem in manifest.problems.items():
         _check_problem(manifest, problem, ("problems", name))
+    for name, environment in manifest.environments.items():
+        for key in ("project", "lockfile", "groups", "extras"):
+            if getattr(environment, key) and environment.kind != "uv":
+                raise wrong(("environments", name, key), "needs `kind: uv` beside it.")
     for name, policy in manifest.execution_policies.items():
         _check_policy(policy, ("execution-policies", name))
 

@@ -99,8 +99,12 @@ class Problem(Entry, frozen=True, kw_only=True):
 class Environment(Entry, frozen=True, kw_only=True):
     """The interpreter and the variables that a worker starts with."""
 
-    kind: Literal["local"] = "local"
+    kind: Literal["local", "uv"] = "local"
     python: FilePath | None = None
+    project: FilePath | None = None
+    lockfile: FilePath | None = None
+    groups: list[Name] = []
+    extras: list[Name] = []
     environment_variables: dict[VariableName, VariableValue] = {}
 
 

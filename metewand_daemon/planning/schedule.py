@@ -46,6 +46,30 @@ def schedule(experiment: ExperimentPlan, instances: Mapping[str, str]) -> list[S
     return randomized(slots) if experiment.policy.run_order == "randomized" else list(slots)
 
 
+def schedule_blocks(
+    experiment: ExperimentPlan, instances: Mapping[str, str], blocks: Iterable[Block]
+) -> list[Slot]:
+    """These blocks' slots as the whole randomized schedule has them, without making the rest."""
+    members = defaultdict(list)
+    for candidate in experiment.candidates:
+        instance = instances.get(candidate.dataset_configuration)
+        members[instance, candidate.problem_configuration].append(candidate)
+    slots = []
+    for block in dict.fromkeys(blocks):
+        priority = identities.block_priority(experiment.scheduling_seed, block)
+        repetition = block.implementation_repetition
+        for candidate in members[block.dataset_instance, block.problem_configuration]:
+            seed = identities.implementation_seed(
+                candidate.dataset_configuration,
+                block.problem_configuration,
+                experiment.seed,
+                repetition,
+            )
+            specification = _specification(candidate, repetition, seed)
+            slots.append(_slot(experiment.scheduling_seed, specification, block, priority))
+    return randomized(slots)
+
+
 def randomized(slots: Iterable[Slot]) -> list[Slot]:
     """Blocks by priority and then by their fields; within each, slots by priority and identity."""
     by_priority = defaultdict(list)  # quicker than one sort on all four keys
@@ -80,14 +104,14 @@ def _logical_slots(experiment: ExperimentPlan, instances: Mapping[str, str]) -> 
             seed, blocks = replication(
                 candidate.dataset_configuration, candidate.problem_configuration, repetition
             )
-            specification = Specification(
-                identities.specification_id(candidate.id, repetition, seed),
-                candidate,
-                repetition,
-                seed,
-            )
+            specification = _specification(candidate, repetition, seed)
             for block, block_priority in blocks:
                 yield _slot(order_seed, specification, block, block_priority)
+
+
+def _specification(candidate: Candidate, repetition: int, seed: Seed) -> Specification:
+    key = identities.specification_id(candidate.id, repetition, seed)
+    return Specification(key, candidate, repetition, seed)
 
 
 def _slot(

@@ -1,9 +1,11 @@
 """What a job is made of, and what is known about it."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
+from metewand_daemon.protocol.records import Block
 from metewand_worker.outcomes import Failure, Raised
 from metewand_worker.sources import File, FunctionRef, Sources
 
@@ -52,8 +54,43 @@ class Code(Struct, frozen=True, kw_only=True):
     base: str = "/"  # the manifest's directory, which a command's relative paths start from
 
 
+class Project(Struct, frozen=True, kw_only=True):
+    """What uv builds a locked environment from."""
+
+    files: dict[str, File]  # by relative path
+    directory: str  # of the project, among them
+
+
 class Interpreter(Struct, frozen=True, kw_only=True):
-    python: str | None = None  # None is the daemon's own
+    python: str | None = None  # None is the daemon's own; with a project, any request to uv
+    is_named: bool = False  # by the manifest, so that it holds on other machines too
+    project: Project | None = None
+
+
+class BuiltDataset(Struct, frozen=True, kw_only=True):
+    data: str  # the digest of the encoded value
+    files: dict[str, File]
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    """Each implementation NAME has a twin NAME@revision, which is its baseline."""
+
+    revision: str
+    commit: str
+    threshold: float | None = None  # the slowdown that fails the run's command, as a share
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    address: str  # of a Dask scheduler
+    variables: dict[str, str] = {}  # Dask's settings, for the coordinator
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """Some blocks of a run that was set up on another machine."""
+
+    blocks: list[Block]
+    datasets: dict[str, BuiltDataset]
+    loops: dict[str, int] = {}
 
 
 class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
@@ -69,6 +106,9 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     interpreters: dict[str, Interpreter] = {}  # by environment
     variables: dict[str, str] = {}
     command_directory: str | None = None  # where commands run, if not in a private directory
+    gate: Gate | None = None
+    cluster: Cluster | None = None
+    part: Part | None = None
 
 
 JobSpec = TaskSpec | ExecSpec | RunSpec
@@ -121,11 +161,6 @@ class Installed(Struct, frozen=True, kw_only=True):
     packages: dict[str, str]
 
 
-class BuiltDataset(Struct, frozen=True, kw_only=True):
-    data: str  # the digest of the encoded value
-    files: dict[str, File]
-
-
 class RunSetup(Struct, frozen=True, kw_only=True):
     """What a run settles once, before scheduling, and keeps when it resumes."""
 
@@ -150,3 +185,40 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: Literal["accepted", "failed"] | None = None
     failure_code: str | None = None
     state: JobState | None = None
+
+
+class Output(Struct, frozen=True, kw_only=True):
+    source: str  # what wrote it, such as one attempt of a run
+    slot: str | None
+    data: bytes
+
+
+class Delivery(Struct, frozen=True, kw_only=True):
+    """Whole blocks that another machine measured, in its order."""
+
+    positions: list[int]
+    records: list[bytes]
+    outputs: list[Output]
+
+
+def blobs_of(holder: object) -> Iterator[str]:
+    """The digests of the content that a record refers to."""
+    match holder:
+        case Parcel(name=name):
+            yield name
+        case TaskSpec(arguments=arguments):
+            yield from blobs_of(arguments)
+        case Runtime(sources=sources) if sources:
+            yield from (file.digest for file in sources.files.values())
+        case RunSpec():
+            for codes in (holder.generators, holder.implementations, holder.evaluators):
+                for code in codes.values():
+                    yield from (file.digest for file in code.sources.files.values())
+            projects = (each.project for each in holder.interpreters.values())
+            for files in (*holder.dataset_files.values(), *(it.files for it in projects if it)):
+                yield from (file.digest for file in files.values())
+            yield from blobs_of(holder.part)
+        case RunSetup() | Part():
+            for dataset in holder.datasets.values():
+                yield dataset.data
+                yield from (file.digest for file in dataset.files.values())

@@ -12,6 +12,7 @@ from metewand_daemon.protocol.jobs import (
     Event,
     JobKind,
     JobState,
+    Output,
     Parcel,
     Runtime,
     Submission,
@@ -53,6 +54,7 @@ class Welcome(Struct, frozen=True, kw_only=True):
     pid: int
     state_dir: str
     pools: list[str]
+    cpus: list[int]  # in the order in which lanes get them
     max_message_bytes: int
     max_snapshot_bytes: int
 
@@ -181,12 +183,6 @@ class ReadOutput(JobRequest, kw_only=True):
     follow: bool = False
 
 
-class Output(Struct, frozen=True, kw_only=True):
-    source: str  # what wrote it, such as one attempt of a run
-    slot: str | None
-    data: bytes
-
-
 class OutputPage(Struct, frozen=True, kw_only=True):
     outputs: list[Output]  # none means that there is no more
     cursor: tuple[int, int]
@@ -203,6 +199,12 @@ class Resume(JobRequest, kw_only=True):
     """Queues an interrupted run again: `JobInfo`."""
 
     attached: bool = False
+
+
+class Deliver(JobRequest, kw_only=True):
+    """From a cluster run's coordinator: commits an encoded `Delivery`: nil."""
+
+    delivery: bytes | Parcel
 
 
 # Executor calls, which are jobs that live and die with their session
@@ -288,6 +290,7 @@ AnyRequest = (
     | ReadOutput
     | Cancel
     | Resume
+    | Deliver
     | Calls
     | Withdraw
     | GetOverview

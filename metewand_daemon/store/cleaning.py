@@ -7,11 +7,10 @@ in small commits, each followed by a checkpoint that lets the next use the same 
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Iterator
 
 import msgspec
 
-from metewand_daemon.protocol.jobs import Parcel, RunSetup, RunSpec, Runtime, TaskSpec
+from metewand_daemon.protocol.jobs import Parcel, RunSetup, Runtime, blobs_of
 from metewand_daemon.protocol.requests import Cleaned
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
@@ -107,23 +106,3 @@ def unused_blobs(connection: sqlite3.Connection, blobs: Blobs) -> set[str]:
     for (value,) in connection.execute("SELECT value FROM jobs WHERE length(value) < 200"):
         unused.difference_update(blobs_of(msgspec.msgpack.decode(value, type=bytes | Parcel)))
     return unused
-
-
-def blobs_of(holder: object) -> Iterator[str]:
-    match holder:
-        case Parcel(name=name):
-            yield name
-        case TaskSpec(arguments=arguments):
-            yield from blobs_of(arguments)
-        case Runtime(sources=sources) if sources:
-            yield from (file.digest for file in sources.files.values())
-        case RunSpec():
-            for codes in (holder.generators, holder.implementations, holder.evaluators):
-                for code in codes.values():
-                    yield from (file.digest for file in code.sources.files.values())
-            for files in holder.dataset_files.values():
-                yield from (file.digest for file in files.values())
-        case RunSetup():
-            for dataset in holder.datasets.values():
-                yield dataset.data
-                yield from (file.digest for file in dataset.files.values())

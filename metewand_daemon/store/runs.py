@@ -20,7 +20,7 @@ _PAGE_ATTEMPTS = 1000
 
 class AttemptRow(NamedTuple):
     position: int
-    batch_position: int
+    lane: int
     slot: str
     experiment: str
     implementation: str
@@ -73,8 +73,10 @@ def begin_dispatch(connection: sqlite3.Connection, job: int) -> Bookmark:
 def add_batch(
     connection: sqlite3.Connection, job: int, rows: Sequence[AttemptRow], kept: list[KeptOutput]
 ) -> None:
+    first = connection.execute("SELECT finished FROM jobs WHERE id = ?", (job,)).fetchone()[0]
     connection.executemany(
-        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [(job, *row) for row in rows]
+        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [(job, arrival, *row) for arrival, row in enumerate(rows, first)],
     )
     connection.execute(
         "UPDATE jobs SET finished = finished + ?, failed = failed + ?, cut_offs = 0, "
@@ -106,21 +108,22 @@ def attempts(
 def events(connection: sqlite3.Connection, job: int, cursor: int) -> list[Event]:
     """Some events from `cursor` on.
 
-    A batch of k attempts at position p has the events from 2p on: k starts, then k ends.
+    A batch of k attempts that arrived after p others has the events from 2p on: k starts, then k
+    ends.
     """
     batch = connection.execute(
-        "SELECT batch_position FROM attempts WHERE job = ? AND position = ?", (job, cursor // 2)
+        "SELECT arrival - lane FROM attempts WHERE job = ? AND arrival = ?", (job, cursor // 2)
     ).fetchone()
     if batch is None:
         return []
     rows = connection.execute(
-        "SELECT position, batch_position, slot, experiment, implementation, failure_code "
-        "FROM attempts WHERE job = ? AND position >= ? ORDER BY position",
+        "SELECT arrival - lane, position, lane, slot, experiment, implementation, failure_code "
+        "FROM attempts WHERE job = ? AND arrival >= ? ORDER BY arrival",
         (job, batch[0]),
     )
     found: list[Event] = []
-    for _, group in itertools.groupby(itertools.starmap(AttemptRow, rows), lambda row: row[1]):
-        members = list(group)
+    for _, group in itertools.groupby(rows, lambda row: row[0]):
+        members = [AttemptRow(*row[1:]) for row in group]
         found += [row.started() for row in members] + [row.finished() for row in members]
         if len(found) > 2 * _PAGE_ATTEMPTS:
             break

@@ -58,13 +58,15 @@ MIGRATIONS: Sequence[str] = (
 
     CREATE TABLE attempts (
         job INTEGER NOT NULL,
+        arrival INTEGER NOT NULL,  -- the order of events; on a cluster it differs from `position`
         position INTEGER NOT NULL,
-        batch_position INTEGER NOT NULL,
+        lane INTEGER NOT NULL,
         slot TEXT NOT NULL,
         experiment TEXT NOT NULL,
         implementation TEXT NOT NULL,
         failure_code TEXT,
         record BLOB NOT NULL,  -- JSON, as it is exported
+        UNIQUE (job, arrival),
         UNIQUE (job, position)
     );
     CREATE INDEX failed_attempts ON attempts (job, position) WHERE failure_code IS NOT NULL;

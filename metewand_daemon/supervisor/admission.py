@@ -7,10 +7,17 @@ import shlex
 import msgspec
 
 from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
-from metewand_daemon.protocol.jobs import ExecSpec, JobInfo, Parcel, RunSpec, Submission, TaskSpec
+from metewand_daemon.protocol.jobs import (
+    ExecSpec,
+    JobInfo,
+    Parcel,
+    RunSpec,
+    Submission,
+    TaskSpec,
+    blobs_of,
+)
 from metewand_daemon.store import jobs, recovery
 from metewand_daemon.store.blobs import Pins
-from metewand_daemon.store.cleaning import blobs_of
 from metewand_daemon.store.jobs import Ending, NewJob, QueuedJob
 from metewand_daemon.supervisor import access
 from metewand_daemon.supervisor.board import Board, LiveJob

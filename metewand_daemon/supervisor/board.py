@@ -86,6 +86,7 @@ class Board:
         self.queue = self.farm.queue
         self.live: dict[int, LiveJob] = {}
         self.by_place: dict[Job, LiveJob] = {}
+        self.elsewhere: set[LiveJob] = set()  # running on a cluster, and so in no queue
         self.machine_lock = MachineLock()
         self.on_change: Callable[[], None] = lambda: None
         self._unrecorded: dict[int, Ending] = {}  # the disk was too full even for that
@@ -109,6 +110,13 @@ class Board:
         """Whoever waits hears of the end only after it is committed."""
         write = self.site.database.write(jobs.end, job.stored.id, ending)
         write.add_done_callback(functools.partial(self._recorded, job, ending))
+
+    def let_go(self, job: LiveJob) -> None:
+        """The job has had the machine to itself, and needs it no longer."""
+        del self.by_place[job.place]
+        self.machine_lock.release()
+        self.queue.remove(job.place)
+        self.farm.dispatch()
 
     async def wait_for_end(self, job_id: int) -> None:
         while job := self.live.get(job_id):
@@ -134,13 +142,11 @@ class Board:
                 return
             self._unrecorded[job.stored.id] = ending
         del self.live[job.stored.id]
-        self.by_place.pop(job.place, None)
+        self.elsewhere.discard(job)
         job.forget()
         job.notify()
         if job.place is self.queue.has_the_machine:
-            self.machine_lock.release()
-            self.queue.remove(job.place)
-            self.farm.dispatch()
+            self.let_go(job)
         else:
             self.site.version += 1
             self.on_change()

@@ -6,17 +6,20 @@ import functools
 import os
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from metewand_daemon.errors import DaemonUnavailable, LimitExceeded, MetewandError, UsageError
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.jobs import JobInfo
+from metewand_daemon.protocol.jobs import JobInfo, Parcel
 from metewand_daemon.protocol.requests import Request
 from metewand_daemon.store import cleaning, jobs
 from metewand_daemon.supervisor.admission import Admission
 from metewand_daemon.supervisor.board import Board, cancellation, interruption_by
 from metewand_daemon.supervisor.calls import SessionCalls
+from metewand_daemon.supervisor.cpus import usable_cpus
 from metewand_daemon.supervisor.readers import Readers, job_id
+from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.sessions import Session
 from metewand_worker.outcomes import Failure
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
@@ -44,6 +47,7 @@ class Desk:
         self._site = board.site
         self._stop = stop
         self._cleaning = asyncio.Lock()
+        self._cpus = usable_cpus()
         self._calls: dict[Session, SessionCalls] = {}
         # These may be dropped halfway when their client leaves.
         self._reads: dict[type[Request], Handler] = {
@@ -69,6 +73,7 @@ class Desk:
             requests.Submit: self._submit,
             requests.Cancel: self._cancel,
             requests.Resume: self._resume,
+            requests.Deliver: self._deliver,
             requests.Withdraw: self._withdraw,
             requests.SetPaused: self._set_paused,
             requests.Clean: self._clean,
@@ -135,6 +140,7 @@ class Desk:
             pid=os.getpid(),
             state_dir=str(config.state_dir),
             pools=list(config.pools),
+            cpus=self._cpus,
             max_message_bytes=config.max_message_bytes,
             max_snapshot_bytes=config.max_snapshot_bytes,
         )
@@ -185,6 +191,15 @@ class Desk:
         await self.admission.resume(session, await self.readers.info(job), request.attached)
         return await self.readers.info(job)
 
+    async def _deliver(self, session: Session, request: requests.Deliver) -> None:
+        encoded = request.delivery
+        if isinstance(encoded, Parcel):
+            encoded = await asyncio.to_thread(_read_and_remove, session.parcels.take(encoded))
+        job = self._board.live.get(job_id(request.job))
+        if not isinstance(job, RunJob) or job not in self._board.elsewhere:
+            raise UsageError(f"Job {request.job} is not running on a cluster.")
+        await job.deliver(encoded)
+
     async def _withdraw(self, session: Session, request: requests.Withdraw) -> list[int]:
         calls = self._calls.get(session)
         return calls.withdraw(request.numbers) if calls else []
@@ -200,10 +215,21 @@ class Desk:
         site, before = self._site, time.time() - request.older_than
         user = None if request.any_user else session.user
         async with self._cleaning:
+            if not self._board.queue.has_the_machine:  # a run may be using one
+                from metewand_daemon.supervisor.environments import retire_unused
+
+                await asyncio.gather(*retire_unused(site, before))
             return await cleaning.clean(site.database, site.blobs, site.home.reserve, before, user)
 
 
 _STOPPING = Failure("interrupted", "The daemon is stopping.")
+
+
+def _read_and_remove(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    finally:
+        path.unlink()
 
 
 def _forget(session: Session, serving: asyncio.Future[None]) -> None:

@@ -6,9 +6,9 @@ import os
 import time
 
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, RunDetails
+from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, Output, RunDetails
 from metewand_daemon.protocol.overview import Overview, PoolGauges
-from metewand_daemon.protocol.requests import EventPage, Output, OutputPage
+from metewand_daemon.protocol.requests import EventPage, OutputPage
 from metewand_daemon.store import jobs, outputs, runs
 from metewand_daemon.supervisor.board import Board
 from metewand_daemon.supervisor.runs.job import RunJob
@@ -138,10 +138,11 @@ class Readers:
     async def _take_overview(self, version: int) -> Overview:
         board, queue = self._board, self._board.queue
         running = [job for place in queue.running if (job := board.by_place.get(place))]
+        running += board.elsewhere
         front = itertools.islice(queue, _MAX_LISTED)
         queued = [job for place in front if (job := board.by_place.get(place))]
         lanes = [lane for job in running if isinstance(job, RunJob) for lane in job.lanes()]
-        counts, pools = (len(queue.running), queue.length), self.gauges()
+        counts, pools = (len(queue.running) + len(board.elsewhere), queue.length), self.gauges()
         listed = [job.stored.id for job in running + queued[:_QUEUED_IN_OVERVIEW]]
         infos = list(map(board.describe, await self._read(jobs.infos, listed)))
         return Overview(

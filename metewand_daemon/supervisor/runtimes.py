@@ -10,9 +10,8 @@ import msgspec
 
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.protocol.environment import allowed_variables
-from metewand_daemon.protocol.jobs import Runtime
+from metewand_daemon.protocol.jobs import Runtime, blobs_of
 from metewand_daemon.store.blobs import Pins
-from metewand_daemon.store.cleaning import blobs_of
 from metewand_daemon.supervisor import access
 from metewand_daemon.supervisor.site import Site
 from metewand_daemon.supervisor.trees import Mirror, check_paths

@@ -27,14 +27,14 @@ def check_paths(files: Mapping[str, File], are_absolute: bool) -> None:
             raise UsageError(f'{path[:200]!r} is not {kind} path free of "." and "..".')
 
 
-def lay_out(files: Mapping[str, File], directory: Path, blobs: Blobs) -> None:
+def lay_out(files: Mapping[str, File], directory: Path, blobs: Blobs, mode: int = 0o400) -> None:
     """Copies, never links: user code that overrides the permissions must not reach the store."""
     directory.mkdir(parents=True, exist_ok=True)
     for path, file in files.items():
         target = directory / path.lstrip("/")
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(blobs.path(file.digest), target)
-        target.chmod(0o500 if file.executable else 0o400)
+        target.chmod(mode | 0o100 if file.executable else mode)
 
 
 def seal(directory: Path) -> None:

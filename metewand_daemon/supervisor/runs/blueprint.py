@@ -1,12 +1,16 @@
 """A run's specification, read: its plan, and how each of its workers is to be started."""
 
+from metewand_daemon.dispatch.batches import Stage
 from metewand_daemon.planning.manifest import decode_manifest
+from metewand_daemon.planning.parts import instances_of
 from metewand_daemon.planning.plan import ExperimentPlan, Plan, make_plan
-from metewand_daemon.protocol.jobs import Interpreter, RunSpec
+from metewand_daemon.planning.schedule import schedule, schedule_blocks
+from metewand_daemon.protocol.jobs import Interpreter, Part, RunSetup, RunSpec
 from metewand_daemon.quantities import parse_duration
 from metewand_daemon.supervisor import access
+from metewand_daemon.supervisor.cpus import usable_cpus
 from metewand_daemon.supervisor.machine_lock import HELD_VARIABLE
-from metewand_daemon.supervisor.runs.controls import Controls, usable_cpus
+from metewand_daemon.supervisor.runs.controls import Controls
 from metewand_daemon.supervisor.runtimes import variables_or_own
 from metewand_daemon.supervisor.workers import Launch
 
@@ -38,6 +42,15 @@ class Blueprint:
             if (text := getattr(limits, phase))
         }
 
+    def stages(self, built: RunSetup | Part) -> list[Stage]:
+        instances, part = instances_of(built), self.spec.part
+        return [
+            Stage(
+                it, schedule_blocks(it, instances, part.blocks) if part else schedule(it, instances)
+            )
+            for it in self.plan.experiments
+        ]
+
     def entries(self) -> tuple[set[str], set[str], set[str]]:
         """The datasets, problems and implementations that the job uses."""
         manifest = self.manifest
@@ -45,7 +58,7 @@ class Blueprint:
             return set(manifest.datasets), set(manifest.problems), set(manifest.implementations)
         used = [each for experiment in self.plan.experiments for each in experiment.candidates]
         return (
-            {each.dataset for each in used},
+            set() if self.spec.part else {each.dataset for each in used},  # a part's come built
             {each.problem for each in used},
             {each.implementation for each in used},
         )

@@ -1,8 +1,6 @@
 """What a policy's controls come to on this machine, and how firmly each one holds."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import ExecutionPolicy
@@ -82,15 +80,3 @@ class Controls:
                 f'The experiment "{experiment}" has `enforcement: required`, but '
                 f"{'; '.join(lacking)}. Change that, or use `enforcement: best_effort`."
             )
-
-
-def usable_cpus() -> list[int]:
-    """One thread of each core before any second thread, and CPU 0, which the kernel uses, last."""
-    cpus = sorted(os.sched_getaffinity(0), reverse=True)
-    threads_seen: dict[str, int] = {}
-    ranks = {}
-    for cpu in cpus:
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        core = siblings.read_text() if siblings.exists() else str(cpu)
-        ranks[cpu] = threads_seen[core] = threads_seen.get(core, 0) + 1
-    return sorted(cpus, key=ranks.__getitem__)

@@ -169,7 +169,7 @@ def _rows_of(batch: Batch) -> list[AttemptRow]:
     return [
         AttemptRow(
             batch.position + lane,
-            batch.position,
+            lane,
             work.slot.id,
             work.experiment.name,
             work.slot.specification.candidate.implementation,

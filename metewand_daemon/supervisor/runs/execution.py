@@ -5,14 +5,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from metewand_daemon.dispatch.batches import Stage
-from metewand_daemon.planning.identities import dataset_instance_id
-from metewand_daemon.planning.schedule import schedule
+from metewand_daemon.planning.parts import instances_of
 from metewand_daemon.protocol.jobs import Event, RunSetup
-from metewand_daemon.store import jobs, runs
+from metewand_daemon.store import runs
 from metewand_daemon.store.blobs import Pins
 from metewand_daemon.store.jobs import Ending
 from metewand_daemon.store.outputs import KeptOutput
+from metewand_daemon.supervisor.environments import EnvironmentBuilder
 from metewand_daemon.supervisor.runs import setup
 from metewand_daemon.supervisor.runs.blueprint import Blueprint
 from metewand_daemon.supervisor.runs.calibration import calibrate
@@ -20,7 +19,6 @@ from metewand_daemon.supervisor.runs.check import Checker
 from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
 from metewand_daemon.supervisor.runs.dispatcher import Dispatcher
 from metewand_daemon.supervisor.runs.materials import Materials
-from metewand_daemon.supervisor.runs.records import artifact_of
 from metewand_daemon.supervisor.site import Site
 from metewand_daemon.supervisor.trees import remove_soon
 from metewand_worker.outcomes import Failure
@@ -30,25 +28,37 @@ _CHANGES_NAMED = 10
 
 class Execution:
     def __init__(self, site: Site, job: int, blueprint: Blueprint) -> None:
-        self.activity: str | None = "its interpreters to start"
+        self.activity: str | None = "its set-up"
         self.dispatcher: Dispatcher | None = None
         self.first_position = 0
         self._site = site
         self._job = job
         self._blueprint = blueprint
         self._crew = Crew(site, blueprint)
+        self._environments = EnvironmentBuilder(site)
         self._pins = Pins()
         self._outputs: list[KeptOutput] = []
         self._builder = setup.DatasetBuilder(self._crew, self._pins, self._outputs)
 
-    async def run(self, emit: Callable[[list[Event], bool], None]) -> Ending | None:
-        """None if the event sink failed before the end."""
+    async def set_up(self) -> RunSetup | Ending:
+        """An ending if there is nothing to measure, or if the run can't go on."""
         try:
-            return await self._run(emit)
+            return await self._set_up()
         except StepFailed as failed:
             return Ending("failed", failed.failure)
 
+    async def measure(self, settled: RunSetup, emit: Callable[[list[Event], bool], None]) -> bool:
+        """False if the event sink failed before the end."""
+        self.activity = "its schedule"
+        stages = await asyncio.to_thread(self._blueprint.stages, settled)
+        bookmark = await self._site.database.write(runs.begin_dispatch, self._job)
+        self.activity, self.first_position = None, bookmark.position
+        materials = Materials(self._crew, settled)
+        self.dispatcher = Dispatcher(self._job, materials, stages, bookmark, emit)
+        return await self.dispatcher.run()
+
     async def wind_up(self, ending: Ending) -> Ending:
+        await self._environments.stop()
         await self._crew.disband()
         await remove_soon(self._crew.datasets_dir)
         dispatcher = self.dispatcher
@@ -63,36 +73,42 @@ class Execution:
             cut_off_a_batch=dispatcher.is_in_a_batch or was_lost,
         )
 
-    async def _run(self, emit: Callable[[list[Event], bool], None]) -> Ending | None:
-        database = self._site.database
+    async def _set_up(self) -> RunSetup | Ending:
+        spec, database = self._blueprint.spec, self._site.database
+        settled = (await database.read(runs.details, self._job)).setup
+        if settled and spec.cluster:
+            return settled
+        await self._build_environments()
+        self.activity = "its interpreters to start"
         environments = await setup.describe_environments(self._crew)
-        if self._blueprint.spec.check_only:
+        if spec.check_only:
             self.activity = "its functions to be checked"
             return await Checker(self._crew, self._builder, self._outputs).check()
 
         self.activity = "its datasets to be built"
-        settled = (await database.read(runs.details, self._job)).setup
+        if settled is None and spec.part is None:
+            return await self._settle(RunSetup(environments=environments, datasets={}))
         if settled is None:
-            settled = await self._settle(RunSetup(environments=environments, datasets={}))
+            assert spec.part
+            datasets, loops = spec.part.datasets, spec.part.loops
+            settled = RunSetup(environments=environments, datasets=datasets, loops=loops)
+            await database.write(runs.save_setup, self._job, settled, [])
         elif changes := setup.changes_between(settled.environments, environments):
             return Ending("interrupted", _refusal_to_resume(self._job, changes))
-        else:
-            for configuration, built in settled.datasets.items():
-                await self._builder.restore(configuration, built)
+        for configuration, built in settled.datasets.items():
+            await self._builder.restore(configuration, built)
+        return settled
 
-        self.activity = "its schedule"
-        stages = await asyncio.to_thread(self._schedule, settled)
-        bookmark = await database.write(runs.begin_dispatch, self._job)
-        self.activity, self.first_position = None, bookmark.position
-        materials = Materials(self._crew, settled)
-        self.dispatcher = Dispatcher(self._job, materials, stages, bookmark, emit)
-        if not await self.dispatcher.run():
-            return None
-        progress = (await database.read(jobs.info, self._job)).progress
-        if progress and progress.failed:
-            message = f"{progress.failed:,} of {progress.total:,} attempts failed."
-            return Ending("failed", Failure("attempts_failed", message))
-        return Ending("succeeded")
+    async def _build_environments(self) -> None:
+        blueprint = self._blueprint
+        for name in blueprint.pythons:
+            interpreter = blueprint.spec.interpreters.get(name)
+            if interpreter and interpreter.project:
+                self.activity = f'uv to build the environment "{name}"'
+                entry = blueprint.manifest.environments[name]
+                blueprint.pythons[name] = await self._environments.provide(
+                    name, interpreter.project, interpreter.python, entry.groups, entry.extras
+                )
 
     async def _settle(self, settled: RunSetup) -> RunSetup:
         for experiment in self._blueprint.plan.experiments:
@@ -101,21 +117,10 @@ class Execution:
                     built = await self._builder.build_for(candidate)
                     settled.datasets[candidate.dataset_configuration] = built
         self.activity = "its loop counts to be calibrated"
-        settled.loops.update(await calibrate(Materials(self._crew, settled), _instances(settled)))
+        settled.loops.update(await calibrate(Materials(self._crew, settled), instances_of(settled)))
         outputs, self._outputs[:] = self._outputs.copy(), []
         await self._site.database.write(runs.save_setup, self._job, settled, outputs)
         return settled
-
-    def _schedule(self, settled: RunSetup) -> list[Stage]:
-        instances = _instances(settled)
-        return [Stage(each, schedule(each, instances)) for each in self._blueprint.plan.experiments]
-
-
-def _instances(settled: RunSetup) -> dict[str, str]:
-    return {
-        configuration: dataset_instance_id(artifact_of(built), configuration)
-        for configuration, built in settled.datasets.items()
-    }
 
 
 def _refusal_to_resume(job: int, changes: list[str]) -> Failure:

@@ -3,13 +3,17 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from metewand_daemon.protocol.jobs import Event, JobSpec, RunSpec
+from msgspec.structs import replace
+
+from metewand_daemon.protocol.jobs import Cluster, Event, JobSpec, RunSpec
 from metewand_daemon.protocol.overview import LaneView
-from metewand_daemon.store import recovery
+from metewand_daemon.store import jobs, recovery
 from metewand_daemon.store.jobs import Ending, QueuedJob
 from metewand_daemon.supervisor.board import Board
 from metewand_daemon.supervisor.exclusive_jobs import ExclusiveJob
+from metewand_daemon.supervisor.runs.coordination import Coordination
 from metewand_daemon.supervisor.sessions import Session
+from metewand_worker.outcomes import Failure
 
 if TYPE_CHECKING:
     from metewand_daemon.supervisor.runs.dispatcher import Dispatcher
@@ -22,6 +26,7 @@ class RunJob(ExclusiveJob):
     def __init__(self, board: Board, stored: QueuedJob, sink: Session | None) -> None:
         super().__init__(board, stored)
         self._execution: Execution | None = None
+        self._coordination: Coordination | None = None
         self._sink = sink
         self._why_the_sink_failed = ""
         self._silence: asyncio.TimerHandle | None = None
@@ -39,6 +44,8 @@ class RunJob(ExclusiveJob):
 
     @property
     def activity(self) -> str | None:
+        if self._coordination:
+            return None if self._coordination.has_delivered else "the cluster's machines"
         return self._execution.activity if self._execution else "its plan"
 
     def lanes(self) -> list[LaneView]:
@@ -64,10 +71,36 @@ class RunJob(ExclusiveJob):
         assert isinstance(spec, RunSpec)
         blueprint = await asyncio.to_thread(Blueprint, spec)
         self._execution = Execution(self.site, self.stored.id, blueprint)
-        return await self._execution.run(self._emit) or self._sink_failure()
+        settled = await self._execution.set_up()
+        if isinstance(settled, Ending):
+            return settled
+        if spec.cluster:
+            if ending := await self._coordinate(self._execution, spec.cluster):
+                return ending
+        elif not await self._execution.measure(settled, self._emit):
+            return self._sink_failure()
+        progress = (await self.site.database.read(jobs.info, self.stored.id)).progress
+        if progress and progress.failed:
+            message = f"{progress.failed:,} of {progress.total:,} attempts failed."
+            return Ending("failed", Failure("attempts_failed", message))
+        return Ending("succeeded")
+
+    async def deliver(self, encoded: bytes) -> None:
+        assert self._coordination
+        await self._coordination.deliver(encoded)
+        self.notify()
+
+    async def _coordinate(self, execution: "Execution", cluster: Cluster) -> Ending | None:
+        await execution.wind_up(Ending("running"))
+        self._execution, self._coordination = None, Coordination(self.site, self.stored.id)
+        self.board.elsewhere.add(self)
+        self.board.let_go(self)
+        return await self._coordination.run(cluster)
 
     async def wind_up(self, ending: Ending) -> Ending:
         self._stop_waiting()
+        if self._coordination:
+            return replace(ending, outputs=await self._coordination.wind_up())
         return await self._execution.wind_up(ending) if self._execution else ending
 
     def forget(self) -> None:

@@ -11,18 +11,13 @@ import msgspec
 from metewand_daemon.dispatch.batches import Batch
 from metewand_daemon.dispatch.lanes import Outcome, Work
 from metewand_daemon.planning import identities
+from metewand_daemon.planning.parts import artifact_of
 from metewand_daemon.planning.plan import ExperimentPlan
 from metewand_daemon.planning.schedule import SCHEDULING_POLICY_VERSION, warmup_slot_id
 from metewand_daemon.protocol import records
-from metewand_daemon.protocol.jobs import BuiltDataset
 from metewand_daemon.protocol.records import Attempt, Enforcement, Environment, Host
 from metewand_daemon.supervisor.runs.materials import Materials
 from metewand_worker.version import VERSION
-
-
-def artifact_of(built: BuiltDataset) -> str:
-    files = {path: file.digest for path, file in built.files.items()}
-    return identities.artifact_id(built.data, files)
 
 
 class Recorder:

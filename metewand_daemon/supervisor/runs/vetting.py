@@ -1,16 +1,21 @@
 """Everything about a submitted run that can be refused before it is queued."""
 
-from metewand_daemon.errors import UsageError
-from metewand_daemon.protocol.jobs import RunSpec
+import sys
+from importlib.util import find_spec
+
+from metewand_daemon.errors import SetupError, UsageError
+from metewand_daemon.protocol.jobs import RunSpec, blobs_of
 from metewand_daemon.store.blobs import Pins
 from metewand_daemon.supervisor import access
 from metewand_daemon.supervisor.runtimes import check_sources, require_blobs
 from metewand_daemon.supervisor.site import Site
 from metewand_daemon.supervisor.trees import check_paths
+from metewand_worker.sources import File
 
 
 def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
     """Returns the benchmark's name and its measured slots. It blocks."""
+    from metewand_daemon.planning.parts import require_blocks
     from metewand_daemon.supervisor.runs.blueprint import Blueprint
 
     blueprint = Blueprint(spec)
@@ -33,13 +38,31 @@ def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
             check_sources(site, code.sources, pins)
     for files in spec.dataset_files.values():
         check_paths(files, are_absolute=False)
-        require_blobs(site, [file.digest for file in files.values()], pins)
     for interpreter in spec.interpreters.values():
-        access.usable_interpreter(interpreter.python)
+        if project := interpreter.project:
+            inside = {} if project.directory == "." else {project.directory: File("")}
+            check_paths(project.files | inside, are_absolute=False)
+        else:
+            access.usable_interpreter(interpreter.python)
+    for dataset in spec.part.datasets.values() if spec.part else ():
+        check_paths(dataset.files, are_absolute=False)
+    require_blobs(site, list(blobs_of(spec)), pins)
     access.check_variables(spec.variables)
     access.check_directory(spec.command_directory)
     if spec.check_only:
         return manifest.name, None
-    for name, controls in blueprint.controls.items():
-        controls.refuse_if_required(name)
-    return manifest.name, sum(each.measured_slots for each in blueprint.plan.experiments)
+    experiments = blueprint.plan.experiments
+    if spec.cluster:
+        require_blocks(blueprint.plan)
+        access.check_variables(spec.cluster.variables)
+        if find_spec("distributed") is None:
+            raise SetupError(
+                f"The daemon's environment, {sys.prefix}, has no Dask. Install metewand-daemon "
+                "there with its extra `cluster`."
+            )
+    else:
+        for name, controls in blueprint.controls.items():
+            controls.refuse_if_required(name)
+    if spec.part:
+        return manifest.name, sum(len(stage.slots) for stage in blueprint.stages(spec.part))
+    return manifest.name, sum(each.measured_slots for each in experiments)

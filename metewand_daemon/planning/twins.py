@@ -1,0 +1,57 @@
+"""The regression gate's manifest: each implementation beside its twin from another revision."""
+
+from collections.abc import Container
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from metewand_daemon.errors import UsageError
+from metewand_daemon.planning.manifest import Manifest, Overrides
+
+Layer = TypeVar("Layer", bound=Overrides)
+
+
+def twin_name(name: str, revision: str) -> str:
+    return f"{name}@{revision}"
+
+
+def with_twins(manifest: Manifest, revision: str) -> Manifest:
+    """A twin has the same parameters and stands first. A locked environment gets a twin too."""
+    implementations, environments = dict(manifest.implementations), dict(manifest.environments)
+    for name, entry in manifest.implementations.items():
+        environment = entry.environment
+        if environments[environment].kind == "uv":
+            environment = _unused(twin_name(environment, revision), manifest.environments)
+            environments[environment] = environments[entry.environment]
+        twin = _unused(twin_name(name, revision), manifest.implementations)
+        implementations[twin] = replace(entry, environment=environment)
+
+    def doubled(layer: Layer) -> Layer:
+        overrides = layer.implementation_parameters
+        twins = {twin_name(name, revision): values for name, values in overrides.items()}
+        return replace(layer, implementation_parameters=overrides | twins)
+
+    experiments = [
+        replace(
+            doubled(experiment),
+            cases=list(map(doubled, experiment.cases)),
+            implementations=[
+                each
+                for name in experiment.implementations
+                for each in (twin_name(name, revision), name)
+            ],
+        )
+        for experiment in manifest.experiments
+    ]
+    return replace(
+        manifest,
+        implementations=implementations,
+        environments=environments,
+        experiments=experiments,
+    )
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    if name in taken:
+        raise UsageError(f'The manifest already has "{name}", which --against needs. Rename it.')
+    return name

@@ -1,0 +1,163 @@
+import json
+
+import pytest
+
+from tests.repositories import commit_all, git, sibling_environment
+
+# Sleeping stands in for work, since it takes the same time on a busy machine.
+LIBRARY = """
+    import time
+
+    def work():
+        from lib import amounts
+        time.sleep(amounts.SECONDS)
+        return amounts.SECONDS
+"""
+
+
+def write_manifest(farm, python, implementation="function: bench.py:solve", **experiment):
+    settings = {"order": "randomized", "repetitions": 8} | experiment
+    farm.write(
+        "metewand.yaml",
+        f"""
+        version: 1
+        name: gate
+        environments: {{default: {{python: {python}}}}}
+        datasets: {{d: {{function: bench.py:generate}}}}
+        problems: {{p: {{evaluator: {{function: bench.py:evaluate}}}}}}
+        implementations:
+          lib:
+            {implementation}
+            parameters: {{n: {{type: integer, default: 1}}}}
+        execution-policies: {{default: {{run-order: {settings["order"]}}}}}
+        experiments:
+          - name: e
+            problem: p
+            datasets: [d]
+            implementations: [lib]
+            implementation-parameters: {{lib: {{n: 7}}}}
+            measurement-repetitions: {settings["repetitions"]}
+        """,
+    )
+
+
+@pytest.fixture
+def python(farm):
+    """A repository with one commit, whose `src/` package is installed editable."""
+    python, packages = sibling_environment(farm.root / "venv")
+    (packages / "editable.pth").write_text(f"{farm.project / 'src'}\n")
+    farm.write("src/lib/__init__.py", LIBRARY)
+    farm.write("src/lib/amounts.py", "SECONDS = 0.1\n")
+    farm.write(
+        "bench.py",
+        """
+        def generate(context): pass
+
+        def solve(data, context):
+            import lib
+            return lib.work()
+
+        def evaluate(data, result, context):
+            return {"seconds": result if type(result) is float else float(result["stdout"])}
+        """,
+    )
+    write_manifest(farm, python)
+    commit_all(farm.project)
+    return python
+
+
+def seconds_by_side(farm):
+    records = map(json.loads, farm.cli("export").stdout.splitlines())
+    return {
+        (it["implementation"], it["parameters"]["implementation"]["n"], it["metrics"]["seconds"])
+        for it in records
+    }
+
+
+def test_the_gate_fails_on_a_commit_that_doubles_the_work(farm, python):
+    farm.write("src/lib/amounts.py", "SECONDS = 0.2\n")
+    commit_all(farm.project)
+    farm.write("untracked.txt", "mine")
+    index = (farm.project / ".git/index").read_bytes()
+
+    result = farm.json("run", "--against", "HEAD~1", "--fail-if-slower", "5%", status=1)
+
+    assert result["gate"]["outcome"] == "fail"
+    assert [(it["baseline"], it["verdict"]) for it in result["comparisons"]] == [
+        ("lib@HEAD~1", "slower")
+    ]
+    assert seconds_by_side(farm) == {("lib@HEAD~1", 7, 0.1), ("lib", 7, 0.2)}
+    assert (farm.project / ".git/index").read_bytes() == index
+    assert git(farm.project, "status", "--porcelain", "--ignored") == "?? untracked.txt\n"
+    markdown = farm.cli("compare", "--format", "markdown").stdout
+    assert "Slower by more than 5" in markdown and "| slower" in markdown.replace("*", "")
+
+
+def test_the_gate_passes_on_a_commit_that_only_changes_a_comment(farm, python):
+    farm.write("src/lib/amounts.py", "SECONDS = 0.1  # a tenth\n")
+    commit_all(farm.project)
+    done = farm.cli("run", "--against", "HEAD~1", "--fail-if-slower", "50%")
+    assert "Nothing is slower by 50% or more." in done.stdout
+
+
+def test_the_gate_says_how_many_repetitions_would_tell(farm, python):
+    # Each side sleeps a long and a short time by turns, whichever block it is in.
+    turns = f"""
+        import os
+        path = "{farm.root}/turn" + SIDE
+        open(path, "a").write("x")
+        SECONDS = [0.01, 0.1][(os.path.getsize(path) + int(SIDE)) % 2]
+    """
+    for side in "01":
+        farm.write("src/lib/amounts.py", f'\n        SIDE = "{side}"{turns}')
+        commit_all(farm.project)
+    result = farm.json("run", "--against", "HEAD~1", "--fail-if-slower", "1%", status=6)
+    assert result["gate"]["repetitions"] > 8
+
+
+def test_failed_attempts_are_not_a_pass(farm, python):
+    farm.write("src/lib/amounts.py", "raise ValueError('broken')\n")
+    write_manifest(farm, python, repetitions=5)
+    done = farm.cli("run", "--against", "HEAD", "--fail-if-slower", "5%", status=5)
+    assert "ValueError: broken" in done.stdout
+
+
+def test_a_commands_script_comes_from_each_revision(farm, python):
+    farm.write("work.sh", "echo 1\n")
+    write_manifest(farm, python, "command: [sh, work.sh]", repetitions=5)
+    commit_all(farm.project)
+    farm.write("work.sh", "echo 2\n")
+    farm.cli("run", "--against", "HEAD")
+    assert seconds_by_side(farm) == {("lib@HEAD", 7, 1.0), ("lib", 7, 2.0)}
+
+
+def test_whatever_could_give_no_honest_verdict_is_refused_before_measuring(farm, python):
+    def refusal(status, revision="HEAD"):
+        words = "run", "--against", revision, "--fail-if-slower", "5%"
+        return " ".join(farm.cli(*words, status=status).stderr.split())
+
+    assert 'no revision "nowhere"' in refusal(2, "nowhere")
+    write_manifest(farm, python, order="sequential")
+    assert "could give no verdict" in refusal(3)
+    write_manifest(farm, python, repetitions=2)
+    assert "measurement-repetitions" in refusal(3)
+    write_manifest(farm, python, "command: [sleep, '0']")
+    assert "both sides would be the same" in refusal(4)
+
+    write_manifest(farm, python)
+    extension = farm.write("src/lib/_fast.so", "built here, and never committed")
+    assert "compiled code" in refusal(4)
+    extension.unlink()
+
+    (packages,) = python.parent.parent.glob("lib/*/site-packages")
+    (packages / "editable.pth").unlink()
+    installed = {
+        "lib/__init__.py": "",
+        "lib-1.dist-info/METADATA": "Name: lib\nVersion: 1\n",
+        "lib-1.dist-info/RECORD": "lib/__init__.py,,\n",
+        "lib-1.dist-info/direct_url.json": json.dumps({"url": farm.project.as_uri()}),
+    }
+    for name, text in installed.items():
+        farm.write(packages / name, text)
+    assert "an installed copy of lib" in refusal(4)
+    assert farm.client().jobs() == []
