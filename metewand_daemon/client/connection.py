@@ -32,6 +32,8 @@ from metewand_worker.version import PROTOCOL_VERSION, VERSION
 T = TypeVar("T")
 
 _GREETING_SECONDS = 15
+_MANY_CALLS = 32
+_GATHERING_MS = 2
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(requests.AnyResponse).decode
@@ -81,6 +83,7 @@ class Connection:
         self._pending: dict[int, Pending[Any]] = {}
         self._listeners: dict[int, Callable[[Answer | MetewandError], None]] = {}
         self._unsent_calls: list[Call] = []
+        self._is_gathering = False
         self._wake_up = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._monitor_fd = self._line.monitor.fileno()
         self._poller = select.poll()
@@ -157,7 +160,7 @@ class Connection:
             self._listeners[call.number] = listener
             if len(self._listeners) == 1:
                 self._send_calls()
-            elif len(self._unsent_calls) == 1:
+            elif len(self._unsent_calls) == 1 and not self._is_gathering:
                 os.eventfd_write(self._wake_up, 1)
 
     def withdraw(self, numbers: list[int]) -> list[int]:
@@ -217,7 +220,8 @@ class Connection:
                 os.close(self._wake_up)
 
     def _read_once(self) -> None:
-        ready = [descriptor for descriptor, _ in self._poller.poll()]
+        timeout = _GATHERING_MS if self._is_gathering else None
+        ready = [descriptor for descriptor, _ in self._poller.poll(timeout)]
         if self._wake_up in ready:
             os.eventfd_read(self._wake_up)
         self._receive()
@@ -232,6 +236,8 @@ class Connection:
     def _receive(self) -> None:
         messages = []
         with self._lock:
+            # In a stream of calls, looking now and then costs less than being woken for each.
+            self._is_gathering = bool(self._unsent_calls) and len(self._listeners) > _MANY_CALLS
             if self._unsent_calls:
                 self._send_calls()
             while self._has_input():

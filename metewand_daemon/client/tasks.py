@@ -8,7 +8,7 @@ from typing import Any
 
 from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.snapshots import TaskSnapshots, packages_stamp
+from metewand_daemon.client.snapshots import TaskSnapshots
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel, Runtime
@@ -25,10 +25,10 @@ def register(
 ) -> tuple[str, FunctionRef]:
     """Makes sure that the daemon has the function's code as it is now, and names both."""
     is_remote = connection.address.is_remote
-    snapshot = _snapshots(connection.welcome.max_snapshot_bytes).take(function)
+    snapshots = _snapshots(connection.welcome.max_snapshot_bytes)
+    snapshot, packages = snapshots.take_with_packages(function)
     variables = allowed_variables(is_remote) if variables is None else variables
     directory = None if is_remote else os.getcwd()
-    packages = "" if is_remote else packages_stamp()
     key = (snapshot.function, snapshot.sources.digest, directory, packages, *variables.items())
     if (name := connection.stored_runtimes.get(key)) is None:
         transfer.store_blobs(connection, snapshot.contents)
@@ -37,7 +37,7 @@ def register(
             variables=dict(variables),
             directory=directory,
             sources=snapshot.sources,
-            packages=packages,
+            packages="" if is_remote else packages,
         )
         name = connection.ask(requests.RegisterRuntime(runtime=runtime), str)
         connection.stored_runtimes[key] = name

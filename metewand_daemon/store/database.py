@@ -24,6 +24,7 @@ _Request = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...], dict[
 
 _READS_PER_GROUP = 16  # each may give a megabyte, and all are held until the group is done
 _OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)  # a quota gives the second
+_LEISURE_SECONDS = 0.004
 _QUIET_SECONDS = 0.005
 
 
@@ -49,6 +50,12 @@ class Database:
     def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         """Resolves once the change is on disk. Changes are made in the order of asking."""
         return self._writer.put(query, args, kwargs)
+
+    def write_at_leisure(
+        self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """As `write`, but it waits a few milliseconds for other changes to share its commit."""
+        return self._writer.put(query, args, kwargs, is_urgent=False)
 
     def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         return self._reader.put(query, args, kwargs)
@@ -135,19 +142,40 @@ class _Server:
         self._largest_group = largest_group
         self._gathered: deque[_Request] = deque()
         self._groups: queue.SimpleQueue[list[_Request] | None] = queue.SimpleQueue()
-        self.is_busy = False
+        self._is_serving = self._has_urgent = False
+        self._patience: asyncio.TimerHandle | None = None
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._thread.start()
 
     def put(
-        self, query: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        query: Callable[..., T],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        is_urgent: bool = True,
     ) -> asyncio.Future[T]:
         future: asyncio.Future[T] = self._loop.create_future()
         self._gathered.append((future, query, args, kwargs))
-        if not self.is_busy:
-            self.is_busy = True
-            self._loop.call_soon(self._hand_over)  # after this turn, which may ask for more
+        self._has_urgent |= is_urgent
+        self._plan_hand_over()
         return future
+
+    @property
+    def is_busy(self) -> bool:
+        return self._is_serving or bool(self._gathered)
+
+    def _plan_hand_over(self) -> None:
+        if self._is_serving or not self._gathered:
+            return
+        if self._has_urgent:
+            self._is_serving = True
+            self._loop.call_soon(self._hand_over)  # after this turn, which may ask for more
+        elif self._patience is None:
+            self._patience = self._loop.call_later(_LEISURE_SECONDS, self._lose_patience)
+
+    def _lose_patience(self) -> None:
+        self._patience, self._has_urgent = None, bool(self._gathered)
+        self._plan_hand_over()
 
     def close(self) -> None:
         self._hand_over()
@@ -157,9 +185,9 @@ class _Server:
         self._connection.close()
 
     def _hand_over(self) -> None:
-        self.is_busy = bool(self._gathered)
         if size := min(len(self._gathered), self._largest_group):
             self._groups.put([self._gathered.popleft() for _ in range(size)])
+        self._has_urgent = bool(self._gathered)
 
     def _run(self) -> None:
         while group := self._groups.get():
@@ -175,4 +203,5 @@ class _Server:
                 future.set_exception(result)
             else:
                 future.set_result(result)
-        self._loop.call_soon(self._hand_over)
+        self._is_serving = False
+        self._plan_hand_over()

@@ -8,7 +8,7 @@ from metewand_daemon.errors import StorageError
 MIGRATIONS: Sequence[str] = (
     """
     CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
-    INSERT INTO settings VALUES ('id', lower(hex(randomblob(16)))), ('paused', 0);
+    INSERT INTO settings VALUES ('id', lower(hex(randomblob(16)))), ('paused', 0), ('cleared', x'');
 
     CREATE TABLE jobs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never used again, even after `clean`

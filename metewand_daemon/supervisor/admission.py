@@ -44,6 +44,7 @@ class Admission:
         self._arriving = 0  # jobs that have a place in the queue, but aren't in it yet
 
     async def recover(self) -> None:
+        await self._board.express.recover()
         for stored in await self._site.database.write(recovery.recover):
             try:
                 runtime = await self.runtimes.find(stored.runtime) if stored.runtime else None

@@ -13,6 +13,7 @@ from metewand_daemon.protocol.jobs import JobInfo
 from metewand_daemon.store import jobs, recovery
 from metewand_daemon.store.jobs import Ending, QueuedJob
 from metewand_daemon.store.outputs import Capture
+from metewand_daemon.supervisor.express import Express
 from metewand_daemon.supervisor.farm import Farm
 from metewand_daemon.supervisor.machine_lock import MachineLock
 from metewand_daemon.supervisor.site import Site, log
@@ -87,6 +88,7 @@ class Board:
         self.live: dict[int, LiveJob] = {}
         self.by_place: dict[Job, LiveJob] = {}
         self.elsewhere: set[LiveJob] = set()  # running on a cluster, and so in no queue
+        self.express = Express(site)
         self.machine_lock = MachineLock()
         self.on_change: Callable[[], None] = lambda: None
         self._unrecorded: dict[int, Ending] = {}  # the disk was too full even for that
@@ -106,10 +108,12 @@ class Board:
         self.by_place[place] = job
         self.farm.dispatch()
 
-    def finish(self, job: LiveJob, ending: Ending) -> None:
+    def finish(self, job: LiveJob, ending: Ending, at_leisure: bool = False) -> None:
         """Whoever waits hears of the end only after it is committed."""
-        write = self.site.database.write(jobs.end, job.stored.id, ending)
-        write.add_done_callback(functools.partial(self._recorded, job, ending))
+        write = self.site.database.write_at_leisure if at_leisure else self.site.database.write
+        write(jobs.end, job.stored.id, ending).add_done_callback(
+            functools.partial(self._recorded, job, ending)
+        )
 
     def let_go(self, job: LiveJob) -> None:
         """The job has had the machine to itself, and needs it no longer."""

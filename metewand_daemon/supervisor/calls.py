@@ -19,6 +19,8 @@ from metewand_worker.outcomes import Failure
 # Past this, the arguments of one session's queued calls wait on disk.
 _MAX_BYTES_IN_MEMORY = 64 << 20
 _BYTES_PER_MESSAGE = 1 << 20
+_MANY_CALLS = 32
+_GATHERING_SECONDS = 0.002
 
 _WITHDRAWN = Failure("cancelled", "The call was withdrawn.")
 
@@ -105,7 +107,7 @@ class SessionCalls:
         return arguments
 
     def _send(self, answer: Answer) -> None:
-        """Answers of one turn of the loop share a message, and the last one leaves at once."""
+        """Answers share a message: for a turn of the loop, or a moment if many are to come."""
         self._answers.append(answer)
         self._answer_bytes += 256 + len(answer.output)
         if isinstance(answer.value, bytes):
@@ -113,7 +115,11 @@ class SessionCalls:
         if not self._unanswered or self._answer_bytes > _BYTES_PER_MESSAGE:
             self._flush()
         elif len(self._answers) == 1:
-            asyncio.get_running_loop().call_soon(self._flush)
+            loop = asyncio.get_running_loop()
+            if len(self._unanswered) < _MANY_CALLS:
+                loop.call_soon(self._flush)
+            else:
+                loop.call_later(_GATHERING_SECONDS, self._flush)
 
     def _flush(self) -> None:
         if answers := self._answers:

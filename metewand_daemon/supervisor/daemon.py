@@ -121,6 +121,7 @@ class Daemon:
         self._notifier.notify("STOPPING=1", "STATUS=Stopping")
         board = self._board
         board.queue.paused = True
+        board.express.take_back()
         for door in self._doors:
             door.router.unlink()
         self._desk.close()

@@ -25,6 +25,7 @@ class Home:
         self.database = path / "store.sqlite3"
         self.blobs = path / "blobs"
         self.reserve = Reserve(path / "reserve")
+        self.started_tasks = path / "started-tasks"
         self.environments = path / "environments"
         self.scratch = path / "metewand-scratch"  # whatever dies with the daemon
         self.worker_socket = self.scratch / "workers.sock"

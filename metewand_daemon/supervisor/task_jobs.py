@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+import itertools
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,6 +15,7 @@ from metewand_daemon.store.blobs import Pins
 from metewand_daemon.store.jobs import Ending, QueuedJob
 from metewand_daemon.store.outputs import KeptOutput
 from metewand_daemon.supervisor.board import Board, LiveJob
+from metewand_daemon.supervisor.express import MOST_CLEARED, QUICK_SECONDS
 from metewand_daemon.supervisor.pool_driver import Payload, Tree
 from metewand_daemon.supervisor.runtimes import TaskRuntime
 from metewand_daemon.supervisor.workers import discard
@@ -23,11 +26,12 @@ _WORTH_RETRYING = {"task_failure", "task_crash", "timeout"}
 
 
 class DurableTask(LiveJob):
-    __slots__ = ("_abortion", "_pins", "_runtime")
+    __slots__ = ("_abortion", "_pins", "_runtime", "was_tried")
     place: "_Try"
 
     def __init__(self, board: Board, stored: QueuedJob, runtime: TaskRuntime) -> None:
         super().__init__(board, stored)
+        self.was_tried = False
         self._runtime = runtime
         self._abortion: Ending | None = None
         self.place = _Try(self, runtime)
@@ -42,7 +46,10 @@ class DurableTask(LiveJob):
         kept = self.take_output()
         outcome = tree.outcome
         if isinstance(outcome, bytes):
-            self.board.finish(self, Ending("succeeded", value=outcome, outputs=kept))
+            is_in_a_stream = self._clear_the_way()
+            self.board.finish(
+                self, Ending("succeeded", value=outcome, outputs=kept), is_in_a_stream
+            )
         elif isinstance(outcome, Spilled):
             self.board.site.spawn(self._keep_large(outcome, kept))
         elif isinstance(outcome, Threw):
@@ -53,12 +60,28 @@ class DurableTask(LiveJob):
         else:
             self._fail(Ending("failed", tree.failure, outputs=kept))
 
+    def _clear_the_way(self) -> bool:
+        """After a quick task, those behind it are likely to be quick too."""
+        board, pool = self.board, self.place.pool
+        if time.monotonic() - self.place.sent_at > QUICK_SECONDS or not board.queue.next_in(pool):
+            return False
+
+        def upcoming() -> Iterator[int]:
+            for place in itertools.islice(board.queue.admitted(pool), MOST_CLEARED):
+                job = board.by_place.get(place)
+                if isinstance(job, DurableTask) and not job.was_tried:
+                    yield job.stored.id
+
+        board.express.top_up(upcoming)
+        return True
+
     def take_output(self) -> list[KeptOutput]:
         capture, self.capture = self.capture, None
         return [capture.kept(self.stored.title)] if capture and capture.size else []
 
     def requeue_in_store(self, kept: list[KeptOutput]) -> None:
         stored = self.stored
+        self.board.express.strike(stored.id)
         write = self.board.site.database.write(jobs.put_back, stored.id, stored.retries_left, kept)
         # If this fails, so will the write that starts the job again, which is the one that counts.
         write.add_done_callback(lambda done: done.exception())
@@ -92,7 +115,7 @@ class DurableTask(LiveJob):
 class _Try(Tree):
     """One run of the task's tree."""
 
-    __slots__ = ("_job", "_turn")
+    __slots__ = ("_job", "_turn", "sent_at")
 
     def __init__(self, job: DurableTask, runtime: TaskRuntime) -> None:
         stored = job.stored
@@ -100,13 +123,19 @@ class _Try(Tree):
         super().__init__(
             stored.pool, stored.priority, runtime.toolchain, stored.title, runtime.directory
         )
+        self.sent_at = 0.0
         self._job = job
         self._turn = 0  # grows when a worker that was promised the task is lost
 
     def begin(self, send: Callable[[Payload], None]) -> None:
-        """The start is committed first, so that a task that was cut off never looks unstarted."""
-        write = self._job.board.site.database.write(jobs.start, self._job.stored.id)
-        write.add_done_callback(functools.partial(self._send, send, self._turn))
+        """The store hears first, so that a task that was cut off never looks unstarted."""
+        job = self._job
+        job.was_tried = True
+        if spec := job.board.express.start(job.stored.id):
+            self._send(send, spec)
+        else:
+            write = job.board.site.database.write(jobs.start, job.stored.id)
+            write.add_done_callback(functools.partial(self._started, send, self._turn))
 
     def was_put_back(self) -> None:
         self._turn += 1
@@ -120,17 +149,19 @@ class _Try(Tree):
         del self._job  # the two point at each other
         job.conclude(self)
 
-    def _send(
+    def _started(
         self, send: Callable[[Payload], None], turn: int, write: asyncio.Future[JobSpec]
     ) -> None:
         error = write.exception()
         if self.is_over or turn != self._turn:
             return
-        site = self._job.board.site
         if error:
-            self._job.board.farm.fail(self, site.failure_from(error))
-            return
-        spec = write.result()
+            self._job.board.farm.fail(self, self._job.board.site.failure_from(error))
+        else:
+            self._send(send, write.result())
+
+    def _send(self, send: Callable[[Payload], None], spec: JobSpec) -> None:
+        site, self.sent_at = self._job.board.site, time.monotonic()
         assert isinstance(spec, TaskSpec)
         self._job.board.farm.start_clock(self, spec.timeout)
         self.capture = self._job.capture = site.new_capture()

@@ -46,7 +46,7 @@ def interpreter_at(python: str, names: Sequence[str] = ()) -> Interpreter:
 
 def packages_stamp() -> str:
     """A token that changes when a package is installed, upgraded or removed for this Python."""
-    return _stamp(_own_sites())
+    return _stamp(own_sites())
 
 
 def python_path() -> list[str]:
@@ -60,7 +60,7 @@ def holds_distributions(directory: str) -> bool:
 
 
 @cache
-def _own_sites() -> tuple[str, ...]:
+def own_sites() -> tuple[str, ...]:
     sites = [*site.getsitepackages(), *filter(holds_distributions, python_path())]
     sites += [entry for entry in sys.path if str(entry).endswith("-packages")]
     if site.ENABLE_USER_SITE:

@@ -9,7 +9,8 @@ from typing import Any
 
 from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
 from metewand_daemon.client.snapshots.entries import Snapshot, take_file, take_reference
-from metewand_daemon.client.snapshots.interpreters import packages_stamp, python_path
+from metewand_daemon.client.snapshots.interpreters import own_sites, packages_stamp, python_path
+from metewand_daemon.client.snapshots.sentinel import Sentinel
 from metewand_daemon.client.snapshots.tree import Tree
 from metewand_daemon.errors import UsageError
 from metewand_worker import importer
@@ -17,6 +18,7 @@ from metewand_worker.functions import UnsendableFunction, locate
 from metewand_worker.sources import FunctionRef
 
 _KEPT = 128
+_USES_BEFORE_WATCHING = 50
 
 
 @dataclass(slots=True)
@@ -24,6 +26,9 @@ class _Kept:
     snapshot: Snapshot
     tree: Tree
     circumstances: tuple[Any, ...]
+    packages: str
+    uses: int = 0
+    generation: int | None = None  # the sentinel's, when this was last found current
 
 
 class TaskSnapshots:
@@ -32,12 +37,17 @@ class TaskSnapshots:
     def __init__(self, limit: int = MAX_BYTES) -> None:
         self._limit = limit
         self._lock = threading.Lock()
+        self._sentinel: Sentinel | None = None
         self._kept: dict[Any, _Kept] = {}
         # The digest that each module was imported from. A reload gives it a new spec.
         self._imported: dict[ModuleType, tuple[Any, str]] = {}
 
     def take(self, function: Any) -> Snapshot:
         """Snapshot a function, or a reference to one. The same object while nothing changed."""
+        return self.take_with_packages(function)[0]
+
+    def take_with_packages(self, function: Any) -> tuple[Snapshot, str]:
+        """As `take`, with the `packages_stamp` of that moment."""
         if isinstance(function, str):
             key: Any = function
             identity: Any = os.getcwd()
@@ -47,11 +57,12 @@ class TaskSnapshots:
             except UnsendableFunction as error:
                 raise UsageError(str(error)) from None
             identity = function, getattr(module, "__spec__", None)
-        circumstances = identity, packages_stamp(), sys.path[:]
+        circumstances = identity, sys.path[:]
         with self._lock:
             kept = self._kept.get(key)
-            if kept and kept.circumstances == circumstances and kept.tree.is_unchanged():
-                return kept.snapshot
+            if kept and kept.circumstances == circumstances and self._is_current(kept):
+                return kept.snapshot, kept.packages
+            packages = packages_stamp()
             collector = Collector(Tree(), sys.executable, _search_path(), self._limit)
             if isinstance(function, str):
                 ref = take_reference(collector, function, identity)
@@ -60,10 +71,25 @@ class TaskSnapshots:
                 snapshot = self._take_function(collector, function, *key)
             if kept and kept.snapshot == snapshot:
                 snapshot = kept.snapshot
-            self._kept[key] = _Kept(snapshot, collector.tree, circumstances)
+            self._kept[key] = _Kept(snapshot, collector.tree, circumstances, packages)
             if len(self._kept) > _KEPT:
                 del self._kept[next(iter(self._kept))]
-            return snapshot
+            return snapshot, packages
+
+    def _is_current(self, kept: _Kept) -> bool:
+        kept.uses += 1
+        generation = None
+        if kept.uses > _USES_BEFORE_WATCHING:
+            self._sentinel = self._sentinel or Sentinel()
+            generation = self._sentinel.generation()
+            if generation == kept.generation:
+                return True
+            # Before looking, so that no edit falls between the look and the watch.
+            if not self._sentinel.watch([*kept.tree.watched, *own_sites()]):
+                generation, kept.uses = None, 0
+        is_current = kept.packages == packages_stamp() and kept.tree.is_unchanged()
+        kept.generation = generation if is_current else None
+        return is_current
 
     def _take_function(
         self, collector: Collector, function: Any, module: ModuleType, name: str

@@ -104,6 +104,11 @@ class Tree:
                 yield path, kind
                 yield from self.walk(path, skip, (*above, real))
 
+    @property
+    def watched(self) -> list[str]:
+        """The files and directories whose change could alter an answer."""
+        return list(self._watches)
+
     def is_unchanged(self) -> bool:
         """Whether every answer given so far still holds. As a rule, one `stat` a watch."""
         for guard, watch in self._watches.items():
