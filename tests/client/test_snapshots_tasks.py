@@ -145,7 +145,7 @@ def test_a_script_that_was_edited_while_running_is_refused(project):
 
 
 def test_the_packages_stamp_follows_installs(tmp_path, monkeypatch):
-    monkeypatch.setattr(interpreters, "_own_sites", lambda: [tmp_path / "site-packages"])
+    monkeypatch.setattr(interpreters, "own_sites", lambda: [tmp_path / "site-packages"])
     before = interpreters.packages_stamp()
     assert interpreters.packages_stamp() == before
     write(tmp_path, {"site-packages/new-1.dist-info/RECORD": ""})

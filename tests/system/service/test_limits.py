@@ -1,8 +1,11 @@
 """Each limit is refused by its name, and a path in a snapshot stays in its directory."""
 
+from pathlib import Path
+
 import msgspec
 import pytest
 
+from metewand_daemon.client.runs import bundle_file
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Runtime
@@ -74,7 +77,7 @@ def test_a_path_that_would_leave_its_directory_is_refused(farm):
         with pytest.raises(UsageError, match="is not an absolute path"):
             connection.tell(requests.RegisterRuntime(runtime=runtime))
 
-    bundle = client._bundle("metewand.yaml", ())
+    bundle = bundle_file(Path("metewand.yaml"), (), client.connect)
     for path in ("../out", f"{farm.root}/out", "a/../../out", ""):
         files = {"noise": {path: File(digest)}}
         bundle.spec = msgspec.structs.replace(bundle.spec, dataset_files=files)

@@ -4,12 +4,14 @@ import socket
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
 
 from metewand_daemon import Client, DaemonUnavailable
 from metewand_daemon.client import connection
+from metewand_daemon.client.runs import bundle_file
 from metewand_daemon.protocol import locations
 from metewand_worker.version import VERSION
 from tests.harness import has_stopped, until
@@ -133,7 +135,7 @@ def test_a_version_mismatch_names_both_versions(farm, monkeypatch):
     upgraded.chmod(0o755)
     client = farm.client()
     client.connect()
-    bundle = client._bundle("metewand.yaml", ())
+    bundle = bundle_file(Path("metewand.yaml"), (), client.connect)
     (interpreter,) = bundle.spec.interpreters.values()
     bundle.spec.interpreters["default"] = type(interpreter)(python=str(upgraded))
     message = client.run(bundle).wait().failure.message
