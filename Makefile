@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PREFIX ?= /usr/local
 SERVICE_VENV ?= /opt/metewand
 
-.PHONY: demo test lint clean soak install-service
+.PHONY: demo test lint clean soak bench install-service
 
 # The demo has a daemon of its own, so it neither finds nor leaves anything.
 demo: $(VENV)/installed
@@ -26,6 +26,10 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 
 soak: $(VENV)/installed
 	$(BIN)/python -m benchmarks.soak
+
+bench: $(VENV)/installed-bench
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed.growth
 
 # Only copies files, and keeps a configuration that is already there.
 install-service:

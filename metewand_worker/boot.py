@@ -1,4 +1,4 @@
-"""The script that starts a worker, in any interpreter that has msgspec and pyzmq.
+"""The script that starts a worker, in any interpreter that has msgspec.
 
 It takes this package from the daemon's own installation, and nothing else from there.
 """
@@ -18,9 +18,7 @@ def boot() -> None:
     try:
         from metewand_worker.main import serve
     except ModuleNotFoundError as error:
-        sys.exit(
-            f"{error}. Install a worker's needs: {sys.executable} -m pip install msgspec pyzmq"
-        )
+        sys.exit(f"{error}. A worker needs it: {sys.executable} -m pip install msgspec")
     socket, name, outbox = sys.argv[1:]
     del sys.argv[1:]  # user code that parses its arguments must not find ours
     serve(socket, name, outbox)

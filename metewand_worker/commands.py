@@ -107,4 +107,4 @@ def measure_command(command: Command, is_evaluated: bool, gauge: Gauge) -> Measu
     noise = meter.noise()
     stdout, stderr = map(bytes, program.output.values())
     result = {"exit_status": status, "stdout": stdout, "stderr": stderr}
-    return Measured(timing, noise, parcels.pack(values.encode(result)))
+    return Measured(timing, noise, parcels.pack(values.encode_in_parts(result)))

@@ -17,7 +17,7 @@ _MAX_METRICS_BYTES = 1 << 20
 def materialize(order: Materialize) -> Built:
     with blamed_on("setup_failure"):
         data = importer.load(order.function)(order.context.build())
-        return Built(parcels.pack(values.encode(data, "data")))
+        return Built(parcels.pack(values.encode_in_parts(data, "data")))
 
 
 def evaluate(order: Evaluate) -> Evaluated:

@@ -1,27 +1,50 @@
-"""A worker's end of its socket to the supervisor."""
+"""A worker's end of its connection to the supervisor's ZeroMQ socket.
+
+It is a DEALER that speaks ZeroMQ's wire format (ZMTP 3.0, RFC 23) on a blocking socket. The library
+would put a thread of its own in the process that is being measured, and every message would wait
+for that thread. One peer, taking turns with single frames, needs nothing else that it offers.
+"""
 
 import os
+import socket
 
 import msgspec
-import zmq
 
 from metewand_worker.ipc import SocketPath
 from metewand_worker.messages import Order, Report
+
+_GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
+_LONG, _COMMAND = 0x02, 0x04  # a frame's flags
 
 
 class Link:
     def __init__(self, path: str, name: str) -> None:
         self._pid = os.getpid()
-        self._path = SocketPath(path)
-        self._socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.DEALER)
-        self._socket.routing_id = name.encode()
-        self._socket.connect(self._path.endpoint)
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(Order).decode
+        self._socket = socket.socket(socket.AF_UNIX)
+        address = SocketPath(path)
+        self._socket.connect(address.name)
+        address.close()
+        self._read = open(self._socket.fileno(), "rb", closefd=False).read  # noqa: SIM115
+        self._socket.sendall(_GREETING)
+        self._read(len(_GREETING))
+        properties = {b"Socket-Type": b"DEALER", b"Identity": name.encode()}
+        ready = b"\x05READY" + b"".join(
+            len(key).to_bytes(1) + key + len(value).to_bytes(4) + value
+            for key, value in properties.items()
+        )
+        self._exchange(ready, _COMMAND)
 
     def exchange(self, report: Report) -> Order:
         if os.getpid() != self._pid:
             os._exit(0)  # user code forked, and its child came back here instead of exiting
-        self._socket.send(self._encode(report))
-        order: Order = self._decode(self._socket.recv())
+        order: Order = self._decode(self._exchange(self._encode(report)))
         return order
+
+    def _exchange(self, frame: bytes, flags: int = 0) -> bytes:
+        self._socket.sendall((flags | _LONG).to_bytes(1) + len(frame).to_bytes(8) + frame)
+        header = self._read(1)
+        if not header:
+            os._exit(0)  # the supervisor is gone
+        return self._read(int.from_bytes(self._read(8 if header[0] & _LONG else 1)))

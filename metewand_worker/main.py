@@ -81,6 +81,8 @@ class Worker:
 
     def _measure(self, order: messages.Measure) -> Report:
         self._gauge.enter(gauge.Phase.SET_UP)
+        if order.resets_first:
+            self._clean_up("implementation_failure")
         if order.command:
             from metewand_worker.commands import measure_command
 

@@ -61,7 +61,7 @@ class Subject:
             loops=order.loops,
         )
         try:
-            return Measured(timing, noise, _pack_result(output, order))
+            return Measured(timing, noise, _pack_result(output, order), "reset" in self._methods)
         except Refused as refusal:
             refusal.timing = timing
             raise
@@ -101,7 +101,7 @@ def _per_call(total_ns: int, loops: int) -> int | float:
 
 def _pack_result(output: Any, order: Measure) -> Value:
     try:
-        encoded = values.encode(output, "result")
+        encoded = values.encode_in_parts(output, "result")
     except values.UnsupportedValue as error:
         raise Refused("invalid_result", str(error)) from None
     if order.result_fields is not None:

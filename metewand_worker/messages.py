@@ -89,6 +89,7 @@ class Measure(Message):
     loops: int
     process_started_ns: int
     helper_pids: list[int]
+    resets_first: bool = False  # which saves a `Reset` its round trip
 
 
 class Reset(Message):
@@ -149,6 +150,7 @@ class Measured(Message):
     timing: Timing
     noise: Noise
     result: Value
+    has_own_reset: bool = False  # otherwise a reset runs no user code
 
 
 class Evaluated(Message):

@@ -47,7 +47,7 @@ class Meter:
         own = resource.getrusage(resource.RUSAGE_SELF)
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         busy = stolen = 0
-        for line in _contents("/proc/stat").partition(b"\nintr")[0].splitlines():
+        for line in _contents("/proc/stat").partition(b"\nintr")[0].splitlines()[1:]:
             name, user, nice, system, _idle, _iowait, irq, softirq, steal, *_ = line.split()
             if name in self._cpus:
                 busy += int(user) + int(nice) + int(system) + int(irq) + int(softirq)

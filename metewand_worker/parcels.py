@@ -21,19 +21,18 @@ def use_outbox(directory: str | None) -> None:
     _outbox = directory
 
 
-def encode_arguments(positional: Sequence[Any], keywords: Mapping[str, Any]) -> bytes:
+def encode_arguments(positional: Sequence[Any], keywords: Mapping[str, Any]) -> values.Parts:
     # An array of two, encoded apart so that an error can say which argument it means.
-    return b"".join(
-        (b"\x92", values.encode(list(positional), "args"), values.encode(keywords, "kwargs"))
-    )
+    named = values.encode_in_parts(keywords, "kwargs") if keywords else [b"\x80"]
+    return [b"\x92", *values.encode_in_parts(list(positional), "args"), *named]
 
 
-def pack(encoded: bytes) -> Value:
-    if len(encoded) <= INLINE_BYTES or _outbox is None:
-        return encoded
+def pack(parts: values.Parts) -> Value:
+    if sum(map(len, parts)) <= INLINE_BYTES or _outbox is None:
+        return b"".join(parts)
     path = f"{_outbox}/{next(_numbers)}"
     with open(path, "wb") as file:
-        file.write(encoded)
+        file.writelines(parts)
     return Spilled(path)
 
 
@@ -41,7 +40,9 @@ def unpack(value: Value) -> Any:
     """A copy that shares nothing with any other."""
     if isinstance(value, bytes):
         return values.decode(value)
-    with open(value.path, "rb") as file:
+    with open(value.path, "rb", buffering=0) as file:
+        if len(start := file.read(INLINE_BYTES)) < INLINE_BYTES:  # quicker than mapping it
+            return values.decode(start)
         mapped = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
     return values.decode(memoryview(mapped))
 

@@ -92,7 +92,7 @@ class Frame:
             raise RecursionError(f"Tasks can't be nested more than {MAX_DEPTH} deep.")
         self._check_pool(pool)
         reference = None if self._pools is None else functions.refer(function)
-        arguments = [parcels.encode_arguments(row, keywords) for row in rows]
+        arguments = [b"".join(parcels.encode_arguments(row, keywords)) for row in rows]
         handles: list[Handle[Any]] = [Handle(self, self._submitted + n) for n in range(len(rows))]
         self._submitted += len(rows)
         if self._runner is None or reference is None:
@@ -104,7 +104,7 @@ class Frame:
         for first in range(0, len(handles), _CHILDREN_PER_MESSAGE):
             last = min(first + _CHILDREN_PER_MESSAGE, len(handles))
             children = [
-                Child(handles[n]._number, reference, parcels.pack(arguments[n]), pool)
+                Child(handles[n]._number, reference, parcels.pack([arguments[n]]), pool)
                 for n in range(first, last)
             ]
             awaited = handles if wait and last == len(handles) else []
@@ -149,8 +149,8 @@ class Frame:
                     result = [function(*row) for row in positional]
                 else:
                     result = function(*positional, **keywords)
-            encoded = values.encode(result, "result")
-            return parcels.pack(encoded) if self._runner else encoded
+            encoded = values.encode_in_parts(result, "result")
+            return parcels.pack(encoded) if self._runner else b"".join(encoded)
         except BaseException as error:
             if self._pools is None and isinstance(error, KeyboardInterrupt):
                 raise

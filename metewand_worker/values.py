@@ -27,6 +27,8 @@ _WAY_OUT = (
     "file (for a dataset, in context.dataset_dir)."
 )
 
+Parts = list[bytes | memoryview]
+
 _pack = msgpack.Encoder().encode
 
 
@@ -51,9 +53,14 @@ class Refusal(Exception):
 
 def encode(value: Any, place: str = "value") -> bytes:
     """Encode `value`, which errors call `place`."""
+    return b"".join(encode_in_parts(value, place))
+
+
+def encode_in_parts(value: Any, place: str = "value") -> Parts:
+    """As `encode`, for writing out at once: a part may be an array's own memory."""
     if type(value) in _NUMBERS or _weigh((value,), MAX_DEPTH) < MAX_BYTES // 9:
         try:
-            return _pack(value)
+            return [_pack(value)]
         except (OverflowError, UnicodeEncodeError):
             pass  # it holds a big integer or a lone surrogate
     writer = _Writer()
@@ -61,7 +68,7 @@ def encode(value: Any, place: str = "value") -> bytes:
         writer.write(value)
     except Refusal as refusal:
         raise refusal.at(place) from None
-    return b"".join(writer.parts)
+    return writer.parts
 
 
 def decode(data: bytes | memoryview | bytearray) -> Any:

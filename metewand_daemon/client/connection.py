@@ -50,15 +50,18 @@ class Pending(Generic[T]):
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         self._response: msgspec.Raw | MetewandError | None = None
-        self._settled = threading.Event()
+        self._unsettled = threading.Lock()  # as a latch, much lighter than an Event
+        self._unsettled.acquire()
 
     def settle(self, response: msgspec.Raw | MetewandError) -> None:
         self._response = response
-        self._settled.set()
+        self._unsettled.release()
 
     def result(self, timeout: float | None = None) -> T:
-        if not self._settled.wait(timeout):
-            raise TimeoutError
+        if self._response is None:
+            if not self._unsettled.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+                raise TimeoutError
+            self._unsettled.release()
         if isinstance(self._response, MetewandError):
             raise type(self._response)(*self._response.args)
         assert self._response is not None
@@ -76,6 +79,7 @@ class Connection:
         # Apart, so that a callback may wait for another call's large result.
         self.downloads = Errands("metewand-downloads")
         self.callbacks = Errands("metewand-callbacks")
+        self.uploads = threading.Semaphore(8)  # more would pass what the daemon takes at once
         self._pid = os.getpid()
         self._line = dialing.dial(address)
         self._lock = threading.Lock()  # guards the socket and everything below
@@ -241,9 +245,9 @@ class Connection:
             if self._unsent_calls:
                 self._send_calls()
             while self._has_input():
-                messages.append(self._line.socket.recv())
+                messages.append(self._line.socket.recv(copy=False))
         for message in messages:
-            match _decode(message):
+            match _decode(message.buffer):
                 case Answers() as batch:
                     for answer in batch.answers:
                         if listener := self._listeners.pop(answer.number, None):
@@ -267,7 +271,8 @@ class Connection:
             pending, self._pending = self._pending, {}
             listeners, self._listeners = self._listeners, {}
             os.eventfd_write(self._wake_up, 1)
-        for waiting in list(pending.values()):
-            waiting.settle(reason)
+        while pending:  # one by one, since the reader may be settling one of them too
+            with contextlib.suppress(KeyError):
+                pending.popitem()[1].settle(reason)
         for listener in list(listeners.values()):
             listener(reason)

@@ -1,30 +1,55 @@
 """Moving content to and from the daemon, in pieces that never hold up its loop."""
 
+import contextlib
+import functools
 import io
+import mmap
 import os
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, cast
 
 from metewand_daemon.client.connection import Connection, Pending
 from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.requests import CHUNK_BYTES, INLINE_BYTES
+from metewand_worker.values import Parts
 
 _CHUNKS_IN_FLIGHT = 4
 _DIGESTS_PER_REQUEST = 20_000
 
 
-def send_value(connection: Connection, encoded: bytes) -> bytes | Parcel:
-    return encoded if len(encoded) <= INLINE_BYTES else _upload(connection, io.BytesIO(encoded))
+def send_value(connection: Connection, parts: Parts) -> bytes | Parcel:
+    if sum(map(len, parts)) <= INLINE_BYTES:
+        return b"".join(parts)
+    return _upload(connection, _chunks_of(parts))
 
 
-def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | bytearray:
+def _chunks_of(parts: Parts) -> Iterator[bytes | memoryview]:
+    """Large parts are sliced, and only small ones are copied together."""
+    small = bytearray()
+    for part in parts:
+        if small and len(small) + len(part) > CHUNK_BYTES:
+            yield bytes(small)
+            small.clear()
+        if len(part) <= CHUNK_BYTES:
+            small += part
+        else:
+            view = memoryview(part)
+            yield from (view[at : at + CHUNK_BYTES] for at in range(0, len(view), CHUNK_BYTES))
+    if small:
+        yield bytes(small)
+
+
+def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | memoryview:
     if isinstance(value, bytes):
         return value
-    whole = bytearray(value.size)
+    # Fresh memory is the main cost of a large value, and costs far less in huge pages.
+    whole = mmap.mmap(-1, max(value.size, 1), mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        whole.madvise(mmap.MADV_HUGEPAGE)
     in_flight: deque[tuple[int, Pending[memoryview]]] = deque()
 
     def take_chunk() -> None:
@@ -39,7 +64,7 @@ def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | bytear
             take_chunk()
     while in_flight:
         take_chunk()
-    return whole
+    return memoryview(whole)
 
 
 def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) -> None:
@@ -52,7 +77,8 @@ def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) ->
             start = file.read(INLINE_BYTES + 1)
             if len(start) > INLINE_BYTES:
                 file.seek(0)
-                stored = connection.ask(requests.KeepParcel(parcel=_upload(connection, file)), str)
+                parcel = _upload(connection, iter(functools.partial(file.read, CHUNK_BYTES), b""))
+                stored = connection.ask(requests.KeepParcel(parcel=parcel), str)
                 _check_unchanged(digest, stored, contents)
                 continue
         small[digest] = start
@@ -83,16 +109,17 @@ def _check_unchanged(expected: str, actual: str, contents: Mapping[str, bytes | 
         raise SetupError(f"{contents[expected]!s} changed while it was being submitted. Try again.")
 
 
-def _upload(connection: Connection, file: BinaryIO) -> Parcel:
+def _upload(connection: Connection, chunks: Iterable[bytes | memoryview]) -> Parcel:
     name = os.urandom(16).hex()
     size = 0
     in_flight: deque[Pending[Any]] = deque()
-    while chunk := file.read(CHUNK_BYTES):
-        request = requests.Upload(name=name, offset=size, data=chunk)
-        in_flight.append(connection.send(request, object))
-        size += len(chunk)
-        if len(in_flight) == _CHUNKS_IN_FLIGHT:
-            in_flight.popleft().result()
-    for pending in in_flight:
-        pending.result()
+    with connection.uploads:
+        for chunk in chunks:
+            request = requests.Upload(name=name, offset=size, data=cast(bytes, chunk))
+            in_flight.append(connection.send(request, object))
+            size += len(chunk)
+            if len(in_flight) == _CHUNKS_IN_FLIGHT:
+                in_flight.popleft().result()
+        for pending in in_flight:
+            pending.result()
     return Parcel(name=name, size=size)

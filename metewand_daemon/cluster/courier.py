@@ -119,6 +119,6 @@ class Courier:
             ],
             outputs=answer.outputs,
         )
-        encoded = transfer.send_value(self._home, msgspec.msgpack.encode(delivery))
+        encoded = transfer.send_value(self._home, [msgspec.msgpack.encode(delivery)])
         self._home.tell(requests.Deliver(job=self._job, delivery=encoded))
         return (attempts[-1].context.finished_at or 0) - (attempts[0].context.started_at or 0)

@@ -36,7 +36,7 @@ def usable_interpreter(python: str | None) -> str:
         _require(prefix / "lib", os.R_OK | os.X_OK, what, prefix)
         for version in (prefix / "lib").iterdir():
             _require(version, os.R_OK, what, prefix)
-            for needed in ("site-packages", "site-packages/msgspec", "site-packages/zmq"):
+            for needed in ("site-packages", "site-packages/msgspec"):
                 if os.path.lexists(version / needed):
                     _require(version / needed, os.R_OK | os.X_OK, what, prefix)
     return str(path)

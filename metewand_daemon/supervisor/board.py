@@ -37,7 +37,7 @@ class LiveJob(ABC):
     def abort(self, ending: Ending) -> None:
         """Ends the job's processes, and then the job, unless it is ending already."""
 
-    def forget(self) -> None:  # noqa: B027
+    def forget(self, ending: Ending) -> None:  # noqa: B027
         """The job has ended, and its end is committed."""
 
     @property
@@ -147,7 +147,7 @@ class Board:
             self._unrecorded[job.stored.id] = ending
         del self.live[job.stored.id]
         self.elsewhere.discard(job)
-        job.forget()
+        job.forget(ending)
         job.notify()
         if job.place is self.queue.has_the_machine:
             self.let_go(job)

@@ -87,6 +87,10 @@ class Desk:
                 calls.fail_all(_STOPPING)
         elif isinstance(request, requests.Stop):
             self._stop()
+        elif isinstance(request, requests.ReadEvents) and self.readers.is_acknowledgement(
+            session, request
+        ):
+            pass
         elif refusal := self._refusal(session, request):
             session.refuse(request.id, refusal)
         else:

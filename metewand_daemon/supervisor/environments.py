@@ -15,7 +15,6 @@ from metewand_daemon.supervisor import trees
 from metewand_daemon.supervisor.processes import Process
 from metewand_daemon.supervisor.site import Site
 
-_WORKER_NEEDS = ("msgspec", "pyzmq")
 _READY = "metewand-ready"  # written last; its time says when the environment was last used
 _OVERRULED = ("VIRTUAL_ENV", "UV_FROZEN", "UV_NO_SYNC", "UV_PROJECT", "UV_PYTHON", "PYTHONPATH")
 
@@ -29,23 +28,18 @@ class EnvironmentBuilder:
         self, name: str, project: Project, python: str | None, groups: list[str], extras: list[str]
     ) -> str:
         """The environment's interpreter."""
-        needs = {need: metadata.version(need) for need in _WORKER_NEEDS}
+        runtime = f"msgspec=={metadata.version('msgspec')}"  # all that a worker needs
         options = [f"--group={each}" for each in groups] + [f"--extra={each}" for each in extras]
         options += [f"--python={python}"] if python else []
-        recipe = msgspec.msgpack.encode([project, options, needs, sys.version], order="sorted")
+        recipe = msgspec.msgpack.encode([project, options, runtime, sys.version], order="sorted")
         prefix = self._site.home.environments / hashlib.sha256(recipe).hexdigest()[:32]
         interpreter = prefix / "bin" / "python"
         if not ((prefix / _READY).exists() and interpreter.exists()):
             await trees.remove_soon(prefix)
             await self._build(name, project, options, prefix)
-            lacking = [
-                f"{need}=={version}"
-                for need, version in needs.items()
-                if not any(prefix.glob(f"lib/*/site-packages/{need}-*.dist-info"))
-            ]
-            if lacking:  # a version that the lock file chose stays
+            if not any(prefix.glob("lib/*/site-packages/msgspec-*.dist-info")):
                 install = ["pip", "install", "--compile-bytecode", f"--python={interpreter}"]
-                await self._uv(name, [*install, *lacking], self._site.home.scratch, prefix)
+                await self._uv(name, [*install, runtime], self._site.home.scratch, prefix)
             await asyncio.to_thread(os.sync)  # a power cut must not leave it ready but hollow
         (prefix / _READY).touch()
         return str(interpreter)

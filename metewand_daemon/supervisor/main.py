@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
     systemd.log_to_stderr()
     # The store's threads let go of the interpreter at every statement, and must get it back soon.
     sys.setswitchinterval(0.001)
+    gc.set_threshold(20_000)  # a long queue is many objects, and hardly any garbage in cycles
     try:
         config = load_config(config_path)
         umask = os.umask(0o077)

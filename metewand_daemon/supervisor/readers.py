@@ -80,13 +80,18 @@ class Readers:
         job = job_id(request.job)
         return await self._read(runs.attempts, job, request.position, request.failed_only)
 
-    async def read_events(self, session: Session, request: requests.ReadEvents) -> EventPage:
+    def is_acknowledgement(self, session: Session, request: requests.ReadEvents) -> bool:
+        """If so, the run has taken the request over."""
+        is_id = request.job.isdecimal() and len(request.job) < 19
+        live = self._board.live.get(int(request.job)) if is_id else None
+        return isinstance(live, RunJob) and live.acknowledge(session, request)
+
+    async def read_events(self, _: Session, request: requests.ReadEvents) -> EventPage:
         job, cursor = job_id(request.job), request.cursor
         while True:
             live = self._board.live.get(job)
             events = None
             if isinstance(live, RunJob):
-                live.acknowledge(session, cursor)
                 events = live.recent_events(cursor)
             changed = live.changed() if live and not events else None
             if events is None:

@@ -31,7 +31,7 @@ class Reader:
         self.look_again()
 
     def look_again(self) -> None:
-        if not self._will_look:
+        if not self._will_look and self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
             self._will_look = True
             self._loop.call_soon(self._drain)
 
@@ -79,9 +79,11 @@ class Router:
         self._paths.append(path)
 
     def send(self, peer: bytes, message: bytes) -> None:
-        self._reader.look_again()
-        self.socket.send(peer, _NOW_AND_MORE)
-        self.socket.send(message, _NOW, copy=len(message) < 65536)
+        try:
+            self.socket.send(peer, _NOW_AND_MORE)
+            self.socket.send(message, _NOW, copy=len(message) < 65536)
+        finally:
+            self._reader.look_again()
 
     def unlink(self) -> None:
         """No new peer will find the socket."""

@@ -9,7 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from metewand_daemon.client.snapshots import Snapshot, TaskSnapshots, freshness, interpreters, tree
+from metewand_daemon.client.snapshots import (
+    Snapshot,
+    TaskSnapshots,
+    freshness,
+    interpreters,
+    sentinel,
+    tasks,
+    tree,
+)
 from metewand_daemon.errors import UsageError
 from metewand_worker.sources import FunctionRef
 from tests.worker.snapshot_runner import Failed, run, write
@@ -159,3 +167,27 @@ def rewritten_by_pytest():
 def test_code_that_an_import_hook_rewrote_is_not_taken_for_an_edit(monkeypatch):
     monkeypatch.setattr(freshness, "_BEFORE_ANY_IMPORT", 0)
     assert TaskSnapshots().take(rewritten_by_pytest).function.path == __file__
+
+
+@pytest.mark.parametrize("change", ["in place", "by renaming", "a new file", "an install"])
+def test_a_snapshot_in_constant_use_sees_a_change_at_once(project, tmp_path, monkeypatch, change):
+    monkeypatch.setattr(sentinel, "_TRUSTED_SECONDS", 3600)  # so that only its events can tell
+    sites = (str(write(tmp_path / "site", {"old.pth": ""})),)
+    monkeypatch.setattr(interpreters, "own_sites", lambda: sites)
+    monkeypatch.setattr(tasks, "own_sites", lambda: sites)
+    snapshots = TaskSnapshots()
+    for _ in range(100):
+        before = snapshots.take_with_packages("my_tasks.py:f")
+
+    if change == "in place":
+        (project / "helpers/__init__.py").write_text("X = 2")
+    elif change == "by renaming":
+        write(tmp_path, {"saved": "X = 2"})
+        os.replace(tmp_path / "saved", project / "helpers/__init__.py")
+    elif change == "a new file":
+        (project / "helpers/more.py").touch()
+    else:
+        while interpreters.packages_stamp() == before[1]:  # a directory's time has coarse ticks
+            (tmp_path / "site" / f"new-{time.monotonic_ns()}.dist-info").mkdir()
+
+    assert snapshots.take_with_packages("my_tasks.py:f") != before

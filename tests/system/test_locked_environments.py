@@ -58,7 +58,7 @@ def write_wheel(directory, name, version, files):
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
     directory = tmp_path_factory.mktemp("wheels")
-    for name in ("msgspec", "pyzmq"):
+    for name in ("msgspec",):
         installed = importlib.metadata.distribution(name)
         files = {
             str(file): file.read_binary()

@@ -1,10 +1,11 @@
 """Carries out the `Batches` machine's instructions: lanes' steps, commits and events."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
@@ -84,26 +85,29 @@ class Dispatcher:
         for instruction in instructions:
             match instruction:
                 case Step():
-                    self._spawn(self._step(instruction))
+                    self._spawn(instruction)
                 case batches.Announce(batch=batch):
                     self._batch = batch
                     self._emit([row.started() for row in _rows_of(batch)], True)
                 case batches.Commit():
-                    self._spawn(self._commit(self._write(instruction)))
+                    self._write(instruction).add_done_callback(self._committed)
                 case batches.Publish():
                     self._emit([row.finished() for row in self._rows], False)
                 case batches.End(is_complete=is_complete):
                     self._end.set_result(is_complete)
 
-    def _spawn(self, work: Awaitable[list[batches.Instruction]]) -> None:
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._end.done():
+                self._end.set_exception(error)
+
+    def _spawn(self, step: Step) -> None:
         async def see_through() -> None:
-            try:
-                instructions = await work
-                if not self._end.done():
-                    self._carry_out(instructions)
-            except Exception as error:
-                if not self._end.done():
-                    self._end.set_exception(error)
+            with self._ending_on_error():
+                self._carry_out(await self._step(step))
 
         task = self._site.spawn(see_through())
         self._tasks.add(task)
@@ -133,10 +137,12 @@ class Dispatcher:
         output = self._output_of(batch)
         return self._site.database.write(runs.add_batch, self._job, self._rows, output)
 
-    async def _commit(self, write: asyncio.Future[None]) -> list[batches.Instruction]:
-        await write
+    def _committed(self, write: asyncio.Future[None]) -> None:
         self._site.version += 1
-        return self._machine.committed()
+        with self._ending_on_error():
+            write.result()
+            if not self._end.done():
+                self._carry_out(self._machine.committed())
 
     def _output_of(self, batch: Batch | None, remark: str = "") -> list[KeptOutput]:
         return [

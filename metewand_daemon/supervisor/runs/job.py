@@ -1,12 +1,14 @@
 """A run as a job: its recent events, and the client that is their sink."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from metewand_daemon.protocol.jobs import Cluster, Event, JobSpec, RunSpec
 from metewand_daemon.protocol.overview import LaneView
+from metewand_daemon.protocol.requests import EventPage, ReadEvents
 from metewand_daemon.store import jobs, recovery
 from metewand_daemon.store.jobs import Ending, QueuedJob
 from metewand_daemon.supervisor.board import Board
@@ -28,6 +30,7 @@ class RunJob(ExclusiveJob):
         self._execution: Execution | None = None
         self._coordination: Coordination | None = None
         self._sink = sink
+        self._sinks_request: ReadEvents | None = None
         self._why_the_sink_failed = ""
         self._silence: asyncio.TimerHandle | None = None
         # The last batch's terminal events and this batch's start events. The store has the rest.
@@ -57,11 +60,18 @@ class RunJob(ExclusiveJob):
             return None
         return self._events[cursor - self._first_cursor :]
 
-    def acknowledge(self, session: Session, cursor: int) -> None:
-        is_up_to_date = session is self._sink and self.recent_events(cursor) == []
-        if is_up_to_date and self._silence and self._dispatcher:
-            self._stop_waiting()
-            self._dispatcher.acknowledged()
+    def acknowledge(self, session: Session, request: ReadEvents) -> bool:
+        """Whether this is the sink, asking for what follows start events that it has written.
+
+        Then the batch is dispatched, and the job itself replies: the run's pace depends on it.
+        """
+        is_up_to_date = session is self._sink and self.recent_events(request.cursor) == []
+        if not (is_up_to_date and self._silence and self._dispatcher):
+            return False
+        self._stop_waiting()
+        self._sinks_request = request
+        self._dispatcher.acknowledged()
+        return True
 
     async def work(self, spec: JobSpec) -> Ending:
         # Only now, so that a daemon that runs only tasks never loads the planner.
@@ -103,7 +113,8 @@ class RunJob(ExclusiveJob):
             return replace(ending, outputs=await self._coordination.wind_up())
         return await self._execution.wind_up(ending) if self._execution else ending
 
-    def forget(self) -> None:
+    def forget(self, ending: Ending) -> None:
+        self._answer_the_sink([Event(event="job_finished", state=ending.state)])
         if self._sink and self._sink_went_away in self._sink.on_close:
             self._sink.on_close.remove(self._sink_went_away)
 
@@ -121,6 +132,7 @@ class RunJob(ExclusiveJob):
         self._events += events
         self.notify()
         if are_starts and self._sink:
+            self._answer_the_sink()
             self._silence = asyncio.get_running_loop().call_later(
                 SINK_SILENCE_SECONDS,
                 self._fail_sink,
@@ -128,6 +140,13 @@ class RunJob(ExclusiveJob):
             )
         elif are_starts:
             self._dispatcher.acknowledged()
+
+    def _answer_the_sink(self, if_no_more: Sequence[Event] = ()) -> None:
+        if self._sink and (request := self._sinks_request):
+            self._sinks_request = None
+            events = self.recent_events(request.cursor) or []
+            cursor = request.cursor + len(events)
+            self._sink.reply(request, EventPage(events=events or [*if_no_more], cursor=cursor))
 
     def _sink_went_away(self) -> None:
         self._fail_sink("Its client went away.")

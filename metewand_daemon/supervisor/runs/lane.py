@@ -40,6 +40,7 @@ class LaneProcesses:
         self._count_spares = count_spares
         self._step: Step | None = None
         self._workers: list[Worker] = []  # the implementation's, then its helpers
+        self._has_own_reset = self._owes_reset = False
         self._helpers: PoolDriver | None = None
         self._evaluator: tuple[object, Worker] | None = None  # with what it was started for
         self._result: messages.Value = b""
@@ -111,6 +112,9 @@ class LaneProcesses:
         return StepResult(process=self._workers[0].id)
 
     async def _reset(self, work: Work) -> StepResult:
+        if not self._has_own_reset and not self._helpers:
+            self._owes_reset = True
+            return StepResult()
         for worker in self._workers:
             worker.process.capture = self.capture
         with self._memory_bounded(work):
@@ -133,6 +137,8 @@ class LaneProcesses:
         await self._remove_result()
         helper_pids = [pid for helper in self._workers[1:] if (pid := helper.process.pid)]
         order = self._materials.measure_order(work, loops, worker.process.started_ns, helper_pids)
+        order.resets_first, self._owes_reset = self._owes_reset, False
+        worker.process.capture = self.capture
         leave_pool = self._join_pool(worker) if self._helpers else None
         with watch.phases_bounded(worker, limits), self._memory_bounded(work):
             report = await report_of(worker, order, "implementation_crash")
@@ -140,6 +146,7 @@ class LaneProcesses:
             leave_pool()
         if not isinstance(report, messages.Measured):
             raise _out_of_turn()
+        self._has_own_reset = report.has_own_reset
         self._result = worker.claim(report.result, is_disposable=False)
         # What passes a limit between two looks is caught here.
         failure, timing = None, report.timing
@@ -189,7 +196,7 @@ class LaneProcesses:
         return StepResult(metrics=msgspec.json.decode(report.metrics), verdict=report.verdict)
 
     async def _drop(self) -> None:
-        workers, self._workers = self._workers, []
+        workers, self._workers, self._owes_reset = self._workers, [], False
         if helpers := self._helpers:
             self._helpers = None
             for place, worker in helpers.workers.items():

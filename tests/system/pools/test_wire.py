@@ -98,7 +98,7 @@ def submit(connection, runtime, module, name, **options):
     spec = jobs.TaskSpec(
         runtime=runtime,
         function=FunctionRef(module, name),
-        arguments=encode_arguments([], {}),
+        arguments=b"".join(encode_arguments([], {})),
         **options,
     )
     return connection.ask(requests.Submit(jobs=[jobs.Submission(spec=spec)]), list[str])[0]

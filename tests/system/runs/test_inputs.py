@@ -164,12 +164,11 @@ def test_another_interpreter_runs_its_entries_or_says_what_it_lacks(bench):
         environments={"other": {"python": "../other/bin/python"}},
     )
     said = " ".join(bench.farm.cli("run", status=4).stderr.split())
-    assert '"other"' in said and "-m pip install msgspec pyzmq" in said
+    assert '"other"' in said and "-m pip install msgspec" in said
     assert bench.notes() == []
 
     (packages,) = other.glob("lib/*/site-packages")
-    for name in "msgspec", "zmq", "pyzmq.libs":
-        (packages / name).symlink_to(f"{sysconfig.get_path('platlib')}/{name}")
+    (packages / "msgspec").symlink_to(f"{sysconfig.get_path('platlib')}/msgspec")
     _, there = bench.run_cleanly()
     assert [note.prefix for note in bench.notes()] == [sys.prefix, str(other)]
     assert there.context.environment.python == str(other / "bin/python")
