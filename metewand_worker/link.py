@@ -23,6 +23,7 @@ class Link:
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(Order).decode
         self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.setblocking(True)  # whatever default a sitecustomize has set
         address = SocketPath(path)
         self._socket.connect(address.name)
         address.close()

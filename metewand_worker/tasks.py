@@ -5,12 +5,13 @@ needs no rules: a task taken from the pool, one reclaimed and one that fell back
 arrive as the same order.
 """
 
+import _signal  # type: ignore[import-not-found]  # `signal` would add to every worker's start
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from metewand_worker import exceptions, functions, importer, parcels, values
 from metewand_worker.gauge import Gauge
@@ -149,11 +150,15 @@ class Frame:
                     result = [function(*row) for row in positional]
                 else:
                     result = function(*positional, **keywords)
+            if self._runner and not _in_worker:
+                raise SystemExit
             encoded = values.encode_in_parts(result, "result")
             return parcels.pack(encoded) if self._runner else b"".join(encoded)
         except BaseException as error:
             if self._pools is None and isinstance(error, KeyboardInterrupt):
                 raise
+            if self._runner and not _in_worker:
+                _end_forked_child(error)
             return Threw(exceptions.capture(error))
 
     def _check_pool(self, pool: str | None) -> None:
@@ -198,9 +203,13 @@ class Runner:
         self._gauge = gauge
         self._baseline = baseline
         self._pools = pools
+        self._recursion_limit = sys.getrecursionlimit()
 
     def run_from_pool(self, order: RunTask) -> Finished:
         outcome = self._run(order)
+        _signal.alarm(0)  # which would go off in another job
+        if sys.getrecursionlimit() < self._recursion_limit:  # a module may raise it for good
+            sys.setrecursionlimit(self._recursion_limit)
         self._baseline.restore()
         return Finished(outcome, has_children())
 
@@ -272,6 +281,17 @@ def _recursion_depth() -> int:
     except RecursionError as refusal:
         return int(str(refusal).partition("recursion depth ")[2].partition(":")[0])
     raise AssertionError("any call is deeper than that")
+
+
+def _end_forked_child(error: BaseException) -> NoReturn:
+    """It left the task's function, and exits as it would at the end of a script."""
+    status = error.code if isinstance(error, SystemExit) else importer.format_traceback(error)
+    if status is None or isinstance(status, int):
+        os._exit((status or 0) & 0xFF)
+    try:
+        print(status, file=sys.stderr, flush=True)
+    finally:
+        os._exit(1)
 
 
 def _forget_the_worker() -> None:

@@ -211,3 +211,24 @@ def test_a_task_whose_directory_is_gone_fails_and_names_it(farm, monkeypatch):
     client.unpause()
     with pytest.raises(FileNotFoundError, match="project/sub"):
         job.result()
+
+
+def test_an_alarm_a_lowered_recursion_limit_and_a_fork_stay_within_their_task(farm):
+    client = start(farm, size=1)
+    source = """
+        import os, signal, sys
+
+        def meddle():
+            found = signal.alarm(600), sys.getrecursionlimit()
+            sys.setrecursionlimit(60)
+            return found
+
+        def fork(status):
+            if os.fork() == 0:
+                return sys.exit(int(status)) if status else None
+            return os.waitstatus_to_exitcode(os.wait()[1])
+    """
+    farm.write("odd.py", source)
+    assert [client.submit("odd.py:meddle").result() for _ in range(2)] == [(0, 1000)] * 2
+    forks = client.submit_many("odd.py:fork", [None, "3", "no number"])
+    assert list(client.results(forks)) == [0, 3, 1]
