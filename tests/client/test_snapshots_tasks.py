@@ -191,3 +191,23 @@ def test_a_snapshot_in_constant_use_sees_a_change_at_once(project, tmp_path, mon
             (tmp_path / "site" / f"new-{time.monotonic_ns()}.dist-info").mkdir()
 
     assert snapshots.take_with_packages("my_tasks.py:f") != before
+
+
+@pytest.mark.parametrize("swapped", ["current", "releases"])
+def test_a_snapshot_in_constant_use_sees_a_swap_above_its_files(project, monkeypatch, swapped):
+    monkeypatch.setattr(sentinel, "_TRUSTED_SECONDS", 3600)
+    top = project.parent / "top"
+    write(top, {"releases/a/src/m.py": "def f(): return 1", "new/a/src/m.py": "def f(): return 2"})
+    (top / "current").symlink_to("releases/a")
+    snapshots = TaskSnapshots()
+    for _ in range(100):
+        before = snapshots.take(f"{top}/current/src/m.py:f")
+
+    if swapped == "current":
+        (top / "next").symlink_to("new/a")
+        (top / "next").replace(top / "current")
+    else:
+        (top / "releases").rename(top / "old")
+        (top / "new").rename(top / "releases")
+
+    assert snapshots.take(f"{top}/current/src/m.py:f") != before

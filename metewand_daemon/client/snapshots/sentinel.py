@@ -1,16 +1,19 @@
 """Knowing with one system call that no file of a snapshot has changed, however many it has."""
 
+import contextlib
 import ctypes
 import io
 import os
 import select
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # inotify's events, as in <sys/inotify.h>
 _MODIFY, _ATTRIB, _MOVE, _CREATE, _DELETE, _SELF = 0x2, 0x4, 0xC0, 0x100, 0x200, 0xC00
+_DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
 _OF_A_FILE = _MODIFY | _ATTRIB | _SELF
 _OF_A_DIRECTORY = _MOVE | _CREATE | _DELETE | _SELF
+_OF_A_STEP = _SELF | _DONT_FOLLOW | _MASK_ADD
 
 # inotify doesn't hear of edits from another host, or through a memory map.
 _TRUSTED_SECONDS = 0.05
@@ -41,10 +44,25 @@ class Sentinel:
 
     def watch(self, paths: Iterable[str]) -> bool:
         """Whether all of them are watched now. One that is absent is watched for."""
-        return self._events is not None and all(self._add(self._events, path) for path in paths)
+        if self._events is None:
+            return False
+        descriptor, add = self._events.fileno(), self._libc.inotify_add_watch
+        return all(add(descriptor, os.fsencode(path), mask) >= 0 for path, mask in _watches(paths))
 
-    def _add(self, events: io.FileIO, path: str) -> bool:
+
+def _watches(paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Each path, and the directories and links that lead to it, since those can be swapped."""
+    steps = []
+    for path in paths:
         while not os.path.exists(path):
             path = os.path.dirname(path) or "."
-        mask = _OF_A_DIRECTORY if os.path.isdir(path) else _OF_A_FILE
-        return bool(self._libc.inotify_add_watch(events.fileno(), os.fsencode(path), mask) >= 0)
+        yield path, _OF_A_DIRECTORY if os.path.isdir(path) else _OF_A_FILE
+        steps.append(path)
+    seen = {""}
+    for step in steps:
+        if step not in seen:
+            seen.add(step)
+            yield step, _OF_A_STEP
+            steps.append(os.path.dirname(step))
+            with contextlib.suppress(OSError):  # it is no link
+                steps.append(os.path.join(os.path.dirname(step), os.readlink(step)))
