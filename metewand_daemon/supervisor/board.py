@@ -163,7 +163,9 @@ class Board:
     def _open_the_gate(self) -> None:
         gate = self.queue.next_exclusive()
         if not isinstance(gate, Gate):
+            self.machine_lock.stop_waiting()
             return
+        self.express.take_back()  # now, so that its commit falls in no measurement
         obstacle = None
         try:
             if not self.machine_lock.try_to_take():

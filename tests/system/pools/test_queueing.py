@@ -88,11 +88,11 @@ def test_two_daemons_take_turns_at_the_machine(farm):
         second = other.client().exec(command("hold_then('second', 'note', 'second')"))
         assert second.state == "queued"
         assert str(farm.root / "machine.lock") in second.info().waiting_for
+        third = client.exec(command("note('third')"))
         release("first")
         holder("second")
         assert first.state == "succeeded"
 
-        third = client.exec(command("note('third')"))
         assert "another daemon" in third.info().waiting_for
         os.kill(other.pid, signal.SIGKILL)
         third.result()
