@@ -38,6 +38,12 @@ class _CallFuture(concurrent.futures.Future[T]):
             _withdraw(self.connection, [self])
         return self.cancelled()
 
+    def running(self) -> bool:
+        with contextlib.suppress(DaemonUnavailable):  # which has failed the call
+            request = requests.IsRunning(number=self.number)
+            return not self.done() and self.connection.ask(request, bool)
+        return False
+
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
         """Unless it is done already or gets cancelled, `fn` runs on the thread for callbacks."""
         callbacks = self.connection.callbacks

@@ -231,6 +231,12 @@ class Withdraw(Request, kw_only=True):
     numbers: list[int]
 
 
+class IsRunning(Request, kw_only=True):
+    """Whether a worker has the call now: a bool."""
+
+    number: int
+
+
 class Answer(Struct, array_like=True, gc=False):
     number: int
     value: bytes | Parcel | None = None
@@ -293,6 +299,7 @@ AnyRequest = (
     | Deliver
     | Calls
     | Withdraw
+    | IsRunning
     | GetOverview
     | SetPaused
     | Clean

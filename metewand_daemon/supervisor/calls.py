@@ -56,6 +56,9 @@ class SessionCalls:
         self.farm.dispatch()
         return withdrawn
 
+    def is_running(self, number: int) -> bool:
+        return self._unanswered.get(number) in self.farm.queue.running
+
     def fail_all(self, failure: Failure) -> None:
         for tree in list(self._unanswered.values()):
             self.farm.pools.fail(tree, failure)
@@ -91,7 +94,7 @@ class SessionCalls:
         if len(self._unanswered) >= (limit := self.site.config.max_queued_jobs):
             raise LimitExceeded(f"This client has {limit:,} calls queued (`max_queued_jobs`).")
         self.farm.require_pool(call.pool)
-        tree = _CallTree(call.pool, 0, runtime.toolchain, call.function.name, runtime.directory)
+        tree = _CallTree(call.pool, 0, runtime.toolchain(), call.function.name, runtime.directory)
         tree.calls, tree.number = self, call.number
         tree.payload = call.function, self._hold(call.arguments), call.each
         return tree

@@ -61,6 +61,7 @@ class Desk:
             requests.ReadOutput: readers.read_output,
             requests.GetOverview: readers.get_overview,
             requests.Download: self._download,
+            requests.IsRunning: self._is_running,
         }
         self._changes: dict[type[Request], Handler] = {
             requests.Hello: self._hello,
@@ -207,6 +208,10 @@ class Desk:
     async def _withdraw(self, session: Session, request: requests.Withdraw) -> list[int]:
         calls = self._calls.get(session)
         return calls.withdraw(request.numbers) if calls else []
+
+    async def _is_running(self, session: Session, request: requests.IsRunning) -> bool:
+        calls = self._calls.get(session)
+        return calls is not None and calls.is_running(request.number)
 
     async def _set_paused(self, _: Session, request: requests.SetPaused) -> None:
         await self._site.database.write(jobs.set_paused, request.paused)

@@ -1,9 +1,11 @@
 """The runtimes that clients register for their tasks."""
 
 import asyncio
+import functools
 import os
 import site as python_site
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -18,6 +20,8 @@ from metewand_daemon.supervisor.trees import Mirror, check_paths
 from metewand_daemon.supervisor.workers import Launch
 from metewand_worker.sources import Sources
 
+_OWN_SITES = (*python_site.getsitepackages(), python_site.getusersitepackages())
+
 
 @dataclass(eq=False)
 class Toolchain:
@@ -30,7 +34,7 @@ class Toolchain:
 @dataclass(eq=False)
 class TaskRuntime:
     name: str
-    toolchain: Toolchain
+    toolchain: Callable[[], Toolchain]  # for a job that is queued now
     directory: str | None
     pins: Pins
 
@@ -46,9 +50,6 @@ class Runtimes:
         )
 
     async def register(self, runtime: Runtime) -> TaskRuntime:
-        if runtime.python is None:  # its client can't see what is installed here
-            packages = runtime.packages + await asyncio.to_thread(_own_packages)
-            runtime = msgspec.structs.replace(runtime, packages=packages)
         pins = Pins()
         return self._remember(await asyncio.to_thread(self._store, runtime, pins), runtime, pins)
 
@@ -85,16 +86,23 @@ class Runtimes:
         variables = tuple(sorted(variables_or_own(runtime.variables).items()))
         launch = Launch(access.interpreter_path(runtime.python), variables)
         mirror = self._site.mirrors.of(runtime.sources or Sources("", {}))
-        toolchain = self._toolchains.setdefault(
-            (launch, id(mirror), runtime.packages), Toolchain(launch, mirror)
-        )
+        packages, is_daemons_own = runtime.packages, runtime.python is None
+
+        @functools.lru_cache(maxsize=1)
+        def toolchain_for(stamp: object) -> Toolchain:
+            key = launch, id(mirror), packages, stamp
+            return self._toolchains.setdefault(key, Toolchain(launch, mirror))
+
+        def toolchain() -> Toolchain:
+            # A client that names no interpreter can't see what is installed for the daemon's.
+            return toolchain_for(_own_packages() if is_daemons_own else None)
+
         return self._by_name.setdefault(name, TaskRuntime(name, toolchain, runtime.directory, pins))
 
 
-def _own_packages() -> str:
+def _own_packages() -> tuple[int, ...]:
     """Every installer touches the directory that it installs into."""
-    sites = [*python_site.getsitepackages(), python_site.getusersitepackages()]
-    return "".join(f"-{os.stat(each).st_ctime_ns:x}" for each in sites if os.path.isdir(each))
+    return tuple(os.stat(each).st_ctime_ns for each in _OWN_SITES if os.access(each, os.F_OK))
 
 
 def variables_or_own(variables: dict[str, str]) -> dict[str, str]:

@@ -121,7 +121,7 @@ class _Try(Tree):
         stored = job.stored
         assert stored.pool
         super().__init__(
-            stored.pool, stored.priority, runtime.toolchain, stored.title, runtime.directory
+            stored.pool, stored.priority, runtime.toolchain(), stored.title, runtime.directory
         )
         self.sent_at = 0.0
         self._job = job

@@ -175,3 +175,12 @@ def test_a_lost_daemon_or_a_closed_client_fails_the_calls_and_the_executor_goes_
         assert all(isinstance(call.exception(timeout=60), DaemonUnavailable) for call in calls)
         assert pool.submit(abs, -1).result() == 1
     pool.shutdown()
+
+
+def test_a_future_is_running_just_while_a_worker_has_its_call(farm):
+    with start(farm, size=1).executor() as pool:
+        held, behind = pool.submit("work.py:hold", "held"), pool.submit(abs, -1)
+        holder("held")
+        seen = held.running(), behind.running()
+        release("held")
+    assert seen == (True, False) and not held.running()

@@ -1,7 +1,9 @@
 """Clients over TCP, on loopback."""
 
+import os
 import shutil
 import stat
+import sysconfig
 
 import psutil
 import pytest
@@ -15,6 +17,7 @@ from tests.system.service.work import Work, free_port, words
 @pytest.fixture
 def remote(farm, monkeypatch):
     """The variables of a client that is listed."""
+    farm.variables["PYTHONUSERBASE"] = str(farm.root / "user")
     port, key = free_port(), farm.json("keys")["public_key"]
     farm.configure(f'[remote]\nlisten = "localhost:{port}"\nallowed_clients = ["{key}"]')
     farm.serve()
@@ -78,3 +81,12 @@ def test_only_a_listed_key_gets_in_and_the_others_are_told_why(farm, remote, mon
     monkeypatch.setenv("METEWAND_SERVER_KEY", key)
     with pytest.raises(DaemonUnavailable, match="METEWAND_SERVER_KEY"):
         Client(remote["METEWAND_SOCKET"]).connect()
+
+
+def test_an_install_on_the_daemons_host_retires_warm_workers_within_a_session(farm, remote):
+    packages = sysconfig.get_path("purelib", "posix_user", {"userbase": farm.root / "user"})
+    with Client(remote["METEWAND_SOCKET"]) as client, client.executor() as pool:
+        warm = client.submit(os.getpid).result()
+        assert pool.submit(os.getpid).result() == warm
+        os.makedirs(packages)
+        assert warm not in (pool.submit(os.getpid).result(), client.submit(os.getpid).result())
