@@ -21,6 +21,7 @@ from metewand_daemon.supervisor.config import Config
 from metewand_daemon.supervisor.desk import Desk
 from metewand_daemon.supervisor.home import Home, claim_socket
 from metewand_daemon.supervisor.machine_lock import HELD_VARIABLE
+from metewand_daemon.supervisor.orphans import kill_orphans
 from metewand_daemon.supervisor.processes import Processes
 from metewand_daemon.supervisor.remote import Doorkeeper, remote_user
 from metewand_daemon.supervisor.sessions import Door, local_user
@@ -80,6 +81,8 @@ class Daemon:
         database = Database(home.database, home.reserve)
         opened.callback(database.close)
         daemon_id = await database.read(jobs.setting, "id")
+        if home.may_have_orphans and (count := kill_orphans(daemon_id, home.path)):
+            log.warning("Killed %d processes that the last daemon's jobs had left.", count)
         processes = Processes(home.processes_lock, self._umask, _die_with_the_warden)
         opened.callback(processes.close)
         # After the warden has started, so that users' processes keep the usual limit.

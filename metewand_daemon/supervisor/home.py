@@ -42,6 +42,7 @@ class Home:
         # The last daemon's warden holds this until every process of that daemon is gone.
         self.processes_lock = _open_lock(path / "processes.lock")
         fcntl.flock(self.processes_lock, fcntl.LOCK_EX)
+        self.may_have_orphans = self.scratch.exists()  # which an orderly stop removes
         self.clear_scratch()
         self.bytecode.mkdir(parents=True)
 

@@ -222,3 +222,21 @@ def test_a_timeout_or_cancellation_ends_descendants_that_left_the_session(farm):
     assert job.wait().failure.code == "timeout"
     assert is_gone(escaped)
     until(lambda: not farm.workers())
+
+
+def test_the_next_daemon_ends_what_outlived_a_daemon_and_its_warden(farm):
+    daemon = psutil.Process(farm.serve().pid)
+    farm.client().exec(["sh", "-c", "setsid sleep 600 & wait"])
+    (orphan,) = until(lambda: [it for it in farm.workers() if it.name() == "sleep"])
+    bystander = farm.popen("600", program=["sleep"])  # which has the same state directory
+    (warden,) = daemon.children()
+    daemon.suspend()
+    warden.kill()
+    daemon.kill()
+    until(lambda: has_stopped(daemon.pid))
+    assert not has_stopped(orphan.pid)
+
+    farm.serve()
+
+    until(lambda: has_stopped(orphan.pid))
+    assert bystander.poll() is None
