@@ -17,6 +17,7 @@ _EXPIRY_SECONDS = 0.1
 
 class Express:
     def __init__(self, site: Site) -> None:
+        self._site = site
         self._database = site.database
         self._boot = clearances.boot_id()
         self._log = clearances.StartLog(site.home.started_tasks)
@@ -85,3 +86,4 @@ class Express:
             self._is_trusted = False  # so the task stays in the list and the log
         else:
             self._unmarked.discard(job)
+            self._site.version += 1

@@ -19,7 +19,7 @@ class Reader:
     """Calls `receive` for each message on a socket.
 
     A socket's descriptor signals only changes, and any call on the socket may swallow the signal.
-    So after a send the socket is looked at again.
+    So after a send or a bind the socket is looked at again.
     """
 
     def __init__(self, socket: zmq.Socket[bytes], receive: Callable[[], None]) -> None:
@@ -77,6 +77,7 @@ class Router:
             address.close()
         os.chmod(path, mode)
         self._paths.append(path)
+        self._reader.look_again()  # a peer may have come by a path that was bound earlier
 
     def send(self, peer: bytes, message: bytes) -> None:
         try:
