@@ -69,6 +69,8 @@ class Mirror:
                 del sys.path_importer_cache[entry]
         sys.path_hooks.insert(0, self._finder_for)
         sys.meta_path.insert(0, self)
+        if roots := [self.directory + root for root in self.sources.subprocess_roots]:
+            os.environ["PYTHONPATH"] = ":".join(filter(None, [*roots, os.getenv("PYTHONPATH")]))
 
     def allow(self, directory: str) -> None:
         self._libraries += (os.path.join(os.path.abspath(directory), ""),)

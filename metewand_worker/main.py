@@ -65,6 +65,8 @@ class Worker:
                     importer.install(order.sources, order.mirror, order.bytecode_dir)
                     for directory in (self._private_directory, *order.importable):
                         importer.allow(directory)
+                    if order.sources.subprocess_roots:
+                        self._take_baseline()
             case messages.Load():
                 load_implementation(order.function)
                 self._take_baseline()

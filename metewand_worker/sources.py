@@ -23,6 +23,8 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     modules: dict[str, str] = {}
     # Function files named after another module, which `import` must find first.
     unimportable: tuple[str, ...] = ()
+    # Directories whose copies go on the PYTHONPATH of the processes that the code starts.
+    subprocess_roots: tuple[str, ...] = ()
 
 
 class FunctionRef(Struct, frozen=True, array_like=True):

@@ -16,6 +16,7 @@ from metewand_daemon.client.projects import collect_project
 from metewand_daemon.client.snapshots import (
     Redirect,
     collect_files,
+    python_behind,
     snapshot_command,
     snapshot_entry,
 )
@@ -105,6 +106,7 @@ def bundle(
     collector = _Collector(manifest, base, is_remote, connection.welcome.max_snapshot_bytes)
     if other:
         collector.views = dict.fromkeys(manifest.environments.keys() - own[1], other[1])
+        collector.checkouts = revisions.checkouts(other[1])
     spec = RunSpec(
         manifest=encode_manifest(manifest),
         experiments=list(experiments),
@@ -164,6 +166,7 @@ class _Collector:
         self._limit = limit
         self.contents: dict[str, bytes | Path] = {}
         self.views: dict[str, Redirect] = {}  # for the environments of another revision
+        self.checkouts: list[str] = []  # of a gate's repository
         self.interpreters: dict[str, Interpreter] = {}
 
     def code(
@@ -171,28 +174,33 @@ class _Collector:
     ) -> Code:
         if entry.environment not in self.interpreters:
             self.interpreters[entry.environment] = self._interpreter(entry.environment)
-        where = self._base, entry.sources, self._judge(entry.environment), view
+        checkouts = self.checkouts if isinstance(entry, Implementation) else []
+        where = self._base, entry.sources, self._judge(entry), view, self._limit, checkouts
+        is_built = self.interpreters[entry.environment].project is not None
         if entry.function:
-            snapshot = snapshot_entry(entry.function, *where, limit=self._limit)
+            snapshot = snapshot_entry(entry.function, *where, is_built)
             function, sources, contents = snapshot.function, snapshot.sources, snapshot.contents
         else:
             assert isinstance(entry, Implementation) and entry.command
             words = [*entry.command, *(entry.prepare or ())]
-            function, (sources, contents) = None, snapshot_command(words, *where, limit=self._limit)
+            function, (sources, contents) = None, snapshot_command(words, *where, is_built)
         self.contents.update(contents)
         return Code(function=function, sources=sources, base=str(self._base))
 
     def refuse_shared_code(self, name: str, code: Code, view: Redirect) -> None:
         entry = self._manifest.implementations[name]
         if self.interpreters[entry.environment].project is None:
-            python, words = self._judge(entry.environment), entry.command or []
+            python, words = self._judge(entry), entry.command or []
             revisions.refuse_shared_code(name, code, words, self.contents, python, view)
 
-    def _judge(self, environment: str) -> str:
+    def _judge(self, entry: Dataset | Evaluator | Implementation) -> str:
         """The interpreter whose editable installs count as local code."""
-        interpreter = self.interpreters[environment]
+        interpreter = self.interpreters[entry.environment]
         if interpreter.project:  # which has none, like the Python below a virtual environment
             return os.path.realpath(sys.executable)
+        command = entry.command if self.checkouts and isinstance(entry, Implementation) else None
+        if command and (python := python_behind(command[0], str(self._base))):
+            return python
         return sys.executable if self._is_remote else interpreter.python or sys.executable
 
     def _interpreter(self, name: str) -> Interpreter:

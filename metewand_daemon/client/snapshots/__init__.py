@@ -3,6 +3,7 @@
 from metewand_daemon.client.snapshots.entries import Snapshot, snapshot_command, snapshot_entry
 from metewand_daemon.client.snapshots.interpreters import packages_stamp
 from metewand_daemon.client.snapshots.patterns import collect_files
+from metewand_daemon.client.snapshots.subprocesses import python_behind
 from metewand_daemon.client.snapshots.tasks import TaskSnapshots
 from metewand_daemon.client.snapshots.tree import Redirect
 
@@ -12,6 +13,7 @@ __all__ = [
     "TaskSnapshots",
     "collect_files",
     "packages_stamp",
+    "python_behind",
     "snapshot_command",
     "snapshot_entry",
 ]

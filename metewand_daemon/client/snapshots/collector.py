@@ -47,6 +47,7 @@ class Collector:
         self.modules: dict[str, str] = {}
         self._add_hooked(interpreter.modules)
         self.unimportable: set[str] = set()
+        self.subprocess_roots: list[str] = []
         self._anchors: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
         self._total = 0
@@ -94,6 +95,11 @@ class Collector:
             is_compiled = file.endswith((".so", ".pyc"))
             self._imports[file] = [] if is_compiled else imported_names(self.tree.read(file)[0])
         return self._imports[file]
+
+    def imports(self, name: str) -> bool:
+        """Whether any of the code taken so far imports the module `name`."""
+        self._follow_imports()
+        return name in self._names
 
     def find(self, name: str) -> list[str]:
         """Where the local module `name` is: a file, a package, or a namespace's directories."""
@@ -149,6 +155,7 @@ class Collector:
             libraries=tuple(sorted(self.libraries)),
             modules={name: path for name, path in self.modules.items() if self._serves(name)},
             unimportable=tuple(sorted(self.unimportable)),
+            subprocess_roots=tuple(dict.fromkeys(self.subprocess_roots)),
         )
         return sources, contents
 

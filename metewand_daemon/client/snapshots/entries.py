@@ -11,6 +11,7 @@ from msgspec import Struct
 from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
 from metewand_daemon.client.snapshots.interpreters import python_path
 from metewand_daemon.client.snapshots.patterns import match_files, no_match
+from metewand_daemon.client.snapshots.subprocesses import python_behind, serve_subprocesses
 from metewand_daemon.client.snapshots.tree import Redirect, Tree, is_within
 from metewand_daemon.errors import SetupError, UsageError
 from metewand_worker.sources import FunctionRef, Sources
@@ -29,16 +30,22 @@ def snapshot_entry(
     python: str = sys.executable,
     view: Redirect | None = None,
     limit: int = MAX_BYTES,
+    checkouts: Sequence[str] = (),
+    is_built: bool = False,  # a locked environment brings each revision's own extensions
 ) -> Snapshot:
-    """Snapshot a manifest's `function` and its `sources`, both relative to `base`, for `python`."""
+    """Snapshot a manifest's `function` and its `sources`, both relative to `base`, for `python`.
+
+    For either side of a gate, `checkouts` are the repository's working trees.
+    """
     home = os.path.abspath(base)
     collector = Collector(Tree(view), python, python_path(), limit)
-    if view is not None:
-        _require_extensions(
-            snapshot_entry(reference, base, extra, python, limit=limit), collector.tree
-        )
+    if view is not None and not is_built:
+        live = snapshot_entry(reference, base, extra, python, None, limit, checkouts)
+        _require_extensions(live.sources, collector.tree)
     function = take_reference(collector, reference, home)
     _take_extra(collector, extra, home)
+    if checkouts:
+        serve_subprocesses(collector, checkouts, is_command=False)
     return Snapshot(function, *collector.finish())
 
 
@@ -49,10 +56,16 @@ def snapshot_command(
     python: str = sys.executable,
     view: Redirect | None = None,
     limit: int = MAX_BYTES,
+    checkouts: Sequence[str] = (),
+    is_built: bool = False,
 ) -> tuple[Sources, dict[str, bytes]]:
     """Snapshot `sources`, and each file that one of a command's words names from `base`."""
     home = os.path.abspath(base)
     collector = Collector(Tree(view), python, python_path(), limit)
+    if view is not None and not is_built:
+        live, _ = snapshot_command(words, base, extra, python, None, limit, checkouts)
+        _require_extensions(live, collector.tree)
+    named = []
     for index, word in enumerate(words):
         path = os.path.normpath(os.path.join(home, word))
         is_on_the_path = index == 0 and "/" not in word
@@ -62,8 +75,11 @@ def snapshot_command(
             raise SetupError(
                 f"The command needs {path}, and there is no such file{_in_view(collector.tree)}."
             )
-        _take_extra(collector, [glob.escape(word)], home)
-    _take_extra(collector, extra, home)
+        named.append(glob.escape(word))
+    _take_extra(collector, [*named, *extra], home)
+    # Any other program has nothing to do with the repository, which the gate must get to see.
+    if checkouts and (named or extra or python_behind(words[0], home)):
+        serve_subprocesses(collector, checkouts, is_command=True)
     return collector.finish()
 
 
@@ -167,13 +183,13 @@ def _root_of(collector: Collector, file: str, imported_as: str | None) -> str:
     return min(root, os.path.normpath(file + "/.." * (levels + 1)), key=len)
 
 
-def _require_extensions(live: Snapshot, tree: Tree) -> None:
-    for path in live.sources.files:
+def _require_extensions(live: Sources, tree: Tree) -> None:
+    for path in live.files:
         if path.endswith(".so") and tree.kind(path) is None:
             raise SetupError(
                 f"{path} is compiled code that the other revision doesn't have, so that side "
-                "can't run its own build. Install each build in an environment of its own, and "
-                "compare them as two implementations."
+                "can't run its own build. Use an environment of `kind: uv`, which is built for "
+                "each revision."
             )
 
 

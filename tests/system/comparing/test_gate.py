@@ -1,7 +1,9 @@
 import json
+import os
 
 import pytest
 
+from metewand_daemon.client import revisions
 from tests.repositories import commit_all, git, sibling_environment
 
 # Sleeping stands in for work, since it takes the same time on a busy machine.
@@ -131,6 +133,49 @@ def test_a_commands_script_comes_from_each_revision(farm, python):
     assert seconds_by_side(farm) == {("lib@HEAD", 7, 1.0), ("lib", 7, 2.0)}
 
 
+@pytest.mark.parametrize(
+    "implementation", ["command: [PYTHON, -m, lib]", "command: [TOOL]", "function: spawn.py:solve"]
+)
+def test_a_python_subprocess_imports_its_own_sides_revision(farm, python, implementation):
+    farm.write("src/lib/__main__.py", "import lib; print(lib.work())\n")
+    tool = farm.write(python.with_name("tool"), f"#!{python}\nimport lib.__main__\n")
+    tool.chmod(0o755)
+    farm.write(
+        "spawn.py",
+        """
+        import subprocess, sys
+
+        def solve(data, context):
+            return float(subprocess.check_output([sys.executable, "-m", "lib"]))
+        """,
+    )
+    implementation = implementation.replace("PYTHON", str(python)).replace("TOOL", str(tool))
+    write_manifest(farm, python, implementation, repetitions=5)
+    farm.write("src/lib/amounts.py", "SECONDS = 0.001\n")
+    commit_all(farm.project)
+    farm.write("src/lib/amounts.py", "SECONDS = 0.002\n")
+    farm.cli("run", "--against", "HEAD")
+    assert seconds_by_side(farm) == {("lib@HEAD", 7, 0.001), ("lib", 7, 0.002)}
+
+
+def test_a_revision_is_whole_in_a_git_hook_and_with_a_generated_version_file(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    for name in ("__init__.py", "_version.py", "generated.py"):
+        (tmp_path / "lib" / name).touch()
+    (tmp_path / ".gitignore").write_text("_version.py\ngenerated.py\n")
+    commit_all(tmp_path)
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
+    with revisions.exported(tmp_path / "lib", "HEAD") as (view, _):
+        assert sorted(os.listdir(view.locate(f"{tmp_path}/lib"))) == ["__init__.py", "_version.py"]
+
+
+def test_a_package_installed_from_another_working_tree_is_refused(farm, python):
+    git(farm.project, "worktree", "add", farm.root / "branch")
+    manifest = farm.root / "branch/metewand.yaml"
+    done = farm.cli("run", "--manifest", str(manifest), "--against", "HEAD", status=4)
+    assert "another working tree" in " ".join(done.stderr.split())
+
+
 def test_whatever_could_give_no_honest_verdict_is_refused_before_measuring(farm, python):
     def refusal(status, revision="HEAD"):
         words = "run", "--against", revision, "--fail-if-slower", "5%"
@@ -159,5 +204,7 @@ def test_whatever_could_give_no_honest_verdict_is_refused_before_measuring(farm,
     }
     for name, text in installed.items():
         farm.write(packages / name, text)
+    assert "an installed copy of lib" in refusal(4)
+    write_manifest(farm, python, f"command: [{python}, -m, lib]")
     assert "an installed copy of lib" in refusal(4)
     assert farm.client().jobs() == []
