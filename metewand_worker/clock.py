@@ -36,7 +36,8 @@ def time_calls(
     if frame.unfinished:
         frame.wait_for_the_rest()
         ended = now()
-    cpu = cpu_now() - cpu_started + meter.others_cpu_ns() - others_before
+    # A child that nobody waits for takes its time with it.
+    cpu = cpu_now() - cpu_started + max(0, meter.others_cpu_ns() - others_before)
     return output, Span(started, ended - started, cpu)
 
 

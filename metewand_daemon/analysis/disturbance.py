@@ -8,6 +8,7 @@ from metewand_daemon.protocol.records import Attempt
 OTHER_LOAD_LIMIT = 0.20  # of the time of the CPUs that the worker could use
 STEAL_LIMIT = 0.03  # likewise
 WAIT_LIMIT = 0.05  # of the worker's own time
+PARALLEL_ABOVE = 1.1  # CPU time over wall time
 MIN_TICKED_NS = 100_000_000  # ten of the kernel's ticks; fewer may be rounding
 MIN_WAIT_NS = 1_000_000
 
@@ -28,6 +29,11 @@ class _Totals:
 
 def _share(part: int, whole: int) -> str:
     return format_percent(part / max(part, whole))
+
+
+def _is_parallel(attempt: Attempt) -> bool:
+    cpu, wall = attempt.timing.cpu_time_ns, attempt.timing.timed_wall_time_ns
+    return bool(cpu and wall and cpu > PARALLEL_ABOVE * wall)
 
 
 class NoiseMeter:
@@ -59,7 +65,8 @@ class NoiseMeter:
         totals.capacity += noise.window_ns * noise.cpus
         totals.other_load += noise.other_load_ns - expected
         totals.steal += noise.steal_ns
-        totals.wait += noise.run_queue_wait_ns or 0
+        if not _is_parallel(attempt):  # or it may have waited for its own threads and children
+            totals.wait += noise.run_queue_wait_ns or 0
 
     def disturbances(self) -> list[str]:
         """One clause for each machine that was disturbed."""

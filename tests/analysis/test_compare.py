@@ -194,6 +194,14 @@ def test_a_disturbed_run_says_so(lanes, noise, finding):
     assert finding is None or finding in result.notes[0]
 
 
+def test_waiting_for_ones_own_threads_is_no_disturbance():
+    attempts = [
+        replace(one, timing=replace(one.timing, cpu_time_ns=2 * one.timing.timed_wall_time_ns))
+        for one in noisy(simulate([BASE, SLOW]), wait=3e7)
+    ]
+    assert not compare(attempts).disturbed
+
+
 def run(time_ns=1e6, machine=None, **design):
     design = {"reuse": False, "rng": random.Random(time_ns)} | design
     return simulate([Contender("f", time_ns)], machine, **design)

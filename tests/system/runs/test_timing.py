@@ -1,5 +1,7 @@
 """What is on the clock. Upper bounds come from the functions' own readings, never from speed."""
 
+import subprocess
+
 from tests.system.runs.bench import ALL_SCOPES, experiment
 
 
@@ -120,13 +122,44 @@ def test_peak_memory_and_noise_belong_to_one_attempt_even_in_a_kept_process(benc
 
 
 def test_a_rival_on_the_same_cpu_shows_as_noise(bench):
-    bench.code("""
-        def crowded(data, context):
-            subprocess.Popen(["sh", "-c", "while :; do :; done"])
-            burn(0.2)
-    """)
-    (attempt,) = bench.run_cleanly(experiment("crowded", policy={"cpus": 1}))
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
+        try:
+            bench.code(f"""
+                def crowded(data, context):
+                    os.sched_setaffinity({rival.pid}, os.sched_getaffinity(0))
+                    burn(0.2)
+            """)
+            (attempt,) = bench.run_cleanly(experiment("crowded", policy={"cpus": 1}))
+        finally:
+            rival.kill()
     noise = attempt.context.noise
     assert noise.cpus == 1 and noise.involuntary_switches > 0 and noise.steal_ns >= 0
     assert noise.other_load_ns > 50e6
     assert noise.run_queue_wait_ns is None or noise.run_queue_wait_ns > 50e6
+
+
+def test_a_functions_subprocesses_count_whether_or_not_they_have_ended(bench):
+    bench.code("""
+        from concurrent.futures import ProcessPoolExecutor
+
+        def work(mebibytes):
+            b"x" * (mebibytes << 20)
+            burn(0.1)
+
+        class Pooled:
+            def prepare(self, data, context):
+                self.pool = ProcessPoolExecutor(1)
+            def execute(self):
+                self.pool.submit(work, 100).result()
+
+        def waits(data, context):
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(work, context.parameters["size"]).result()
+    """)
+    pooled, large, small = bench.run_cleanly(
+        experiment("Pooled waits", policy={"worker_reuse": True}),
+        implementations={"waits": {"parameters": {"size": {"type": "integer", "grid": [100, 1]}}}},
+    )
+    assert all(each.timing.cpu_time_ns >= 100e6 for each in (pooled, large, small))
+    assert all(each.timing.peak_rss_bytes > 100 << 20 for each in (pooled, large))
+    assert small.timing.peak_rss_bytes is None  # hidden by the earlier child's
