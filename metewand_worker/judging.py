@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from metewand_worker import importer, parcels, values
+from metewand_worker import datasets, importer, parcels, values
 from metewand_worker.context import Evaluation
 from metewand_worker.failures import Refused, blamed_on
 from metewand_worker.fields import record_mismatch
@@ -17,14 +17,14 @@ _MAX_METRICS_BYTES = 1 << 20
 def materialize(order: Materialize) -> Built:
     with blamed_on("setup_failure"):
         data = importer.load(order.function)(order.context.build())
-        return Built(parcels.pack(values.encode_in_parts(data, "data")))
+        return Built(datasets.pack(data, order.context.dataset_dir))
 
 
 def evaluate(order: Evaluate) -> Evaluated:
     with blamed_on("evaluator_failure"):
         evaluator = importer.load(order.function)
-        data, result = parcels.unpack(order.data), parcels.unpack(order.result)
-        returned = evaluator(data, result, order.context.build())
+        data = datasets.unpack(order.data, order.context.dataset_dir)
+        returned = evaluator(data, parcels.unpack(order.result), order.context.build())
     if not isinstance(returned, Evaluation):
         returned = Evaluation({} if returned is None else returned)
     if not isinstance(returned.verdict, str) or returned.verdict not in get_args(Verdict):

@@ -4,7 +4,7 @@ import gc
 from time import monotonic_ns, process_time_ns
 from typing import Any
 
-from metewand_worker import importer, parcels, values
+from metewand_worker import datasets, importer, parcels, values
 from metewand_worker.clock import Span, rehearse, time_calls
 from metewand_worker.failures import Refused, blamed_on
 from metewand_worker.gauge import Gauge, Phase
@@ -36,7 +36,8 @@ class Subject:
     def measure(self, order: Measure, runner: Runner) -> Measured:
         loading_started, loading_cpu_started = monotonic_ns(), process_time_ns()
         with blamed_on("setup_failure"):
-            arguments = parcels.unpack(order.data), order.context.build()
+            data = datasets.unpack(order.data, order.context.dataset_dir)
+            arguments = data, order.context.build()
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
         meter = Meter(order.helper_pids)
         with blamed_on("implementation_failure"):

@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.plan import Candidate
 from metewand_daemon.protocol.jobs import BuiltDataset, Installed
@@ -12,7 +14,8 @@ from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.outputs import KeptOutput
 from metewand_daemon.supervisor import trees
 from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
-from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of
+from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of, relocated_data
+from metewand_daemon.supervisor.runs.relocation import relocate
 from metewand_worker import messages, values
 from metewand_worker.outcomes import Failure
 from metewand_worker.sources import File
@@ -81,14 +84,20 @@ class DatasetBuilder:
             digest = await asyncio.to_thread(self._blobs.take, Path(data.path), self._pins)
         return BuiltDataset(data=digest, files=files)
 
-    async def restore(self, configuration: str, built: BuiltDataset) -> None:
+    async def restore(self, configuration: str, built: BuiltDataset, built_in: str) -> None:
         directory = dataset_dir(self._crew, configuration)
         await self._crew.in_thread(trees.lay_out, built.files, directory, self._blobs)
         await self._crew.in_thread(trees.seal, directory)
+        if built_in not in ("", here := str(self._crew.datasets_dir)):
+            files = self._blobs.path(built.data), relocated_data(self._crew, configuration)
+            await self._crew.in_thread(relocate, *files, built_in, here)
 
     async def _generate(self, name: str, context: messages.ContextFields) -> messages.Value:
         crew, capture = self._crew, self._crew.site.new_capture()
         launch = crew.blueprint.launch(crew.blueprint.manifest.datasets[name].environment)
+        # Or else data that was drawn from a set of strings would be new in every run.
+        variables = {"PYTHONHASHSEED": "0"} | dict(launch.variables)
+        launch = replace(launch, variables=tuple(variables.items()))
         code = crew.blueprint.spec.generators[name]
         try:
             worker = await crew.hire(launch, code, capture)

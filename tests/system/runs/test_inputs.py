@@ -5,6 +5,7 @@ import sys
 import sysconfig
 import venv
 
+from metewand_worker import datasets
 from tests.harness import until
 from tests.system.runs.bench import assert_outcomes, experiment
 
@@ -202,3 +203,23 @@ def test_check_with_workers_loads_every_function_and_tries_the_reference_cases(b
     said = check([], 4, implementations={"solve": {"command": ["no-such-program"]}})
     assert "implementations.solve" in said and "no-such-program" in said
     assert bench.notes() == []
+
+
+def test_data_keeps_its_identity_though_it_holds_its_directory_or_a_sets_order(bench):
+    bench.code("""
+        def generate(context):
+            (context.dataset_dir / "in").write_text("text")
+            return {"files": (f"{context.dataset_dir}/in",), "words": list(set("abcdefghijklm"))}
+
+        def reads(data, context):
+            return open(*data["files"]).read()
+
+        def judge(data, result, context):
+            return {"is_same": result == reads(data, context) == "text"}
+    """)
+    (attempt,) = bench.run_cleanly(experiment("reads"), evaluator="judge")
+    (again,) = bench.run_cleanly()
+    assert attempt.metrics == {"is_same": True}
+    assert attempt.context.scheduling == again.context.scheduling
+    here, there = (datasets.pack({f"{it}/in": [it]}, it) for it in ("/here", "/over/there"))
+    assert here == there and datasets.unpack(here, "/new") == {"/new/in": ["/new"]}
