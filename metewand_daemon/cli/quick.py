@@ -15,7 +15,7 @@ from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.builtin import commands_manifest
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_OPERATOR = re.compile(r"[|&;<>`]+|\$[\w{(]+")
+_OPERATOR = re.compile(r"[|&;<>`*]+|\$[\w{(]+|(?<!\S)~|^\w+=")
 
 
 def time(
