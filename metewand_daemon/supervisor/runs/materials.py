@@ -20,11 +20,6 @@ def dataset_dir(crew: Crew, configuration: str) -> Path:
     return crew.datasets_dir / configuration[-24:]
 
 
-def relocated_data(crew: Crew, configuration: str) -> Path:
-    """There is such a file only for data that held paths from another machine."""
-    return dataset_dir(crew, configuration).with_suffix(".data")
-
-
 class Materials:
     def __init__(self, crew: Crew, setup: RunSetup) -> None:
         self.crew = crew
@@ -36,11 +31,10 @@ class Materials:
             name: Limits(controls, blueprint.timeouts)
             for name, controls in blueprint.controls.items()
         }
-        self._datasets: dict[str, tuple[Spilled, str]] = {}
-        for key, built in setup.datasets.items():
-            relocated = relocated_data(crew, key)
-            data = relocated if relocated.exists() else self.site.blobs.path(built.data)
-            self._datasets[key] = Spilled(str(data)), str(dataset_dir(crew, key))
+        self._datasets = {
+            key: (Spilled(str(self.site.blobs.path(built.data))), str(dataset_dir(crew, key)))
+            for key, built in setup.datasets.items()
+        }
 
     def describe(self, experiment: ExperimentPlan, slot: Slot) -> Work:
         candidate = slot.specification.candidate

@@ -14,8 +14,7 @@ from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.outputs import KeptOutput
 from metewand_daemon.supervisor import trees
 from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
-from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of, relocated_data
-from metewand_daemon.supervisor.runs.relocation import relocate
+from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of
 from metewand_worker import messages, values
 from metewand_worker.outcomes import Failure
 from metewand_worker.sources import File
@@ -84,13 +83,10 @@ class DatasetBuilder:
             digest = await asyncio.to_thread(self._blobs.take, Path(data.path), self._pins)
         return BuiltDataset(data=digest, files=files)
 
-    async def restore(self, configuration: str, built: BuiltDataset, built_in: str) -> None:
+    async def restore(self, configuration: str, built: BuiltDataset) -> None:
         directory = dataset_dir(self._crew, configuration)
         await self._crew.in_thread(trees.lay_out, built.files, directory, self._blobs)
         await self._crew.in_thread(trees.seal, directory)
-        if built_in not in ("", here := str(self._crew.datasets_dir)):
-            files = self._blobs.path(built.data), relocated_data(self._crew, configuration)
-            await self._crew.in_thread(relocate, *files, built_in, here)
 
     async def _generate(self, name: str, context: messages.ContextFields) -> messages.Value:
         crew, capture = self._crew, self._crew.site.new_capture()
