@@ -4,6 +4,7 @@ import hashlib
 import os
 import tomllib
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from metewand_daemon.client.revisions import files_to_keep
 from metewand_daemon.client.snapshots.patterns import is_hidden
@@ -25,6 +26,8 @@ def collect_project(
     project = os.path.normpath(os.path.join(base, environment.project or "."))
     named = environment.lockfile or "uv.lock"
     lockfile = os.path.normpath(os.path.join(base if "/" in named else project, named))
+    if named == "uv.lock" and tree.kind(lockfile) is None:
+        lockfile = _workspace_lockfile(tree, project) or lockfile
     for needed in (f"{project}/pyproject.toml", lockfile):
         if tree.kind(needed) != "file":
             raise SetupError(
@@ -53,6 +56,17 @@ def collect_project(
     return Project(files=files, directory=os.path.relpath(project, top)), contents
 
 
+def _workspace_lockfile(tree: Tree, project: str) -> str | None:
+    """The nearest one above the project that has it as a member."""
+    for root in map(str, PurePath(project).parents):
+        if tree.kind(lockfile := os.path.join(root, "uv.lock")) == "file":
+            sources = [package.get("source", {}) for package in _packages(tree, lockfile)]
+            places = {source.get(kind) for source in sources for kind in ("editable", "virtual")}
+            if os.path.relpath(project, root) in places:
+                return lockfile
+    return None
+
+
 def _inputs(tree: Tree, root: str, project: str, lockfile: str) -> Iterator[str]:
     """Whole directories only for packages that are built, so that other edits rebuild nothing."""
     paths = [f"{directory}/{name}" for directory in (root, project) for name in _SETTINGS]
@@ -75,13 +89,15 @@ def _packages(tree: Tree, lockfile: str) -> list[dict[str, dict[str, str]]]:
 
 def _files_below(tree: Tree, directory: str) -> list[str]:
     def is_no_source(path: str) -> bool:
-        is_leftover = os.path.dirname(path) == directory and path.endswith(_BUILD_LEFTOVERS)
+        is_leftover = os.path.relpath(path, directory) in _BUILD_LEFTOVERS
         return is_hidden(path) or is_leftover or tree.kind(f"{path}/pyvenv.cfg") is not None
 
     def walk(start: str) -> list[str]:
         return [path for path, kind in tree.walk(start, is_no_source) if kind == "file"]
 
-    listed = None if tree.view else files_to_keep(directory)
+    if tree.view and is_within(directory, str(tree.view.live_root)):  # all of it is tracked
+        return [path for path, kind in tree.walk(directory, lambda _: False) if kind == "file"]
+    listed = files_to_keep(directory)
     if not listed:
         return walk(directory)
     # git lists a submodule, and a link to a directory, as one entry.

@@ -24,6 +24,10 @@ BENCH = """
         return result
 """
 
+BUILT_BY_BACKEND = (
+    '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+)
+
 # A build backend that needs nothing installed.
 BACKEND = """
     import pathlib, zipfile
@@ -164,15 +168,39 @@ def test_a_stale_or_missing_lock_file_is_a_set_up_error(farm):
     assert "needs to be updated" in " ".join(farm.cli("run", status=4).stderr.split())
 
 
+def test_the_build_is_measured_and_not_the_sources_beside_the_benchmark(farm):
+    farm.write("backend.py", BACKEND.replace('"tiny.py"', '"tiny/__init__.py"'))
+    farm.write("src/tiny.py", "VERSION = 10")
+    farm.write("tiny/__init__.py", "VERSION = 'not built'")
+    farm.write(".gitignore", "*.so")
+    write_project(farm, ".", [], BUILT_BY_BACKEND)
+    write_manifest(farm, {"lib": {}}, repetitions=5)
+    commit_all(farm.project)
+    farm.write("tiny/built_in_place.so", "")
+
+    assert [each["version"] for each in run(farm, "--against", "HEAD")[1].values()] == [10, 10]
+
+
+def test_a_command_in_a_workspaces_member_finds_the_locked_python_first(farm):
+    farm.write("pyproject.toml", '[tool.uv.workspace]\nmembers = ["member"]')
+    write_project(farm, "member", ["tiny==2"])
+    write_manifest(farm, {"lib": {"project": "member"}})
+    manifest = json.loads((farm.project / "metewand.yaml").read_text())
+    command = ["python", "-c", "import tiny; print(tiny.VERSION)"]
+    manifest["implementations"] = {"lib": {"command": command, "environment": "lib"}}
+    farm.write("metewand.yaml", json.dumps(manifest | {"problems": {"p": {}}}))
+
+    assert [each.data for each in run(farm)[0].output()] == [b"2\n"]
+
+
 def test_each_side_of_a_gate_gets_its_own_revisions_build_of_the_project(farm):
-    backend = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     farm.write("backend.py", BACKEND)
     farm.write("src/tiny.py", "VERSION = 10")
-    write_project(farm, ".", [], backend)
+    write_project(farm, ".", [], BUILT_BY_BACKEND)
     write_manifest(farm, {"lib": {}}, repetitions=5)
     commit_all(farm.project)
     farm.write("src/tiny.py", "VERSION = 11")
-    write_project(farm, ".", ["extra"], backend)
+    write_project(farm, ".", ["extra"], BUILT_BY_BACKEND)
 
     assert run(farm, "--against", "HEAD")[1] == {
         "lib@HEAD": {"version": 10, "has_extra": False},

@@ -1,5 +1,7 @@
 """A run's specification, read: its plan, and how each of its workers is to be started."""
 
+import os
+
 from metewand_daemon.dispatch.batches import Stage
 from metewand_daemon.planning.manifest import decode_manifest
 from metewand_daemon.planning.parts import instances_of
@@ -75,6 +77,9 @@ class Blueprint:
     def variables(self, environment: str, experiment: ExperimentPlan | None) -> dict[str, str]:
         submitted = variables_or_own(self.spec.variables)
         declared = self.manifest.environments[environment].environment_variables
+        if self.spec.interpreters.get(environment, Interpreter()).project:
+            programs = os.path.dirname(self.pythons[environment])  # its `python` and its scripts
+            submitted = submitted | {"PATH": f"{programs}:{submitted.get('PATH', os.defpath)}"}
         if experiment is None:
             return submitted | declared
         return self.controls[experiment.name].variables(submitted, declared)

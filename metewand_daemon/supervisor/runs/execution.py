@@ -14,6 +14,7 @@ from metewand_daemon.store.outputs import KeptOutput
 from metewand_daemon.supervisor.environments import EnvironmentBuilder
 from metewand_daemon.supervisor.runs import setup
 from metewand_daemon.supervisor.runs.blueprint import Blueprint
+from metewand_daemon.supervisor.runs.built_code import prefer_build
 from metewand_daemon.supervisor.runs.calibration import calibrate
 from metewand_daemon.supervisor.runs.check import Checker
 from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
@@ -109,6 +110,7 @@ class Execution:
                 blueprint.pythons[name] = await self._environments.provide(
                     name, interpreter.project, interpreter.python, entry.groups, entry.extras
                 )
+                await self._crew.in_thread(prefer_build, blueprint, name)
 
     async def _settle(self, settled: RunSetup) -> RunSetup:
         for experiment in self._blueprint.plan.experiments:

@@ -1,0 +1,60 @@
+"""What uv has built from the user's project is imported from that build, not from its sources.
+
+In a flat layout the sources lie beside the benchmark, where they would come first: without their
+compiled extensions, or with whichever ones were last built in place.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from metewand_daemon.protocol.jobs import Code
+from metewand_daemon.supervisor.runs.blueprint import Blueprint
+
+
+def prefer_build(blueprint: Blueprint, environment: str) -> None:
+    """Takes the built packages out of the snapshots that run in this environment."""
+    built = _built_files(Path(blueprint.pythons[environment]).parents[1])
+    spec, manifest = blueprint.spec, blueprint.manifest
+    for name, code in spec.generators.items():
+        if manifest.datasets[name].environment == environment:
+            spec.generators[name] = _without(built, code)
+    for name, code in spec.evaluators.items():
+        if (entry := manifest.problems[name].evaluator) and entry.environment == environment:
+            spec.evaluators[name] = _without(built, code)
+    for name, code in spec.implementations.items():
+        if (it := manifest.implementations[name]).environment == environment:
+            words = [*(it.command or ()), *(it.prepare or ())]
+            spec.implementations[name] = _without(built, code, words)
+
+
+def _built_files(prefix: Path) -> set[str]:
+    """Of the distributions that came from a directory, relative to site-packages."""
+    sites = [str(each) for each in prefix.glob("lib/*/site-packages")]
+    return {
+        str(file)
+        for distribution in metadata.distributions(path=sites)
+        if "dir_info" in json.loads(distribution.read_text("direct_url.json") or "{}")
+        for file in distribution.files or ()
+    }
+
+
+def _without(built: set[str], code: Code, words: Sequence[str] = ()) -> Code:
+    function, sources = code.function, code.sources
+    roots = {code.base, *sources.roots, *sources.late_roots}
+    needed = [os.path.normpath(os.path.join(code.base, word)) for word in words]
+    if function and (file := function.path):
+        names = (os.path.relpath(file, root) for root in roots)
+        if any(name in built and "/" in name for name in names):  # a module of a built package
+            function = replace(function, path=None)
+        else:
+            needed.append(file)
+    tops = {path.partition("/")[0] for path in built}
+    places = (os.path.join(root, top, "") for root in roots for top in tops)
+    shadows = tuple(it for it in places if not any(f"{path}/".startswith(it) for path in needed))
+    files = {path: it for path, it in sources.files.items() if not f"{path}/".startswith(shadows)}
+    return replace(code, function=function, sources=replace(sources, files=files))
