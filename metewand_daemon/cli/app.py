@@ -43,24 +43,48 @@ _CONTEXT_SETTINGS = {
     "submit": {"ignore_unknown_options": True},  # so that -1 is an argument
 }
 
+# Words that people try, for which the nearest spelling would be the wrong advice.
+_MEANT = {
+    ("start",): "daemon serve",
+    ("serve",): "daemon serve",
+    ("daemon", "start"): "daemon serve",
+    ("stop",): "daemon stop",
+}
+
 # Typer doesn't export this class, and its home differs between versions.
 _ParseError = typer.BadParameter.__mro__[1]
 
 
 def invoke(words: list[str]) -> int:
+    if not words or words[0] == "help":
+        words = [*words[1:], "--help"]
+    for tried, meant in _MEANT.items():
+        if tuple(words[: len(tried)]) == tried:
+            raise UsageError(f"No such command '{tried[-1]}'. Did you mean `metewand {meant}`?")
     # Not through `app()`, which has its own exit statuses for broken pipes and bad options.
-    app = build(words[:1] if words and words[0] in COMMANDS else list(COMMANDS))
+    app = build(words[:1] if words[0] in COMMANDS else list(COMMANDS))
     group = typer.main.get_command(app)
     try:
-        with group.make_context("metewand", words or ["--help"]) as context:
+        with group.make_context("metewand", words.copy()) as context:
             return int(group.invoke(context))
     except typer.Exit as stop:
         return stop.exit_code
     except _ParseError as error:  # type: ignore[misc]
         command = error.ctx.command_path if error.ctx else "metewand"
         message = error.format_message()
-        stop_mark = "" if message.endswith((".", "?", ")")) else "."
-        raise UsageError(f"{message}{stop_mark} See `{command} --help`.") from None
+        stop_mark = "" if message.endswith((".", "?", ".)", "?)")) else "."
+        advice = _advice(words[0], message)
+        raise UsageError(f"{message}{stop_mark} {advice}See `{command} --help`.") from None
+
+
+def _advice(first_word: str, message: str) -> str:
+    if first_word.startswith("--output"):
+        return "It goes after the command's name. "
+    if first_word in ("run", "check", "plan") and "extra argument" in message:
+        return "Name a manifest with --manifest. "
+    if first_word == "time" and message.startswith("No such option"):
+        return "Put each command in quotes, with its own options. "
+    return ""
 
 
 def build(names: list[str]) -> typer.Typer:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from metewand_daemon.analysis import units
 from metewand_daemon.analysis.compare import compare
 from metewand_daemon.analysis.gate import Decision, decide
@@ -16,6 +18,7 @@ from metewand_daemon.protocol.jobs import JobInfo
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow", "baseline": "dim"}
 _MEDIAN_HEADERS = {"cpu_time": "CPU median", "implementation_time": "Execute median"}
+_TIME_DESIGN = ("time", "this machine")  # the experiment and dataset that `time` makes up
 
 
 def planned_order(job: Job) -> list[str]:
@@ -32,7 +35,19 @@ def revision_of(job: Job) -> str | None:
 
 
 def compare_run(job: Job, baseline: str | None = None) -> Result:
-    return compare(job.attempts(), baseline, planned_order(job), against=revision_of(job))
+    result = compare(job.attempts(), baseline, planned_order(job), against=revision_of(job))
+    is_from_time = {(one.experiment, one.dataset) for one in result.comparisons} == {_TIME_DESIGN}
+    return _without_manifest(result) if is_from_time else result
+
+
+def _without_manifest(result: Result) -> Result:
+    """Advice that a user of `time` can follow: it has options, and neither keys nor seeds."""
+    comparisons = [
+        replace(one, reason=one.reason.replace("measurement-repetitions", "--runs"))
+        for one in result.comparisons
+    ]
+    notes = [note for note in result.notes if "implementation-repetitions" not in note]
+    return replace(result, comparisons=comparisons, notes=notes)
 
 
 def decision_on(job: Job, info: JobInfo, result: Result) -> Decision | None:

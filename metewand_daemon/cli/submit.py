@@ -1,5 +1,7 @@
 """`submit` and `exec`."""
 
+import shlex
+import shutil
 from typing import Annotated
 
 from typer import Argument, Option
@@ -15,6 +17,7 @@ from metewand_daemon.cli.options import (
 from metewand_daemon.cli.output import Output
 from metewand_daemon.cli.task_values import parse_argument
 from metewand_daemon.client import Client
+from metewand_daemon.errors import UsageError
 
 
 def submit(
@@ -25,7 +28,7 @@ def submit(
     pool: Annotated[str, Option(metavar="NAME", help="The pool to run it in.")] = "default",
     timeout: TimeoutOption = None,
     retries: Annotated[
-        int, Option(metavar="N", min=0, help="How often to run it again if it is cut off.")
+        int, Option(metavar="N", min=0, help="Further tries, if it fails or is cut off.")
     ] = 0,
     priority: PriorityOption = 0,
     label: LabelOption = None,
@@ -62,14 +65,26 @@ def exec(
     wait: WaitOption = False,
     output: OutputOption = Output.human,
 ) -> int:
-    """Queue a command, to run with the machine to itself.
+    """Queue a command, which gets the whole machine.
 
     Prints the job's id, or with --wait the command's output.
     """
     with Client() as client:
+        if not client.address.is_remote:
+            _refuse_a_shell_line(command)
         if wait:
             client.connect().refuse_to_wait_from_inside()
         job = client.exec(command, timeout=timeout, priority=priority, label=label)
         if wait:
             return following.wait_for(client, job, output, with_output=True)
         return following.announce(job, output)
+
+
+def _refuse_a_shell_line(command: list[str]) -> None:
+    """Now, rather than when its turn comes."""
+    if len(command) == 1 and " " in command[0] and not shutil.which(command[0]):
+        line = shlex.quote(command[0])
+        raise UsageError(
+            f"There is no program {line}. Leave out the quotes, or ask for a shell: "
+            f"`metewand exec -- sh -c {line}`."
+        )

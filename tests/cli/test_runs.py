@@ -127,6 +127,11 @@ def test_readers_default_to_the_latest_run_and_refuse_other_jobs(farm):
     assert "[bold]small" in (farm.project / "report.html").read_text()
 
 
+def test_the_advice_after_time_names_its_options_and_no_manifest_keys(farm):
+    shown = farm.cli("time", "sleep 0.01", "sleep 0.02", "--runs", 1).stdout
+    assert "--runs" in shown and "-repetitions" not in shown
+
+
 def test_status_loads_nothing_heavy_and_agrees_with_the_parser(farm):
     job = farm.json("run", "--experiment", "mixed", status=5)["job"]
     program = [sys.executable, "-X", "importtime", "-m", "metewand_daemon"]

@@ -54,6 +54,19 @@ def test_every_command_takes_output_and_is_documented_with_its_options(cli):
         assert max(map(len, cli(*words, "--help").out.splitlines())) <= 80
 
 
+def test_help_is_a_word_too(cli):
+    assert cli("help").out == cli().out == cli("--help").out
+    assert cli("help", "daemon", "stop").out == cli("daemon", "stop", "--help").out
+
+
+def test_output_before_the_command_is_told_its_place(cli):
+    assert "after the command's name" in cli("--output", "json", "jobs", status=2).err
+
+
+def test_a_quoted_command_line_is_refused_before_it_is_queued(cli):
+    assert "sh -c 'make bench'" in cli("exec", "make bench", status=2).err
+
+
 def test_version(cli):
     assert cli("--version").out == f"metewand {__version__}\n"
 
@@ -87,6 +100,10 @@ def test_schema_prints_a_file_that_an_editor_can_use(cli):
         (["rnu"], "usage", 2, "rnu"),
         (["plan", "--bogus"], "usage", 2, "metewand plan --help"),
         (["status", "1", "2"], "usage", 2, "extra argument"),
+        (["stop"], "usage", 2, "`metewand daemon stop`"),
+        (["daemon", "start"], "usage", 2, "`metewand daemon serve`"),
+        (["run", "other.yaml"], "usage", 2, "with --manifest"),
+        (["time", "ls", "-l"], "usage", 2, "in quotes"),
         (["clean"], "usage", 2, "--older-than"),
         (["compare", "1", "2", "--baseline", "a"], "usage", 2, "leave out --baseline"),
         (["submit", "t.py:f", "word"], "usage", 2, "word is not JSON"),
