@@ -280,7 +280,9 @@ class Client:
 
     def clean(self, older_than: Duration, any_user: bool = False) -> requests.Cleaned:
         """Deletes the jobs that ended at least so long ago, with their results."""
-        request = requests.Clean(older_than=_seconds(older_than) or 0, any_user=any_user)
+        if (seconds := _seconds(older_than)) is None:
+            raise UsageError('clean needs an age, such as "30d". With "0s" it deletes everything.')
+        request = requests.Clean(older_than=seconds, any_user=any_user)
         return self.connect().ask(request, requests.Cleaned)
 
     def stop_daemon(self) -> None:

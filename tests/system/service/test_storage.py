@@ -25,6 +25,8 @@ def test_clean_deletes_only_old_ended_jobs_and_the_content_that_only_they_used(f
     assert (large.result(), len(run.result())) == (value, 6)
 
     client.stop_daemon()  # so that only the store says what is in use
+    with pytest.raises(UsageError, match="needs an age"):
+        farm.client().clean(None)
     cleaned = farm.client().clean(0)
     assert cleaned.jobs == 2 and 3 << 20 < cleaned.freed_bytes < 4 << 20
     with pytest.raises(UsageError, match="no job"):
