@@ -58,7 +58,7 @@ def wait(handles: Iterable[Handle[T]]) -> list[T]:
             raise TypeError(f"wait takes what submit returned, not a {type(handle).__name__}.")
         if handle._frame is not frame:
             raise RuntimeError(
-                "This handle belongs to another task. A task waits only for its own children."
+                "This handle belongs to another task, and each may wait only for its own children."
             )
     frame.wait(handles)
     return frame.collect(handles)

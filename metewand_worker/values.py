@@ -22,9 +22,9 @@ _SCALARS = _NUMBERS | {str, bytes}
 _NOT_PLAIN = MAX_BYTES + 1  # a weight that nothing plain may have
 _LONG = 16  # from here on, set(map(type, ...)) beats a loop
 _WAY_OUT = (
-    "Values are None, bool, int, float, str, bytes, lists, tuples, dicts, NumPy arrays and "
-    "scalars, and SciPy sparse arrays, but not their subclasses. Convert it, or write it to a "
-    "file (for a dataset, in context.dataset_dir)."
+    "Values are None, bool, int, float, bytes or str; a list, tuple or dict of values; a NumPy "
+    "array or scalar; or a SciPy sparse array, but no subclass of these. Convert it, or write it "
+    "to a file (for a dataset, in context.dataset_dir)."
 )
 
 Parts = list[bytes | memoryview]

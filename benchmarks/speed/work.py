@@ -14,7 +14,7 @@ def echo(value):
 
 
 def count_leaves(depth):
-    return 1 if depth == 0 else sum(fan_out(count_leaves, [depth - 1, depth - 1]))
+    return sum(fan_out(count_leaves, [depth - 1] * 2)) if depth else 1
 
 
 def count_leaves_on_dask(depth):

@@ -1,11 +1,11 @@
 """What one lane does to produce one attempt.
 
-A lane owns at most one implementation process.
+There is never more than one implementation process in a lane.
 
 - It keeps the process only under `worker-reuse`, and only for slots with the same worker key.
-- A new process, or a new specification on a kept one, runs the warm-ups from index 0.
+- The warm-ups start over whenever the process or the specification changes.
 - Between two uses of a process comes a reset. Every use is evaluated, warm-ups too.
-- Any failure fails the pending attempt and drops the process. Nothing is retried.
+- Whatever goes wrong costs the attempt in hand and the process, with no second try.
 
 The rules are generators that yield each step and are sent its result.
 """
@@ -81,7 +81,7 @@ class Lane:
         self._needs_reset = False
 
     def can_serve(self, work: Work) -> bool:
-        """A retained worker serves only the definition, code and policy it was started for."""
+        """Whether the process in hand may be used for this work too."""
         return self._process is not None and self._key == work.worker_key
 
     def attempt(self, work: Work) -> Generator[Step, StepResult, Outcome]:

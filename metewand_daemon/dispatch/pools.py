@@ -1,6 +1,6 @@
 """Dedicated pools, and the reclaiming wait that keeps nested fan-outs from deadlocking them.
 
-Never park on a task that nobody has started: take it back and run it.
+A waiter whose child is still queued runs that child itself, rather than sleep.
 
 - Only this machine holds queued tasks, so one that it hands out runs exactly once.
 - A waiter runs its own queued children, from any pool, and then their queued descendants. It
@@ -10,7 +10,7 @@ Never park on a task that nobody has started: take it back and run it.
 - `submit` never blocks: a child that finds the queue full is run by its caller.
 - A crash anywhere in a tree ends the whole tree, whoever happened to be running what.
 - A pool starts workers on demand, up to its size. A worker serves one runtime; when the work in
-  line needs another and the pool is full, the longest-idle worker makes way.
+  line needs another and there is no room, the worker that has idled longest makes way.
 """
 
 import heapq
@@ -252,7 +252,7 @@ class Pools:
         return False
 
     def _line_of(self, pool: Pool) -> Iterator[Task]:
-        """A child goes before jobs of its own or a lower priority."""
+        """Only a job of a higher priority overtakes a child."""
         roots = (cast(Task, cast(TaskJob, job).root) for job in self._queue.admitted(pool.name))
         if not pool.children.length:
             return roots

@@ -1,8 +1,8 @@
 """Which jobs may start.
 
 - Within a pool, jobs start by priority and then by submission. Pools don't hold each other up.
-- A job without a pool (a run or a command) has the machine to itself: it waits for every job
-  ahead of it, and holds back every job behind it.
+- A job without a pool (a run or a command) runs alone: after every job ahead of it has ended,
+  and before any job behind it starts.
 - `paused` holds all queued jobs. Nothing here ever holds a running job's children.
 """
 

@@ -17,7 +17,7 @@ _GAUGES = {
     "queue_capacity_remaining": "Room for more children; -1 if the queue is unbounded.",
 }
 _COUNTERS = {
-    "completed_tasks": "Tasks that workers took from the pool.",
+    "completed_tasks": "Tasks that the pool gave to a free worker, and that have ended.",
     "caller_run_fallbacks": "Tasks that ran in their caller because the queue was full.",
     "reclaimed": "Queued tasks that a waiter ran itself.",
     "refused_to_nest": "Tasks that ran in their caller because its pool refuses to nest.",

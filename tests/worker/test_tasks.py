@@ -14,7 +14,7 @@ class Peculiar(Exception):
 
 
 def count(depth):
-    return 1 if depth == 0 else sum(fan_out(count, [depth - 1] * 2))
+    return sum(fan_out(count, [depth - 1] * 2)) if depth else 1
 
 
 def throw(error):

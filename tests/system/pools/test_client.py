@@ -126,7 +126,7 @@ def test_a_scripts_own_function_works_under_a_guard_and_is_an_error_without(farm
         from metewand_worker import fan_out
 
         def count(depth):
-            return 1 if depth == 0 else sum(fan_out(count, [depth - 1] * 2))
+            return sum(fan_out(count, [depth - 1] * 2)) if depth else 1
 
         if {condition}:
             with Client() as farm:
