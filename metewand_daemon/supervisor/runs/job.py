@@ -1,15 +1,15 @@
 """A run as a job: its recent events, and the client that is their sink."""
 
 import asyncio
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from metewand_daemon.errors import MetewandError
 from metewand_daemon.protocol.jobs import Cluster, Event, JobSpec, RunSpec
 from metewand_daemon.protocol.overview import LaneView
 from metewand_daemon.protocol.requests import EventPage, ReadEvents
-from metewand_daemon.store import jobs, recovery
+from metewand_daemon.store import jobs, recovery, runs
 from metewand_daemon.store.jobs import Ending, QueuedJob
 from metewand_daemon.supervisor.board import Board
 from metewand_daemon.supervisor.exclusive_jobs import ExclusiveJob
@@ -114,7 +114,8 @@ class RunJob(ExclusiveJob):
         return await self._execution.wind_up(ending) if self._execution else ending
 
     def forget(self, ending: Ending) -> None:
-        self._answer_the_sink([Event(event="job_finished", state=ending.state)])
+        if self._sink and self._sinks_request:
+            self.site.spawn(self._answer_from_the_store(self._sink, self._sinks_request, ending))
         if self._sink and self._sink_went_away in self._sink.on_close:
             self._sink.on_close.remove(self._sink_went_away)
 
@@ -141,12 +142,25 @@ class RunJob(ExclusiveJob):
         elif are_starts:
             self._dispatcher.acknowledged()
 
-    def _answer_the_sink(self, if_no_more: Sequence[Event] = ()) -> None:
+    def _answer_the_sink(self) -> None:
         if self._sink and (request := self._sinks_request):
             self._sinks_request = None
             events = self.recent_events(request.cursor) or []
             cursor = request.cursor + len(events)
-            self._sink.reply(request, EventPage(events=events or [*if_no_more], cursor=cursor))
+            self._sink.reply(request, EventPage(events=events, cursor=cursor))
+
+    async def _answer_from_the_store(
+        self, sink: Session, request: ReadEvents, ending: Ending
+    ) -> None:
+        """A run that was stopped during a commit has kept a batch that it never announced."""
+        try:
+            events = await self.site.database.read(runs.events, self.stored.id, request.cursor)
+        except MetewandError as error:
+            sink.refuse(request.id, error)
+            return
+        cursor = request.cursor + len(events)
+        events = events or [Event(event="job_finished", state=ending.state)]
+        sink.reply(request, EventPage(events=events, cursor=cursor))
 
     def _sink_went_away(self) -> None:
         self._fail_sink("Its client went away.")

@@ -60,6 +60,7 @@ class LaneProcesses:
             return StepResult(failure=failed.failure)
         finally:
             self._step = None
+            self._materials.site.version += 1
             self.finished_at = time.time()
 
     def view(self) -> LaneView:

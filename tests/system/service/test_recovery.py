@@ -3,14 +3,17 @@
 import contextlib
 import os
 import signal
+import sqlite3
 import sysconfig
 import venv
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from metewand_daemon import DaemonUnavailable
 from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol import requests
 from tests.harness import has_stopped, is_gone, until
 from tests.system.service.work import Work, is_sound, kill_daemon, words
 
@@ -163,6 +166,23 @@ def test_ctrl_c_stops_at_once_and_the_daemons_death_is_an_error_not_a_hang(farm)
     job.resume()
     job.result()
     assert retries(job) == [0, 0, 2, 0, 0, 0]
+
+
+def test_a_runs_client_hears_of_a_batch_that_was_being_committed_when_it_was_cancelled(farm):
+    work, client = Work(farm), farm.client()
+    work.hold()
+    job = client.run(attached=True)
+    with ThreadPoolExecutor() as thread:
+        events = thread.submit(list, job.events())
+        work.stalled()
+        with contextlib.closing(sqlite3.connect(farm.state / "store.sqlite3")) as store:
+            store.execute("BEGIN IMMEDIATE")  # which holds up the commit
+            work.release()
+            until(lambda: client.overview().lanes[0].step == "idle")
+            client.connect().send(requests.Cancel(job=job.id), object)
+            until(lambda: not farm.workers())
+    assert [attempt.status for attempt in job.attempts()] == ["accepted"]
+    assert [event.event for event in events.result()][-2:] == ["attempt_finished", "job_finished"]
 
 
 def test_a_run_whose_output_breaks_is_interrupted(farm):
