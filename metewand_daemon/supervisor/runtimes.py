@@ -1,7 +1,6 @@
 """The runtimes that clients register for their tasks."""
 
 import asyncio
-import functools
 import os
 import site as python_site
 import weakref
@@ -85,17 +84,17 @@ class Runtimes:
     def _remember(self, name: str, runtime: Runtime, pins: Pins) -> TaskRuntime:
         variables = tuple(sorted(variables_or_own(runtime.variables).items()))
         launch = Launch(access.interpreter_path(runtime.python), variables)
-        mirror = self._site.mirrors.of(runtime.sources or Sources("", {}))
-        packages, is_daemons_own = runtime.packages, runtime.python is None
-
-        @functools.lru_cache(maxsize=1)
-        def toolchain_for(stamp: object) -> Toolchain:
-            key = launch, id(mirror), packages, stamp
-            return self._toolchains.setdefault(key, Toolchain(launch, mirror))
+        # Only jobs and workers hold a toolchain, so a long session's old mirrors leave the disk.
+        in_use: weakref.WeakValueDictionary[object, Toolchain] = weakref.WeakValueDictionary()
 
         def toolchain() -> Toolchain:
             # A client that names no interpreter can't see what is installed for the daemon's.
-            return toolchain_for(_own_packages() if is_daemons_own else None)
+            stamp = _own_packages() if runtime.python is None else None
+            if (found := in_use.get(stamp)) is None:
+                mirror = self._site.mirrors.of(runtime.sources or Sources("", {}))
+                key = launch, id(mirror), runtime.packages, stamp
+                found = in_use[stamp] = self._toolchains.setdefault(key, Toolchain(launch, mirror))
+            return found
 
         return self._by_name.setdefault(name, TaskRuntime(name, toolchain, runtime.directory, pins))
 

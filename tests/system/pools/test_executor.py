@@ -184,3 +184,11 @@ def test_a_future_is_running_just_while_a_worker_has_its_call(farm):
         seen = held.running(), behind.running()
         release("held")
     assert seen == (True, False) and not held.running()
+
+
+def test_a_long_session_keeps_on_disk_only_the_sources_that_a_worker_uses(farm):
+    with start(farm, size=1).executor() as pool:
+        for version in (1, 20, 300, 1):
+            farm.write("edited.py", f"def version(): return {version}")
+            assert pool.submit("edited.py:version").result() == version
+        until(lambda: len(list(farm.state.glob("metewand-scratch/sources*"))) == 1)
