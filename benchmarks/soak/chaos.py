@@ -25,7 +25,7 @@ _ATTEMPT_FAILURES = {
     "setup_failure",
     "repeatedly_interrupted",
 }
-_JOB_FAILURES = {"attempts_failed", "setup_failure", "task_crash", "interrupted"}
+_JOB_FAILURES = {"attempts_failed", "setup_failure", "task_crash", "interrupted", "cancelled"}
 
 
 def run(rig: Rig, kills: int, seed: int) -> dict[str, Any]:
@@ -35,6 +35,7 @@ def run(rig: Rig, kills: int, seed: int) -> dict[str, Any]:
     ledger = [json.loads(line) for line in (rig.root / "ledger").read_text().splitlines()]
     for entry in ledger:
         _check_promise(rig, entry, jobs.get(entry["job"]))
+    figures["quick_tasks"] = _check_streams(rig, ledger, jobs)
     attempts = Counter[str]()
     for info in jobs.values():
         failure = info.failure
@@ -75,6 +76,7 @@ def _wreak_havoc(rig: Rig, kills: int, chance: random.Random) -> Counter[str]:
         else:
             kill_client()
             clients.append(start_client())
+            rig.client.unpause()  # it may have paused the queue
     while clients:
         kill_client()
     return victims
@@ -98,6 +100,7 @@ def _finish_everything(rig: Rig) -> dict[str, JobInfo]:
     rig.client.stop_daemon()  # so that no dead client's submission is still on its way in
     rig.daemon.wait()
     rig.start_daemon()
+    rig.client.unpause()
     for info in rig.client.jobs(limit=sys.maxsize):
         job = rig.client.job(info.job)
         ended = job.wait(PATIENCE_SECONDS)
@@ -119,11 +122,23 @@ def _check_promise(rig: Rig, entry: dict[str, Any], info: JobInfo | None) -> Non
     elif "value" in entry and info.state == "succeeded":
         is_kept = job.result() == entry["value"]
     else:  # a run, or a task with retries, outlasts any interruption
-        is_kept = "trace" in entry or info.state != "interrupted"
+        is_kept = "trace" in entry or "tick" in entry or info.state != "interrupted"
     rig.expect(is_kept, f"The daemon acknowledged {entry}, and now has {info}.")
     if "trace" in entry and Path(entry["trace"]).exists():
         starts = len(Path(entry["trace"]).read_text())
         rig.expect(starts <= 1, f"Job {info.job} had no retries, and started {starts} times.")
+
+
+def _check_streams(rig: Rig, ledger: list[dict[str, Any]], jobs: dict[str, JobInfo]) -> int:
+    """No quick task started twice, and none succeeded without starting."""
+    ticks = rig.root / "ticks"
+    starts = Counter(ticks.read_text().split() if ticks.exists() else ())
+    twice = [name for name, count in starts.items() if count > 1]
+    rig.expect(not twice, f"Quick tasks without retries started more than once: {twice}")
+    for entry in ledger:
+        if "tick" in entry and (info := jobs.get(entry["job"])) and info.state == "succeeded":
+            rig.expect(entry["tick"] in starts, f"Job {info.job} succeeded, but never started.")
+    return len(starts)
 
 
 def _check_run(rig: Rig, info: JobInfo, order: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from benchmarks.soak.rig import MANIFEST, WORKLOAD
 from metewand_daemon import Client, DaemonUnavailable, Job
 
 RETRIES = 1000
+STREAM = 400
 
 
 class Submitter:
@@ -24,7 +25,8 @@ class Submitter:
     def submit_for_ever(self) -> None:
         while True:
             with contextlib.suppress(DaemonUnavailable):
-                self._chance.choice([self._run, self._tasks])()
+                self._client.unpause()  # the last daemon may have died during a pause
+                self._chance.choice([self._run, self._tasks, self._stream])()
             time.sleep(0.02)
 
     def _run(self) -> None:
@@ -44,6 +46,22 @@ class Submitter:
         self._note(once, value=trace, trace=trace)
         self._note_end(tree)
         self._note_end(once)
+
+    def _stream(self) -> None:
+        """Quick tasks, which start without a commit each, while the queue changes around them."""
+        chance, name = self._chance, os.urandom(8).hex()
+        ticks = [f"{self._root}/ticks {name}-{number}" for number in range(STREAM)]
+        jobs = self._client.submit_many(f"{WORKLOAD}:tick", ticks, priority=chance.randrange(2))
+        for job, tick in zip(jobs, ticks, strict=True):
+            self._note(job, value=tick, tick=tick.split()[-1])
+        for index in sorted(chance.sample(range(STREAM - 1), 4)):
+            self._note_end(jobs[index])
+            if chance.random() < 0.5:
+                jobs[chance.randrange(index, STREAM)].cancel()
+            else:
+                self._client.pause()
+                self._client.unpause()
+        self._note_end(jobs[-1])
 
     def _note_end(self, job: Job) -> None:
         if (state := job.wait().state) != "interrupted":  # which a run may yet recover from

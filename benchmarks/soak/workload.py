@@ -25,7 +25,7 @@ def square(number):
 
 def leaves(depth):
     time.sleep(0.005)
-    return 1 if depth == 0 else sum(fan_out(leaves, [depth - 1] * 2))
+    return sum(fan_out(leaves, [depth - 1] * 2)) if depth else 1
 
 
 def mark(path):
@@ -35,3 +35,11 @@ def mark(path):
     subprocess.Popen(["sleep", "3600"], start_new_session=True)
     time.sleep(0.1)
     return path
+
+
+def tick(order):
+    """Adds a name to a file, and takes next to no time."""
+    path, name = order.rsplit(maxsplit=1)
+    with open(path, "a") as file:
+        file.write(f"{name}\n")
+    return order
