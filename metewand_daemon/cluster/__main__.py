@@ -13,6 +13,6 @@ try:
     coordinate(Client(start=False), sys.argv[1])
     status = 0
 except MetewandError as error:
-    print(f"error: {error}", flush=True)
+    print(f"\nerror: {error}", flush=True)
     status = error.exit_status
 os._exit(status)  # threads may still be waiting for units, which the scheduler now cancels

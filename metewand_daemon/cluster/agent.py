@@ -3,18 +3,26 @@
 import asyncio
 import os
 import platform
-import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from distributed import get_client, get_worker
+from distributed import Status, get_client, get_worker
 from msgspec.structs import replace
 
 from metewand_daemon.client import Client, Job, transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.cluster import placement
-from metewand_daemon.cluster.messages import AnyAnswer, Assignment, Lacking, Measured, Unfit
+from metewand_daemon.cluster.messages import (
+    AnyAnswer,
+    Assignment,
+    Cause,
+    Lacking,
+    Measured,
+    Piece,
+    Unfit,
+)
 from metewand_daemon.errors import DaemonUnavailable, MetewandError, SetupError
 from metewand_daemon.planning.manifest import decode_manifest
 from metewand_daemon.planning.plan import select_experiments
@@ -33,9 +41,12 @@ def measure(message: bytes) -> bytes:
         with Client() as daemon:
             answer = _measure(msgspec.msgpack.decode(message, type=Assignment), daemon, worker)
     except (MetewandError, msgspec.DecodeError) as error:
-        reason = f"On {platform.node()} ({worker.address}): {error}"
-        answer = Unfit(worker.address, reason, not isinstance(error, DaemonUnavailable))
+        answer = _unfit(worker, error, "lost" if isinstance(error, DaemonUnavailable) else "set_up")
     return msgspec.msgpack.encode(answer)
+
+
+def _unfit(worker: Any, why: object, cause: Cause) -> Unfit:
+    return Unfit(worker.address, f"On {platform.node()} ({worker.address}): {why}", cause)
 
 
 def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
@@ -59,7 +70,9 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
         submission = Submission(spec=spec, label=assignment.label)
         (job_id,) = connection.ask(requests.Submit(jobs=[submission], attached=True), list[str])
         job = Job(job_id, lambda: connection)
-        info = _follow(job, connection, worker)
+        info = _follow(job, connection, worker, assignment.patience)
+    if info.state == "queued":
+        return _unfit(worker, f"It gave a unit back that waited for {info.waiting_for}.", "busy")
     if info.failure and info.failure.code == "setup_failure":
         raise SetupError(info.failure.message)
     if info.failure and info.failure.code != "attempts_failed":
@@ -67,40 +80,48 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
     return Measured(worker.address, list(job.records()), list(job.output()))
 
 
-def _follow(job: Job, connection: Connection, worker: Any) -> JobInfo:
-    """Dask can't stop a running task. It only marks it, so we look for the mark."""
+def _follow(job: Job, connection: Connection, worker: Any, patience: float) -> JobInfo:
+    """How the job ended, or how it stood in the queue if it was withdrawn from there."""
     task = worker.state.tasks[worker.get_current_task()]
-    cursor = 0
+    cursor, deadline = 0, time.monotonic() + patience
     while True:
         request = requests.ReadEvents(job=job.id, cursor=cursor)
         pending, page = connection.send(request, requests.EventPage), None
         while page is None:
-            if task.state == "cancelled":
+            # Dask can't stop a running task. It only marks it, so we look for the mark.
+            if task.state == "cancelled" or worker.status in (Status.closing, Status.closed):
                 return job.cancel()
             try:
                 page = pending.result(_CANCELLATION_CHECK_SECONDS)
             except TimeoutError:
-                continue
+                is_overdue = cursor == 0 and time.monotonic() > deadline
+                if is_overdue and (info := job.info()).state == "queued" and _is_a_machine_idle():
+                    job.cancel()
+                    return info
         if page.events[-1].event == "job_finished":
             return job.info()
         cursor = page.cursor
 
 
-async def receive(pieces: list[tuple[str, int, bytes, bool]], shipment: str) -> None:
-    """Stores blobs, piece by piece: each has its digest, its offset, and whether it is the last.
+def _is_a_machine_idle() -> bool:
+    return not all(get_client().processing().values())
+
+
+async def receive(pieces: list[Piece], shipment: str, dask_worker: Any) -> None:
+    """Stores blobs. Unfinished ones wait in the worker's directory, which Dask clears after it.
 
     `Client.run` calls this on the worker's own loop, which must go on sending heartbeats.
     """
-    await asyncio.to_thread(_receive, pieces, shipment)
+    await asyncio.to_thread(_receive, pieces, shipment, dask_worker.local_directory)
 
 
-def _receive(pieces: list[tuple[str, int, bytes, bool]], shipment: str) -> None:
+def _receive(pieces: list[Piece], shipment: str, directory: str) -> None:
     whole: dict[str, bytes | Path] = {}
     for digest, offset, data, is_last in pieces:
         if offset == 0 and is_last:
             whole[digest] = data
             continue
-        path = Path(tempfile.gettempdir(), f"metewand-{shipment}-{digest}")
+        path = Path(directory, f"metewand-{shipment}-{digest}")
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
             file.write(data)
         if is_last:

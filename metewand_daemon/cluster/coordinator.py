@@ -1,10 +1,11 @@
 """Keeps one unit under way for each machine, until every block of the run is in the store.
 
 Dask decides where a unit runs, and runs it again if its worker is lost. What Dask can't know is
-that a worker's daemon is down or lacks a package. Such a machine is left out for a while, since
-it would otherwise fail unit after unit faster than the others can take them.
+that a worker's daemon is down, is busy or lacks a package. Such a machine is left out for a
+while, since it would otherwise fail unit after unit faster than the others can take them.
 """
 
+import asyncio
 import os
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -48,7 +49,15 @@ def coordinate(home: Client, job_id: str) -> None:
             raise SetupError(
                 f"Can't reach a Dask scheduler at {spec.cluster.address}: {error}"
             ) from None
-        _keep_busy(dask, Courier(connection, dask, job_id, spec, setup, plan), backlog)
+        try:
+            _keep_busy(dask, Courier(connection, dask, job_id, spec, setup, plan), backlog)
+        except (Exception, asyncio.CancelledError) as error:  # Dask has many ways of saying so
+            if dask.status == "running" and not isinstance(error, OSError):
+                raise
+            raise SetupError(
+                f"The Dask scheduler at {spec.cluster.address} went away. Once it is back, "
+                f"`metewand resume {job_id}` continues the run."
+            ) from None
 
 
 def _delivered(home: Client, job: Job) -> set[int]:
@@ -83,7 +92,7 @@ class Machines:
     def hopeless(self, present: list[str]) -> str | None:
         """Why no machine can set the run up, if none can."""
         reasons = [self._resting[it][2] for it in present if it in self._resting]
-        if present and len(reasons) == len(present) and all(it.is_set_up_failure for it in reasons):
+        if present and len(reasons) == len(present) and all(it.cause == "set_up" for it in reasons):
             return reasons[0].reason
         return None
 
@@ -106,12 +115,9 @@ def _keep_busy(dask: Any, courier: Courier, backlog: Backlog) -> None:
 
 
 def _workers_of(dask: Any) -> list[str]:
-    try:
-        if dask.status == "running":
-            return list(dask.nthreads())
-    except OSError:
-        pass
-    raise SetupError("The Dask scheduler went away.")
+    if dask.status != "running":
+        raise ConnectionError
+    return list(dask.nthreads())
 
 
 def _take_note(trip: Trip, backlog: Backlog, machines: Machines) -> None:
@@ -120,11 +126,10 @@ def _take_note(trip: Trip, backlog: Backlog, machines: Machines) -> None:
         machines.clear(trip.worker)
         return
     if trip.unfit:
-        print(trip.unfit.reason, flush=True)
         machines.rest(trip.unfit, time.monotonic())
     if trip.cut_offs >= MAX_CUT_OFFS:
         raise SetupError(
-            f"{trip.cut_offs} machines were lost while they measured the blocks from position "
-            f"{trip.unit[0].position} on. The code may be taking them down."
+            f"The blocks from position {trip.unit[0].position} on were cut off {trip.cut_offs} "
+            f"times. {trip.unfit.reason if trip.unfit else 'The code may be taking machines down.'}"
         )
     backlog.put_back(trip.unit, trip.cut_offs)

@@ -12,18 +12,19 @@ from msgspec.structs import replace
 from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.cluster import agent
-from metewand_daemon.cluster.messages import AnyAnswer, Assignment, Lacking, Measured, Unfit
+from metewand_daemon.cluster.messages import AnyAnswer, Assignment, Lacking, Measured, Piece, Unfit
 from metewand_daemon.cluster.units import Unit
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.identities import attempt_id
 from metewand_daemon.planning.parts import spec_for_part
 from metewand_daemon.planning.plan import Plan
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.jobs import Delivery, RunSetup, RunSpec
+from metewand_daemon.protocol.jobs import Delivery, Output, RunSetup, RunSpec
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker.version import VERSION
 
 _SHIPMENT_BYTES = 16 << 20
+_FIRST_PATIENCE_SECONDS = 3.0
 
 
 class Trip(Struct, frozen=True):
@@ -46,6 +47,7 @@ class Courier:
         self._spec = spec
         self._setup = setup
         self._experiments = {each.name: each for each in plan.experiments}
+        self._patience = _FIRST_PATIENCE_SECONDS
 
     def carry(self, unit: Unit, workers: list[str]) -> Trip:
         """Dask chooses among `workers`, and goes to others only if those are lost."""
@@ -53,15 +55,20 @@ class Courier:
         experiment = self._experiments[unit[0].experiment]
         spec = spec_for_part(self._spec, self._setup, experiment, [each.block for each in unit])
         label = f"part of job {self._job} on {os.uname().nodename}"
-        message = msgspec.msgpack.encode(Assignment(VERSION, name, label, spec))
+        message = msgspec.msgpack.encode(Assignment(VERSION, name, label, spec, self._patience))
         answer = self._ask(message, workers)
         while isinstance(answer, Lacking):
             answer = self._ship(answer) or self._ask(message, [answer.worker])
         begun = self._dask.get_metadata([name], 0)
+        is_lost = answer is None or (isinstance(answer, Unfit) and answer.cause == "lost")
+        cut_offs = unit[0].cut_offs + (begun if is_lost else max(begun - 1, 0))
         if not isinstance(answer, Measured):
-            is_cut_off = answer is None or not answer.is_set_up_failure
-            return Trip(unit, unit[0].cut_offs + begun * is_cut_off, unfit=answer)
-        cut_offs = unit[0].cut_offs + max(begun - 1, 0)
+            if answer:
+                note = Output(source="the cluster", slot=None, data=f"{answer.reason}\n".encode())
+                self._commit(Delivery(positions=[], records=[], outputs=[note]))
+            if answer and answer.cause == "busy":
+                self._patience *= 2  # or a unit might never reach the head of any queue
+            return Trip(unit, cut_offs, unfit=answer)
         return Trip(unit, cut_offs, answer.worker, self._deliver(unit, answer, cut_offs))
 
     def _ask(self, message: bytes, workers: list[str]) -> AnyAnswer | None:
@@ -86,10 +93,10 @@ class Courier:
             try:
                 self._dask.run(agent.receive, pieces, shipment, workers=[lacking.worker])
             except Exception as error:  # whatever the worker raised, or Dask on losing it
-                return Unfit(lacking.worker, f"Can't ship to {lacking.worker}: {error}", False)
+                return Unfit(lacking.worker, f"Can't ship to {lacking.worker}: {error}", "lost")
         return None
 
-    def _loads(self, digests: list[str]) -> Iterator[list[tuple[str, int, bytes, bool]]]:
+    def _loads(self, digests: list[str]) -> Iterator[list[Piece]]:
         pieces, size = [], 0
         for digest in digests:
             offset, is_last = 0, False
@@ -119,6 +126,9 @@ class Courier:
             ],
             outputs=answer.outputs,
         )
+        self._commit(delivery)
+        return (attempts[-1].context.finished_at or 0) - (attempts[0].context.started_at or 0)
+
+    def _commit(self, delivery: Delivery) -> None:
         encoded = transfer.send_value(self._home, [msgspec.msgpack.encode(delivery)])
         self._home.tell(requests.Deliver(job=self._job, delivery=encoded))
-        return (attempts[-1].context.finished_at or 0) - (attempts[0].context.started_at or 0)

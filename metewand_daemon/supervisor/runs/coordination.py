@@ -45,7 +45,7 @@ class Coordination:
             return None
         said = self._capture.kept("").since().decode(errors="replace")
         if process.status in (SetupError.exit_status, DaemonUnavailable.exit_status):
-            failure = Failure("setup_failure", said.rpartition("error: ")[2].strip()[-4000:])
+            failure = Failure("setup_failure", said.rpartition("\nerror: ")[2].strip()[-4000:])
         else:
             failure = Failure("interrupted", f"The run's coordinator {process.how_it_ended}.")
         return Ending("interrupted", failure)
@@ -60,7 +60,7 @@ class Coordination:
             KeptOutput(it.source, it.slot, len(it.data), it.data, b"") for it in delivery.outputs
         ]
         await self._site.database.write(runs.add_batch, self._job, rows, kept)
-        self.has_delivered = True
+        self.has_delivered |= bool(rows)
         self._site.version += 1
 
     async def wind_up(self) -> list[KeptOutput]:

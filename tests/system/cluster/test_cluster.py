@@ -20,7 +20,7 @@ FUNCTIONS = """
         with open(os.environ["BUILDS"], "a") as builds:
             builds.write("built\\n")
         (context.dataset_dir / "big").write_bytes(bytes(5_000_000))
-        return context.parameters["n"]
+        return context.parameters["n"], str(context.dataset_dir / "big")
 
     def solve(data, context):
         print("measuring")
@@ -29,8 +29,9 @@ FUNCTIONS = """
         while (here / "hold").exists():
             time.sleep(0.01)
         time.sleep(0.02)
-        sizes = [(context.dataset_dir / name).stat().st_size for name in ("big", "given.txt")]
-        return {"seed": context.seed, "bytes": data + sum(sizes)}
+        n, big = data
+        sizes = [os.path.getsize(path) for path in (big, context.dataset_dir / "given.txt")]
+        return {"seed": context.seed, "bytes": n + sum(sizes)}
 
     def evaluate(data, result, context):
         return result
@@ -175,14 +176,38 @@ def test_interrupting_stops_the_machines_and_resuming_measures_only_what_is_miss
 
 
 def test_a_machine_whose_daemon_is_down_costs_the_run_nothing(farm, cluster):
-    broken = cluster.add_machine(METEWAND_SOCKET=str(farm.root / "nobody.sock"))
+    cluster.add_machine(METEWAND_SOCKET=str(farm.root / "nobody.sock"))
     write_benchmark(farm)
     job = farm.client().run(cluster=cluster.address)
-    broken.wait_until_joined()
+    until(lambda: b"No daemon is running" in b"".join(each.data for each in job.output()))
     cluster.add_machine()
 
     assert [each.retry_index for each in job.result()] == [0] * 20
-    assert b"No daemon is running" in b"".join(each.data for each in job.output())
+
+
+def test_a_machine_whose_queue_stands_still_gives_its_unit_to_an_idle_one(farm, cluster):
+    busy = cluster.add_machine()
+    busy.cli("pause")
+    write_benchmark(farm)
+    job = farm.client().run(cluster=cluster.address)
+    until(lambda: busy.jobs("queued"))
+    cluster.add_machine()
+
+    assert [each.retry_index for each in job.result(60)] == [0] * 20
+
+
+def test_losing_the_scheduler_stops_the_machines_and_says_how_to_go_on(farm, cluster):
+    machine = cluster.add_machine()
+    (machine.state / "hold").touch()
+    write_benchmark(farm)
+    job = farm.client().run(cluster=cluster.address)
+    implementation = held_in_a_measurement(machine)
+
+    cluster.scheduler.kill()
+
+    info = job.wait()
+    assert info.state == "interrupted" and "went away. Once it is back" in info.failure.message
+    until(lambda: has_stopped(implementation))
 
 
 def test_a_run_that_no_machine_can_set_up_says_why_and_where(farm, cluster):
