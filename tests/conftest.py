@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from tests.harness import Farm
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
