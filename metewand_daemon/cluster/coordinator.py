@@ -102,6 +102,7 @@ def _keep_busy(dask: Any, courier: Courier, backlog: Backlog) -> None:
     trips: set[Future[Trip]] = set()
     while backlog or trips:
         present = _workers_of(dask)
+        courier.present = set(present)
         if not trips and (reason := machines.hopeless(present)):
             raise SetupError(f"No machine can set the run up. {reason}")
         fit = [] if machines.hopeless(present) else machines.fit(present, time.monotonic())

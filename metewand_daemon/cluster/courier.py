@@ -1,5 +1,6 @@
 """One unit's journey: out through Dask, with whatever content it needs, and back to the store."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +26,7 @@ from metewand_worker.version import VERSION
 
 _SHIPMENT_BYTES = 16 << 20
 _FIRST_PATIENCE_SECONDS = 3.0
+_STRANDING_CHECK_SECONDS = 2.0
 
 
 class Trip(Struct, frozen=True):
@@ -41,6 +43,7 @@ class Courier:
     def __init__(
         self, home: Connection, dask: Any, job: str, spec: RunSpec, setup: RunSetup, plan: Plan
     ) -> None:
+        self.present: set[str] = set()  # the workers at the last roll call
         self._home = home
         self._dask = dask
         self._job = job
@@ -72,10 +75,16 @@ class Courier:
         return Trip(unit, cut_offs, answer.worker, self._deliver(unit, answer, cut_offs))
 
     def _ask(self, message: bytes, workers: list[str]) -> AnyAnswer | None:
-        """None if Dask has given up on it, after it lost too many workers."""
+        """None if Dask won't run it any more, after losing workers."""
         task = self._dask.submit(
             agent.measure, message, workers=workers, allow_other_workers=True, pure=False
         )
+        while not task.done():
+            with contextlib.suppress(TimeoutError):
+                task.exception(_STRANDING_CHECK_SECONDS)  # only to wait
+            if self._is_stranded(task, workers):
+                task.cancel()
+                return None
         try:
             answer: AnyAnswer = msgspec.msgpack.decode(task.result(), type=AnyAnswer)
         except KilledWorker:
@@ -86,6 +95,13 @@ class Courier:
                 "has metewand-daemon."
             ) from None
         return answer
+
+    def _is_stranded(self, task: Any, workers: list[str]) -> bool:
+        """Once every worker is gone, Dask offers a task only to those that it names."""
+        if not self.present.isdisjoint(workers):
+            return False
+        is_placed = any(task.key in keys for keys in self._dask.processing().values())
+        return not (is_placed or task.done())
 
     def _ship(self, lacking: Lacking) -> Unfit | None:
         shipment = os.urandom(8).hex()

@@ -151,6 +151,20 @@ def test_a_lost_machines_blocks_run_again_whole_on_one_that_joins_midway(farm, c
     assert [each.retry_index for each in attempts] == [1, 1] + [0] * 18
 
 
+def test_a_run_outlives_a_moment_without_any_machine(farm, cluster):
+    machine = cluster.add_machine()
+    (machine.state / "hold").touch()
+    write_benchmark(farm)
+    job = farm.client().run(cluster=cluster.address)
+    held_in_a_measurement(machine)
+
+    machine.worker.kill()
+    (machine.state / "hold").unlink()
+    machine.join(cluster.address)
+
+    assert [each.retry_index for each in job.result(60)] == [1, 1] + [0] * 18
+
+
 def test_interrupting_stops_the_machines_and_resuming_measures_only_what_is_missing(farm, cluster):
     stuck, working = cluster.add_machine(), cluster.add_machine()
     (stuck.state / "hold").touch()
