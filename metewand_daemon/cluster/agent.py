@@ -54,6 +54,7 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
         raise SetupError(f"It has metewand {VERSION}, and the run needs {assignment.version}.")
     spec = assignment.spec
     spec = replace(spec, variables=allowed_variables(is_remote=False) | spec.variables)
+    ours = _own_processes(worker)
     connection = daemon.connect()
     if lacking := list(transfer.missing(connection, sorted(set(blobs_of(spec))))):
         return Lacking(worker.address, lacking)
@@ -64,7 +65,6 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
     manifest = decode_manifest(spec.manifest)
     chosen = select_experiments(manifest, spec.experiments)
     policies = [manifest.execution_policies[each.execution_policy] for each in chosen]
-    ours = [os.getpid(), os.getppid()] if worker.nanny else [os.getpid()]
     with placement.confined(ours, placement.spare_cpus(connection.welcome.cpus, policies)):
         # Attached, so that it stops with this process; its attempts are read only at its end.
         submission = Submission(spec=spec, label=assignment.label)
@@ -78,6 +78,24 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
     if info.failure and info.failure.code != "attempts_failed":
         raise DaemonUnavailable(info.failure.message)
     return Measured(worker.address, list(job.records()), list(job.output()))
+
+
+def _own_processes(worker: Any) -> list[int]:
+    """The worker and its nanny, with the CPUs that they had before any unit confined them.
+
+    A worker that is killed leaves its nanny confined. The next would inherit that, and pass it on
+    to a daemon that it starts.
+    """
+    if not worker.nanny:
+        return [os.getpid()]
+    pids, scheduler = [os.getpid(), os.getppid()], get_client()
+    key = [f"metewand-cpus-{worker.nanny}-{os.getppid()}"]
+    if cpus := scheduler.get_metadata(key, None):
+        for pid in pids:
+            placement.pin(pid, cpus)
+    else:
+        scheduler.set_metadata(key, sorted(os.sched_getaffinity(os.getpid())))
+    return pids
 
 
 def _follow(job: Job, connection: Connection, worker: Any, patience: float) -> JobInfo:

@@ -18,15 +18,15 @@ def confined(pids: Iterable[int], cpus: Sequence[int]) -> Iterator[None]:
     """Every thread of these processes, and those that they start meanwhile. No CPUs, no change."""
     before = {pid: os.sched_getaffinity(pid) for pid in pids} if cpus else {}
     for pid in before:
-        _pin(pid, cpus)
+        pin(pid, cpus)
     try:
         yield
     finally:
         for pid, allowed in before.items():
-            _pin(pid, allowed)
+            pin(pid, allowed)
 
 
-def _pin(pid: int, cpus: Iterable[int]) -> None:
+def pin(pid: int, cpus: Iterable[int]) -> None:
     with contextlib.suppress(OSError):  # it may have ended, or be confined elsewhere by a cpuset
         for thread in os.listdir(f"/proc/{pid}/task"):
             with contextlib.suppress(ProcessLookupError):
