@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from benchmarks.soak.rig import MANIFEST, PATIENCE_SECONDS, Rig, wait_until
+from metewand_daemon import Job
 from metewand_daemon.protocol.jobs import JobInfo
 
 _CLIENTS = 3
@@ -101,7 +102,7 @@ def _finish_everything(rig: Rig) -> dict[str, JobInfo]:
     rig.daemon.wait()
     rig.start_daemon()
     rig.client.unpause()
-    for info in rig.client.jobs(limit=sys.maxsize):
+    for info in rig.client.jobs(sys.maxsize, ["queued", "running", "interrupted"]):
         job = rig.client.job(info.job)
         ended = job.wait(PATIENCE_SECONDS)
         if ended.kind == "run" and ended.state == "interrupted":
@@ -114,7 +115,7 @@ def _check_promise(rig: Rig, entry: dict[str, Any], info: JobInfo | None) -> Non
     if info is None:
         rig.faults.append(f"An acknowledged job is lost: {entry}")
         return
-    job = rig.client.job(info.job)
+    job = Job(info.job, rig.client.connect)
     if "state" in entry:
         is_kept = info.state == entry["state"]
     elif "slot" in entry:
