@@ -97,6 +97,8 @@ def show_failures(failures: Sequence[DistinctFailure]) -> None:
 
 
 def _show_cause(message: str, traceback: str | None) -> None:
+    if traceback and traceback.strip() in message:  # it has no frames, so it adds nothing
+        traceback = None
     if message not in (traceback or ""):
         say(_indented(message), wrap=True)
     if traceback:

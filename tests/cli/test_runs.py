@@ -127,6 +127,13 @@ def test_readers_default_to_the_latest_run_and_refuse_other_jobs(farm):
     assert "[bold]small" in (farm.project / "report.html").read_text()
 
 
+def test_a_failure_without_frames_is_told_once(farm):
+    farm.write("work.py", "def generate(context): return 1\ndef good(data): pass")
+    manifest = farm.project / "metewand.yaml"
+    manifest.write_text(manifest.read_text().replace("reuse: true", "reuse: true, warmup-runs: 1"))
+    assert farm.cli("run", status=5).stdout.count("TypeError") == 1
+
+
 def test_the_advice_after_time_names_its_options_and_no_manifest_keys(farm):
     shown = farm.cli("time", "sleep 0.01", "sleep 0.02", "--runs", 1).stdout
     assert "--runs" in shown and "-repetitions" not in shown
