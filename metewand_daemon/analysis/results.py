@@ -78,10 +78,12 @@ class Result(Struct, frozen=True, kw_only=True):
         """The result as people read it: a table for each experiment, dataset and problem."""
         unshown = {(one.experiment, one.candidate, one.label): one for one in self.comparisons}
         baselines = {(one.title, one.baseline_label) for one in self.comparisons}
-        several_machines = len({summary.daemon for summary in self.summaries}) > 1
+        machines = {summary.daemon: summary.host for summary in self.summaries}
+        if len(set(machines.values())) < len(machines):  # several daemons under one host name
+            machines = {daemon: f"{host}/{daemon[:6]}" for daemon, host in machines.items()}
         tables: dict[str, list[Row]] = {}
         for summary in self.summaries:
-            name = f"{summary.label} on {summary.host}" if several_machines else summary.label
+            name = summary.label + f" on {machines[summary.daemon]}" * (len(machines) > 1)
             comparison = unshown.pop((summary.experiment, summary.candidate, summary.label), None)
             is_baseline = (summary.title, summary.label) in baselines
             tables.setdefault(summary.title, []).append(Row(name, summary, comparison, is_baseline))

@@ -122,6 +122,8 @@ def test_a_cluster_run_is_the_local_run_with_whole_blocks_on_each_machine(farm, 
         assert sorted(slots) == sorted(each.slot for each in local)
     assert [each.data for each in job.output()] == [b"measuring\n"] * 20
     assert len(result["comparisons"]) == 2
+    table = farm.cli("compare").stdout
+    assert all(f"/{daemon[:6]}" in table for daemon in set.union(*blocks.values()))
     farm.cli("report", "--destination", "report.html")
 
 
