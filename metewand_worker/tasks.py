@@ -108,12 +108,14 @@ class Frame:
                 Child(handles[n]._number, reference, parcels.pack([arguments[n]]), pool)
                 for n in range(first, last)
             ]
-            awaited = handles if wait and last == len(handles) else []
+            # Those of earlier messages may have ended, and been handed back, already.
+            is_last = wait and last == len(handles)
+            awaited = [*self._still_out(handles[:first]), *handles[first:]] if is_last else []
             self._exchange(children, handles[first:last], awaited)
         return handles
 
     def wait(self, handles: Iterable[Handle[Any]]) -> None:
-        if awaited := [handle for handle in handles if handle._number in self.unfinished]:
+        if awaited := self._still_out(handles):
             self._exchange([], [], awaited)
 
     def wait_for_the_rest(self) -> None:
@@ -160,6 +162,9 @@ class Frame:
             if self._runner and not _in_worker:
                 _end_forked_child(error)
             return Threw(exceptions.capture(error))
+
+    def _still_out(self, handles: Iterable[Handle[Any]]) -> list[Handle[Any]]:
+        return [handle for handle in handles if handle._number in self.unfinished]
 
     def _check_pool(self, pool: str | None) -> None:
         if pool is None or self._pools is None or pool in self._pools:

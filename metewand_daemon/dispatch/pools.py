@@ -91,7 +91,13 @@ class Pools:
             Task(parent.job, parent, each.number, each.pool or parent.pool, each.name, each.payload)
             for each in children
         )
-        brood.awaited = {number for number in wait_for if number not in brood.outcomes}
+        # Only for what is still to end, so that no request can park a task for ever.
+        new = {task.number for task in brood.unplaced}
+        brood.awaited = {
+            each
+            for each in wait_for
+            if each in new or each in brood.queued or each in brood.running
+        }
         for number in reversed(wait_for):
             if number in brood.queued:  # what it waits for is what it reclaims first
                 brood.queued.move_to_end(number, last=False)

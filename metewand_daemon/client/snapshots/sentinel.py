@@ -16,7 +16,7 @@ _OF_A_DIRECTORY = _MOVE | _CREATE | _DELETE | _SELF
 _OF_A_STEP = _SELF | _DONT_FOLLOW | _MASK_ADD
 
 # inotify doesn't hear of edits from another host, or through a memory map.
-_TRUSTED_SECONDS = 0.05
+_TRUSTED_SECONDS = 0.25
 
 
 class Sentinel:

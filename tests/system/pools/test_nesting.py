@@ -165,3 +165,10 @@ def test_a_benchmarks_fan_out_goes_to_its_lanes_helpers_and_never_to_a_pool(farm
     job = client.run(write_manifest(farm, "lane_fan_out", "{cpus: 2}", pool="true"))
     assert job.wait().state == "failed"
     assert b"can't name a pool" in next(job.records())
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_fan_out_many_times_wider_than_the_queue_gives_every_result_in_order(farm, size):
+    client = start(farm, size)
+    assert client.submit("work.py:wide", 3000).result() == list(range(3000))
+    assert tasks_counted(farm, "default") == 3001

@@ -291,3 +291,7 @@ def lane_fan_out(data, context):
 
 def nothing(context):
     return 0
+
+
+def wide(count):
+    return fan_out(abs, range(count))
