@@ -35,16 +35,26 @@ class Link:
             len(key).to_bytes(1) + key + len(value).to_bytes(4) + value
             for key, value in properties.items()
         )
-        self._exchange(ready, _COMMAND)
+        self._write_frame(ready, _COMMAND)
+        self._read_frame()
 
     def exchange(self, report: Report) -> Order:
+        self.send(report)
+        return self.receive()
+
+    def send(self, report: Report) -> None:
         if os.getpid() != self._pid:
             os._exit(0)  # user code forked, and its child came back here instead of exiting
-        order: Order = self._decode(self._exchange(self._encode(report)))
+        self._write_frame(self._encode(report))
+
+    def receive(self) -> Order:
+        order: Order = self._decode(self._read_frame())
         return order
 
-    def _exchange(self, frame: bytes, flags: int = 0) -> bytes:
+    def _write_frame(self, frame: bytes, flags: int = 0) -> None:
         self._socket.sendall((flags | _LONG).to_bytes(1) + len(frame).to_bytes(8) + frame)
+
+    def _read_frame(self) -> bytes:
         header = self._read(1)
         if not header:
             os._exit(0)  # the supervisor is gone

@@ -26,7 +26,10 @@ def serve(socket: str, name: str, outbox: str) -> NoReturn:
     parcels.use_outbox(outbox)
     report: Report = messages.Hello(PROTOCOL_VERSION, VERSION)
     while True:
-        order = worker.link.exchange(report)
+        worker.link.send(report)
+        if isinstance(report, messages.Finished):
+            worker.baseline.restore()  # while the result is on its way
+        order = worker.link.receive()
         try:
             report = worker.carry_out(order)
         except Refused as refusal:
@@ -78,8 +81,8 @@ class Worker:
 
     def _take_baseline(self) -> None:
         """Again after an import: that happens once, so no reset may undo what it set up."""
-        self._baseline = ProcessState()
-        self._runner = Runner(self.link, self._gauge, self._baseline, self._pools)
+        self.baseline = ProcessState()
+        self._runner = Runner(self.link, self._gauge, self.baseline, self._pools)
 
     def _measure(self, order: messages.Measure) -> Report:
         self._gauge.enter(gauge.Phase.SET_UP)
@@ -108,7 +111,7 @@ class Worker:
 
     def _clean_up(self, blame: FailureCode) -> None:
         with blamed_on(blame, "Can't empty the private directory: "):
-            self._baseline.restore()
+            self.baseline.restore()
             directories.empty(self._private_directory)
 
 

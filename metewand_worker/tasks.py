@@ -215,7 +215,6 @@ class Runner:
         _signal.alarm(0)  # which would go off in another job
         if sys.getrecursionlimit() < self._recursion_limit:  # a module may raise it for good
             sys.setrecursionlimit(self._recursion_limit)
-        self._baseline.restore()
         return Finished(outcome, has_children())
 
     def exchange(self, request: Submit) -> Resume:

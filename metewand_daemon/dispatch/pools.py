@@ -234,8 +234,13 @@ class Pools:
 
     def _serve_the_line(self, pool: Pool) -> bool:
         """Starts one task, or else sees that a worker is on its way for each at the front."""
-        if not pool.children.length and not self._queue.next_in(pool.name):
-            return False
+        if not pool.children.length:
+            job = cast("TaskJob | None", self._queue.next_in(pool.name))
+            if job is None:
+                return False
+            if job.root and pool.idle and pool.idle[-1].runtime == job.runtime:  # the usual case
+                self._hand_over(pool, job.root, pool.idle[-1])
+                return True
         coming: Counter[Hashable] | None = None
         for task in self._line_of(pool):
             runtime = task.job.runtime

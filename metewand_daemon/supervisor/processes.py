@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -41,6 +42,9 @@ class Process:
         self.ended: asyncio.Future[None] = owner.loop.create_future()
         self._owner = owner
         self._output = output
+        poller = select.poll()  # after every task, and cheaper than a read that raises
+        poller.register(output, select.POLLIN)
+        self._has_output = poller.poll
         owner.loop.add_reader(output, self._read)
 
     @property
@@ -62,7 +66,7 @@ class Process:
     def drain(self) -> None:
         """Takes in all that was written before now, but doesn't chase a writer that goes on."""
         for _ in range(_MAX_PIPE_BYTES // _READ_BYTES):
-            if self._output < 0 or self._read() < _READ_BYTES:
+            if self._output < 0 or not self._has_output(0) or self._read() < _READ_BYTES:
                 return
 
     def finish(self) -> None:

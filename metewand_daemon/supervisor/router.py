@@ -6,12 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import zmq
+import zmq.backend
 
 from metewand_daemon.errors import SetupError
 from metewand_worker.ipc import SocketPath
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+_send: Callable[..., object] = zmq.backend.Socket.send  # without a wrapper that costs as much again
 _MESSAGES_PER_TURN = 64  # so that a flood leaves the loop time for everything else
 
 
@@ -81,8 +83,8 @@ class Router:
 
     def send(self, peer: bytes, message: bytes) -> None:
         try:
-            self.socket.send(peer, _NOW_AND_MORE)
-            self.socket.send(message, _NOW, copy=len(message) < 65536)
+            _send(self.socket, peer, _NOW_AND_MORE)
+            _send(self.socket, message, _NOW, len(message) < 65536)
         finally:
             self._reader.look_again()
 
