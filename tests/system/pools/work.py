@@ -185,7 +185,7 @@ def die(how):
     if how == "segfault":
         ctypes.string_at(0)
     if how == "replying":  # the result is made, and the worker is about to send it
-        sys.setprofile(lambda frame, *_: frame.f_code.co_name == "exchange" and die("kill"))
+        sys.setprofile(lambda frame, *_: frame.f_code.co_name == "send" and die("kill"))
         return
     os.kill(os.getpid(), signal.SIGKILL)
 
