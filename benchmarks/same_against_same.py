@@ -88,7 +88,7 @@ def rising_load(seconds):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--trials", type=int, default=50)
+    parser.add_argument("--trials", type=int, default=40)
     trials = parser.parse_args().trials
     quiet, loaded = collections.Counter(), collections.Counter()
     lengths = collections.defaultdict(list)
