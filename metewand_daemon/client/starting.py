@@ -1,4 +1,4 @@
-"""Starting a daemon when a state directory has none, and waiting for one to be gone."""
+"""Starting a daemon when a state directory has none."""
 
 import fcntl
 import os

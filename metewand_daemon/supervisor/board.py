@@ -12,7 +12,7 @@ from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol.jobs import JobInfo
 from metewand_daemon.store import jobs, recovery
 from metewand_daemon.store.jobs import Ending, QueuedJob
-from metewand_daemon.store.outputs import Capture
+from metewand_daemon.store.outputs import Capture, KeptOutput
 from metewand_daemon.supervisor.express import Express
 from metewand_daemon.supervisor.farm import Farm
 from metewand_daemon.supervisor.machine_lock import MachineLock
@@ -56,6 +56,10 @@ class LiveJob(ABC):
                 stored.id, stored.kind, self.is_attached, stored.retries_left, cause
             )
         )
+
+    def take_output(self) -> list[KeptOutput]:
+        capture, self.capture = self.capture, None
+        return [capture.kept(self.stored.title)] if capture and capture.size else []
 
     def changed(self) -> asyncio.Future[None]:
         """Resolves at the next event or output, or at the job's end."""

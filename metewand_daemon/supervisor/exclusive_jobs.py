@@ -109,6 +109,4 @@ class ExecJob(ExclusiveJob):
             self._process.kill()
             await self._process.gone()
             await remove_soon(self.site.home.scratch / self._process.name)
-        capture, self.capture = self.capture, None
-        kept = [capture.kept(self.stored.title)] if capture and capture.size else []
-        return msgspec.structs.replace(ending, outputs=kept)
+        return msgspec.structs.replace(ending, outputs=self.take_output())

@@ -18,8 +18,12 @@ _MAX_LISTED = 1000
 _QUEUED_IN_OVERVIEW = 20
 
 
+def _is_job_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
 def job_id(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
+    if not _is_job_id(text):
         raise jobs.no_such_job(repr(text[:40]))
     return int(text)
 
@@ -82,8 +86,7 @@ class Readers:
 
     def is_acknowledgement(self, session: Session, request: requests.ReadEvents) -> bool:
         """If so, the run has taken the request over."""
-        is_id = request.job.isdecimal() and len(request.job) < 19
-        live = self._board.live.get(int(request.job)) if is_id else None
+        live = self._board.live.get(int(request.job)) if _is_job_id(request.job) else None
         return isinstance(live, RunJob) and live.acknowledge(session, request)
 
     async def read_events(self, _: Session, request: requests.ReadEvents) -> EventPage:

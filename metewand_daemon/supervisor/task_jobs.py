@@ -75,10 +75,6 @@ class DurableTask(LiveJob):
         board.express.top_up(upcoming)
         return True
 
-    def take_output(self) -> list[KeptOutput]:
-        capture, self.capture = self.capture, None
-        return [capture.kept(self.stored.title)] if capture and capture.size else []
-
     def requeue_in_store(self, kept: list[KeptOutput]) -> None:
         stored = self.stored
         self.board.express.strike(stored.id)

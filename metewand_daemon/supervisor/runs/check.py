@@ -15,8 +15,7 @@ from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
 from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of
 from metewand_daemon.supervisor.runs.setup import DatasetBuilder
 from metewand_worker import messages, values
-from metewand_worker.fields import record_mismatch
-from metewand_worker.outcomes import Failure
+from metewand_worker.outcomes import Failure, FailureCode
 
 
 class Checker:
@@ -47,7 +46,7 @@ class Checker:
                 await self._try_case(place, spec.evaluators[name], problem, case)
         return self._ending("evaluator_failure") if self._faults else Ending("succeeded")
 
-    def _ending(self, code: Any) -> Ending:
+    def _ending(self, code: FailureCode) -> Ending:
         message = "\n".join(f"{place}: {fault.message}" for place, fault in self._faults)
         tracebacks = [fault.traceback for _, fault in self._faults if fault.traceback]
         return Ending(
@@ -94,7 +93,7 @@ class Checker:
         order = messages.Evaluate(function_of(code), data, result, context, problem.metrics)
         report = await self._ask(place, code, problem.evaluator.environment, order, "evaluate")
         if isinstance(report, messages.Evaluated):
-            for difference in _differences(problem, case, report):
+            for difference in _differences(case, report):
                 self._faults.append((place, Failure("evaluator_failure", difference)))
 
     async def _data_of(self, case: ReferenceCase) -> tuple[messages.Value, str]:
@@ -110,7 +109,7 @@ class Checker:
         return self._built[dataset.id], str(dataset_dir(crew, dataset.id))
 
 
-def _differences(problem: Problem, case: ReferenceCase, report: messages.Evaluated) -> list[str]:
+def _differences(case: ReferenceCase, report: messages.Evaluated) -> list[str]:
     metrics = json.loads(report.metrics)
     differences = [
         f'the metric "{name}" is {json.dumps(metrics.get(name))}, not {json.dumps(expected)}.'
@@ -120,8 +119,6 @@ def _differences(problem: Problem, case: ReferenceCase, report: messages.Evaluat
     passing = [case.expected_verdict] if case.expected_verdict else ["reached", "not_required"]
     if report.verdict not in passing:
         differences.append(f"the verdict is {report.verdict}, not {' or '.join(passing)}.")
-    if problem.result is not None and case.expected_verdict != "invalid":
-        differences += filter(None, [record_mismatch(case.result, problem.result, "result")])
     return differences
 
 

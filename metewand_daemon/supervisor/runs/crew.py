@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from metewand_daemon.protocol.jobs import Code
 from metewand_daemon.store.outputs import Capture
+from metewand_daemon.supervisor.runs.watch import bounded, phase_limit
 from metewand_daemon.supervisor.site import Site
 from metewand_daemon.supervisor.trees import Mirror
 from metewand_daemon.supervisor.workers import Launch, Worker, WorkerLost
@@ -79,15 +80,8 @@ class Crew:
         self, worker: Worker, order: messages.Order, phase: str, crash: FailureCode
     ) -> messages.Report:
         """Gives an order that `worker-timeouts` bounds under the name `phase`."""
-        seconds = self.blueprint.timeouts.get(phase)
-        timer = seconds and asyncio.get_running_loop().call_later(
-            seconds, worker.condemn, phase_timeout(phase, seconds)
-        )
-        try:
+        with bounded(worker, phase_limit(self.blueprint.timeouts, phase)):
             return await report_of(worker, order, crash)
-        finally:
-            if timer:
-                timer.cancel()
 
     async def dismiss(self, workers: Sequence[Worker]) -> None:
         timeout = self.blueprint.timeouts.get("shutdown")
@@ -130,9 +124,3 @@ async def report_of(worker: Worker, order: messages.Order, crash: FailureCode) -
     if isinstance(report, messages.Failed):
         raise StepFailed(report.failure, report)
     return report
-
-
-def phase_timeout(phase: str, seconds: float) -> Failure:
-    return Failure(
-        "phase_timeout", f"It took longer than `worker-timeouts.{phase}`, {seconds:g} s."
-    )

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from metewand_daemon.supervisor import warden
-from metewand_daemon.supervisor.runs.crew import phase_timeout
 from metewand_daemon.supervisor.workers import Worker
 from metewand_worker.gauge import Phase
 from metewand_worker.outcomes import Failure
@@ -22,6 +21,15 @@ MEMORY_SAMPLE_SECONDS = 0.02
 Limit = tuple[float, Failure]
 
 
+def phase_limit(timeouts: Mapping[str, float], phase: str) -> Limit | None:
+    """What `worker-timeouts` allows under the name `phase`."""
+    seconds = timeouts.get(phase)
+    if not seconds:
+        return None
+    message = f"It took longer than `worker-timeouts.{phase}`, {seconds:g} s."
+    return seconds, Failure("phase_timeout", message)
+
+
 class Limits:
     """The time limits of one policy."""
 
@@ -32,13 +40,9 @@ class Limits:
             message = f"The attempt passed its `timeout` of {controls.timeout:g} s."
             self.work = controls.timeout, Failure("scientific_timeout", message)
 
-        def on_the_clock(phase: str) -> Limit | None:
-            seconds = timeouts.get(phase)
-            return (seconds, phase_timeout(phase, seconds)) if seconds else None
-
         def off_the_clock(phase: str, doing: str) -> Limit | None:
             if phase in timeouts or not controls.timeout:
-                return on_the_clock(phase)
+                return phase_limit(timeouts, phase)
             seconds = max(controls.timeout, MIN_SECONDS_OFF_THE_CLOCK)
             message = (
                 f"{doing} took longer than {seconds:g} s. `worker-timeouts.{phase}` allows more."
@@ -48,8 +52,8 @@ class Limits:
         self.reset = off_the_clock("reset", "The reset")
         self.phases: dict[int, Limit | None] = {
             Phase.SET_UP: off_the_clock("prepare", "Loading the code and the data"),
-            Phase.PREPARE: on_the_clock("prepare"),
-            Phase.EXECUTE: on_the_clock("execute"),
+            Phase.PREPARE: phase_limit(timeouts, "prepare"),
+            Phase.EXECUTE: phase_limit(timeouts, "execute"),
             Phase.CONVERT: off_the_clock("execute", "Converting the result"),
         }
 
