@@ -50,10 +50,11 @@ def as_json(value: Any) -> Any:
         case list() | tuple():
             return [as_json(item) for item in value]
         case dict():
-            return {_key(key): as_json(item) for key, item in value.items()}
+            return _entries(value)
     return str(value)
 
 
-def _key(key: Any) -> str:
-    plain = as_json(key)
-    return plain if isinstance(plain, str) else json.dumps(plain)
+def _entries(entries: dict[Any, Any]) -> Any:
+    pairs = [[as_json(key), as_json(item)] for key, item in entries.items()]
+    named = {key if isinstance(key, str) else json.dumps(key): item for key, item in pairs}
+    return named if len(named) == len(pairs) else pairs  # 1 and "1" must both survive

@@ -171,6 +171,7 @@ def test_json_carries_control_codes_only_as_escapes(capfd):
     [
         ((1, b"hi", 2**80), [1, "aGk=", 2**80]),
         ({(1, 2): float("nan"), None: "\udcff"}, {"[1, 2]": "nan", "null": "\\udcff"}),
+        ({1: "a", "1": "b"}, [[1, "a"], ["1", "b"]]),
         (numpy.array([[1 + 2j]]), [["(1+2j)"]]),
         (numpy.array([1.5], numpy.longdouble), ["1.5"]),
         (numpy.float32(0.5), 0.5),
