@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from metewand_worker.context import Context, Evaluation
-    from metewand_worker.exceptions import TaskError
-    from metewand_worker.tasks import Handle, fan_out, submit, wait
+    from metewand_worker.tasks.exceptions import TaskError
+    from metewand_worker.tasks.frames import Handle, fan_out, submit, wait
 
 __all__ = ["Context", "Evaluation", "Handle", "TaskError", "fan_out", "submit", "wait"]
 
-_HOMES = {"Context": "context", "Evaluation": "context", "TaskError": "exceptions"}
+_HOMES = {"Context": "context", "Evaluation": "context", "TaskError": "tasks.exceptions"}
 
 
 def __getattr__(name: str) -> object:
@@ -18,4 +18,4 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'tasks')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'tasks.frames')}"), name)

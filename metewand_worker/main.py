@@ -9,40 +9,43 @@ import sys
 import threading
 from typing import NoReturn
 
-from metewand_worker import directories, gauge, importer, messages, parcels
-from metewand_worker.failures import Refused, blamed_on
-from metewand_worker.link import Link
-from metewand_worker.measuring import Subject, load_implementation
-from metewand_worker.messages import Done, Failed, Order, Report
+from metewand_worker import directories
+from metewand_worker.link import messages, shared_status
+from metewand_worker.link.connection import Link
+from metewand_worker.link.messages import Done, Failed, Order, Report
+from metewand_worker.loading import importer
+from metewand_worker.loading.sources import FunctionRef
+from metewand_worker.measuring.failures import OrderFailed, blamed_on
+from metewand_worker.measuring.implementation import LoadedImplementation, load_implementation
 from metewand_worker.outcomes import FailureCode
 from metewand_worker.process_state import ProcessState
-from metewand_worker.sources import FunctionRef
-from metewand_worker.tasks import Runner
+from metewand_worker.tasks.frames import Runner
+from metewand_worker.values import spill
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 
 def serve(socket: str, name: str, outbox: str) -> NoReturn:
-    worker = Worker(gauge.Gauge(gauge.DESCRIPTOR), Link(socket, name))
-    parcels.use_outbox(outbox)
+    handler = OrderHandler(shared_status.SharedStatus(shared_status.DESCRIPTOR), Link(socket, name))
+    spill.use_outbox(outbox)
     report: Report = messages.Hello(PROTOCOL_VERSION, VERSION)
     while True:
-        worker.link.send(report)
+        handler.link.send(report)
         if isinstance(report, messages.Finished):
-            worker.baseline.restore()  # while the result is on its way
-        order = worker.link.receive()
+            handler.baseline.restore()  # while the result is on its way
+        order = handler.link.receive()
         try:
-            report = worker.carry_out(order)
-        except Refused as refusal:
+            report = handler.carry_out(order)
+        except OrderFailed as refusal:
             report = Failed(refusal.failure, refusal.timing)
 
 
-class Worker:
-    def __init__(self, shared: gauge.Gauge, link: Link) -> None:
+class OrderHandler:
+    def __init__(self, shared: shared_status.SharedStatus, link: Link) -> None:
         self.link = link
-        self._gauge = shared
+        self._status = shared
         self._private_directory = os.getcwd()
         self._pools: list[str] = []
-        self._subject: Subject | None = None
+        self._implementation: LoadedImplementation | None = None
         self._evaluators: set[FunctionRef] = set()
         self._take_baseline()
 
@@ -53,13 +56,13 @@ class Worker:
             case messages.Measure():
                 return self._measure(order)
             case messages.Reset():
-                if self._subject:
-                    self._subject.reset()
+                if self._implementation:
+                    self._implementation.reset()
                 self._clean_up("implementation_failure")
             case messages.Evaluate():
                 return self._evaluate(order)
             case messages.Materialize():
-                from metewand_worker.judging import materialize
+                from metewand_worker.measuring.evaluation import materialize
 
                 return materialize(order)
             case messages.Install():
@@ -82,24 +85,24 @@ class Worker:
     def _take_baseline(self) -> None:
         """Again after an import: that happens once, so no reset may undo what it set up."""
         self.baseline = ProcessState()
-        self._runner = Runner(self.link, self._gauge, self.baseline, self._pools)
+        self._runner = Runner(self.link, self._status, self.baseline, self._pools)
 
     def _measure(self, order: messages.Measure) -> Report:
-        self._gauge.enter(gauge.Phase.SET_UP)
+        self._status.enter(shared_status.Phase.SET_UP)
         if order.resets_first:
             self._clean_up("implementation_failure")
         if order.command:
-            from metewand_worker.commands import measure_command
+            from metewand_worker.measuring.commands import measure_command
 
-            return measure_command(order.command, order.is_evaluated, self._gauge)
-        if self._subject is None:
+            return measure_command(order.command, order.is_evaluated, self._status)
+        if self._implementation is None:
             assert order.function
-            self._subject = Subject(order.function, self._gauge)
+            self._implementation = LoadedImplementation(order.function, self._status)
             self._take_baseline()
-        return self._subject.measure(order, self._runner)
+        return self._implementation.measure(order, self._runner)
 
     def _evaluate(self, order: messages.Evaluate) -> Report:
-        from metewand_worker.judging import evaluate
+        from metewand_worker.measuring.evaluation import evaluate
 
         self._clean_up("evaluator_failure")
         if order.function not in self._evaluators:

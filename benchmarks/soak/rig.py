@@ -13,7 +13,7 @@ from typing import Self
 import psutil
 
 from metewand_daemon import Client, DaemonUnavailable
-from metewand_daemon.supervisor.warden import become_subreaper, kill_leftovers
+from metewand_daemon.supervisor.processes.warden import become_subreaper, kill_leftovers
 
 MANIFEST = Path(__file__).with_name("metewand.yaml")
 WORKLOAD = Path(__file__).with_name("workload.py")

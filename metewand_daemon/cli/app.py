@@ -6,37 +6,15 @@ from typing import Annotated
 import typer
 
 from metewand_daemon import __version__
-from metewand_daemon.cli.terminal import say
+from metewand_daemon.cli.rendering.terminal import say
 from metewand_daemon.errors import UsageError
 
-# Command → its module, which is imported only when needed. `--help` lists them in this order.
-COMMANDS = {
-    "init": "init",
-    "check": "manifest",
-    "plan": "manifest",
-    "schema": "manifest",
-    "run": "run",
-    "resume": "run",
-    "time": "quick",
-    "compare": "compare",
-    "report": "report",
-    "export": "export",
-    "submit": "submit",
-    "exec": "submit",
-    "jobs": "jobs",
-    "status": "jobs",
-    "logs": "jobs",
-    "wait": "jobs",
-    "cancel": "jobs",
-    "pause": "queue",
-    "unpause": "queue",
-    "clean": "queue",
-    "pools": "top",
-    "top": "top",
-    "doctor": "doctor",
-    "keys": "keys",
-    "daemon": "daemon",
-}
+# In the order of `--help`. Each has a module in `commands`, which is imported only when needed.
+COMMANDS = (
+    *("init", "check", "plan", "schema", "run", "resume", "time", "compare", "report", "export"),
+    *("submit", "exec", "jobs", "status", "logs", "wait", "cancel", "pause", "unpause", "clean"),
+    *("pools", "top", "doctor", "keys", "daemon"),
+)
 
 _CONTEXT_SETTINGS = {
     "exec": {"allow_interspersed_args": False},  # the command's own options stay its own
@@ -95,7 +73,7 @@ def build(names: list[str]) -> typer.Typer:
     )
     app.callback()(_metewand)
     for name in names:
-        command = getattr(import_module(f"{__package__}.{COMMANDS[name]}"), name)
+        command = getattr(import_module(f"{__package__}.commands.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from metewand_daemon.cli.output import Output
-from metewand_daemon.cli.terminal import printable, tell
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.terminal import printable, tell
 from metewand_daemon.errors import MetewandError, StorageError, UsageError
 from metewand_worker.values import UnsupportedValue
 
@@ -44,7 +44,7 @@ def _dispatch(words: list[str], output: Output, rest: list[str]) -> int:
         case ["status", *job] if (
             words[0] == "status" and len(job) < 2 and all(map(str.isalnum, job))
         ):
-            from metewand_daemon.cli.job_view import show_status
+            from metewand_daemon.cli.rendering.job_status import show_status
 
             return show_status(job[0] if job else None, output)
     from metewand_daemon.cli.app import invoke

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from metewand_daemon.analysis.units import format_count
-from metewand_daemon.cli.job_view import (
+from metewand_daemon.cli.rendering.job_status import (
     distinct_failures,
     job_result,
     running_time,
     show_failures,
 )
-from metewand_daemon.cli.output import Output
-from metewand_daemon.cli.progress import showing_progress
-from metewand_daemon.cli.terminal import one_line, printable, say, tell, write
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.progress import showing_progress
+from metewand_daemon.cli.rendering.terminal import one_line, printable, say, tell, write
 from metewand_daemon.client import Client, Job
 from metewand_daemon.errors import DaemonUnavailable, JobFailed, SetupError, StorageError
 from metewand_daemon.protocol.jobs import JobInfo
@@ -147,7 +147,7 @@ def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     if info.kind == "run":
         return _show_run(job, info, output)
     if info.kind == "task" and info.state == "succeeded":
-        from metewand_daemon.cli.task_values import as_json, as_text
+        from metewand_daemon.cli.rendering.task_values import as_json, as_text
 
         value = job.result()
         if output.is_human:
@@ -159,7 +159,7 @@ def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
 def _show_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     from msgspec.structs import asdict
 
-    from metewand_daemon.cli.comparison import (
+    from metewand_daemon.cli.rendering.verdicts import (
         compare_run,
         decision_on,
         show_comparison,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from metewand_daemon.cli.output import Output
+from metewand_daemon.cli.rendering.output import Output
 
 DEFAULT_MANIFEST = Path("metewand.yaml")
 

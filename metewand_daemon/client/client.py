@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from metewand_daemon.client import starting
+from metewand_daemon.client import autostart
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.job import Job
 from metewand_daemon.errors import DaemonUnavailable, UsageError
@@ -80,7 +80,7 @@ class Client:
             return connection
         with self._lock:
             if not (self._connection and self._connection.is_usable):
-                self._connection = starting.connect(self.address, self._may_start)
+                self._connection = autostart.connect(self.address, self._may_start)
                 weakref.finalize(self, _abandon, weakref.ref(self._connection)).atexit = False
             return self._connection
 
@@ -310,7 +310,7 @@ def _is_running(pid: int) -> bool:
 
 
 def _refuse_unguarded_script() -> None:
-    importer = sys.modules.get("metewand_worker.importer")
+    importer = sys.modules.get("metewand_worker.loading.importer")
     if importer and importer.loading_main_script():
         raise UsageError(
             "A worker imported your script to find a function, and the script made a Client "

@@ -15,8 +15,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import zmq
 
-from metewand_daemon.client import dialing
-from metewand_daemon.client.errands import Errands
+from metewand_daemon.client import transport
+from metewand_daemon.client.serial_thread import SerialThread
 from metewand_daemon.errors import (
     DaemonUnavailable,
     LimitExceeded,
@@ -77,11 +77,11 @@ class Connection:
         self.lost: MetewandError | None = None
         self.stored_runtimes: dict[object, str] = {}
         # Apart, so that a callback may wait for another call's large result.
-        self.downloads = Errands("metewand-downloads")
-        self.callbacks = Errands("metewand-callbacks")
+        self.downloads = SerialThread("metewand-downloads")
+        self.callbacks = SerialThread("metewand-callbacks")
         self.uploads = threading.Semaphore(8)  # more would pass what the daemon takes at once
         self._pid = os.getpid()
-        self._line = dialing.dial(address)
+        self._transport = transport.dial(address)
         self._lock = threading.Lock()  # guards the socket and everything below
         self._numbers = itertools.count(1)
         self._pending: dict[int, Pending[Any]] = {}
@@ -89,9 +89,9 @@ class Connection:
         self._unsent_calls: list[Call] = []
         self._is_gathering = False
         self._wake_up = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._monitor_fd = self._line.monitor.fileno()
+        self._monitor_fd = self._transport.monitor.fileno()
         self._poller = select.poll()
-        for descriptor in (self._wake_up, self._line.socket.fileno(), self._monitor_fd):
+        for descriptor in (self._wake_up, self._transport.socket.fileno(), self._monitor_fd):
             self._poller.register(descriptor, select.POLLIN)
         self._reader = threading.Thread(target=self._read, name="metewand-client", daemon=True)
         self._reader.start()
@@ -193,13 +193,13 @@ class Connection:
     def _send(self, message: bytes) -> None:
         # With no peer left there is nowhere to queue it, and the reader is about to say so.
         with contextlib.suppress(zmq.Again):
-            self._line.socket.send(message, zmq.NOBLOCK, copy=len(message) < 65536)
+            self._transport.socket.send(message, zmq.NOBLOCK, copy=len(message) < 65536)
         # Any use of the socket may swallow the edge that would have woken the reader.
         if self._has_input():
             os.eventfd_write(self._wake_up, 1)
 
     def _has_input(self) -> bool:
-        return bool(self._line.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+        return bool(self._transport.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
 
     def _send_calls(self) -> None:
         calls, self._unsent_calls = self._unsent_calls, []
@@ -213,14 +213,14 @@ class Connection:
     def _read(self) -> None:
         try:
             os.eventfd_write(self._wake_up, 1)
-            self._check_line()
+            self._check_transport()
             while not self.lost:
                 self._read_once()
         except Exception as error:
             self._lose(MetewandError(f"The client failed to read from the daemon: {error!r}"))
         finally:
             with self._lock:
-                self._line.close()
+                self._transport.close()
                 os.close(self._wake_up)
 
     def _read_once(self) -> None:
@@ -230,10 +230,10 @@ class Connection:
             os.eventfd_read(self._wake_up)
         self._receive()
         if self._monitor_fd in ready:
-            self._check_line()
+            self._check_transport()
 
-    def _check_line(self) -> None:
-        if reason := self._line.why_it_ended():
+    def _check_transport(self) -> None:
+        if reason := self._transport.why_it_ended():
             self._receive()  # what the daemon said last may explain more
             self._lose(DaemonUnavailable(reason))
 
@@ -245,7 +245,7 @@ class Connection:
             if self._unsent_calls:
                 self._send_calls()
             while self._has_input():
-                messages.append(self._line.socket.recv(copy=False))
+                messages.append(self._transport.socket.recv(copy=False))
         for message in messages:
             match _decode(message.buffer):
                 case Answers() as batch:

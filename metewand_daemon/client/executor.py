@@ -16,8 +16,9 @@ from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, 
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel
-from metewand_worker import exceptions, values
-from metewand_worker.sources import FunctionRef
+from metewand_worker import values
+from metewand_worker.loading.sources import FunctionRef
+from metewand_worker.tasks import exceptions
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,7 +12,8 @@ from metewand_daemon.errors import JobFailed, SetupError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
 from metewand_daemon.protocol.records import Attempt
-from metewand_worker import exceptions, values
+from metewand_worker import values
+from metewand_worker.tasks import exceptions
 
 # The daemon times a wait. This is how much longer a daemon that is stuck gets to say so.
 _SLACK_SECONDS = 5

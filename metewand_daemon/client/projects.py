@@ -12,7 +12,7 @@ from metewand_daemon.client.snapshots.tree import Redirect, Tree, is_within
 from metewand_daemon.errors import LimitExceeded, SetupError
 from metewand_daemon.planning.manifest import Environment
 from metewand_daemon.protocol.jobs import Project
-from metewand_worker.sources import File
+from metewand_worker.loading.sources import File
 
 _SETTINGS = ("pyproject.toml", "uv.toml", ".python-version")
 _BUILD_LEFTOVERS = ("build", "dist", "target", "node_modules")

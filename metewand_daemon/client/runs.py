@@ -34,7 +34,7 @@ from metewand_daemon.planning.reader import read_manifest
 from metewand_daemon.planning.twins import with_twins
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Cluster, Code, Gate, Interpreter, RunSpec
-from metewand_worker.sources import File, FunctionRef, Sources
+from metewand_worker.loading.sources import File, FunctionRef, Sources
 
 
 class Bundle(Struct):

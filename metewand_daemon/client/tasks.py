@@ -12,8 +12,8 @@ from metewand_daemon.client.snapshots import TaskSnapshots
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel, Runtime
-from metewand_worker.parcels import encode_arguments
-from metewand_worker.sources import FunctionRef
+from metewand_worker.loading.sources import FunctionRef
+from metewand_worker.values.spill import encode_arguments
 
 Function = Callable[..., Any] | str
 

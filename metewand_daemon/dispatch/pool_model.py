@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from metewand_daemon.dispatch.line import Line
-from metewand_daemon.dispatch.queue import Job
+from metewand_daemon.dispatch.queue import Place
 from metewand_worker.outcomes import Failure
 
 
@@ -21,8 +21,8 @@ class Pool:
     def __init__(self, name: str, settings: PoolSettings) -> None:
         self.name = name
         self.settings = settings
-        self.workers: set[Worker] = set()  # from the order to start one until it is gone
-        self.idle: list[Worker] = []  # longest idle first
+        self.workers: set[PoolWorker] = set()  # from the order to start one until it is gone
+        self.idle: list[PoolWorker] = []  # longest idle first
         self.children: Line[Task] = Line()
         self.completed = self.reclaimed = self.fallbacks = self.refused_to_nest = 0
         self.last_warning: float | None = None
@@ -32,7 +32,7 @@ class Pool:
         return self.settings.queue is not None and self.children.length >= self.settings.queue
 
 
-class Worker:
+class PoolWorker:
     __slots__ = ("job", "pool", "runtime", "stack", "state")
 
     def __init__(self, pool: Pool | None, runtime: Hashable) -> None:
@@ -43,7 +43,7 @@ class Worker:
         self.job: TaskJob | None = None
 
 
-class TaskJob(Job):
+class TaskJob(Place):
     """A tree of tasks, which succeeds or fails as one."""
 
     __slots__ = ("failed_starts", "failure", "is_over", "outcome", "root", "runtime", "workers")
@@ -53,7 +53,7 @@ class TaskJob(Job):
         super().__init__(pool, priority)
         self.runtime = runtime
         self.root: Task | None = Task(self, None, 0, pool, name, payload)
-        self.workers: list[Worker] = []  # that hold its tasks, or processes that they left
+        self.workers: list[PoolWorker] = []  # that hold its tasks, or processes that they left
         self.is_over = False  # though it ends only once `workers` is empty
         self.failed_starts = 0  # of workers that it was first in line for
         self.outcome: Any = None
@@ -61,7 +61,17 @@ class TaskJob(Job):
 
 
 class Task:
-    __slots__ = ("brood", "depth", "job", "name", "number", "parent", "payload", "pool", "priority")
+    __slots__ = (
+        "depth",
+        "family",
+        "job",
+        "name",
+        "number",
+        "parent",
+        "payload",
+        "pool",
+        "priority",
+    )
 
     def __init__(
         self, job: TaskJob, parent: "Task | None", number: int, pool: str, name: str, payload: Any
@@ -74,15 +84,15 @@ class Task:
         self.payload = payload
         self.priority = job.priority
         self.depth: int = parent.depth + 1 if parent else 0
-        self.brood: Brood | None = None
+        self.family: Family | None = None
 
 
-class Brood:
+class Family:
     """The children of a running task."""
 
     __slots__ = ("awaited", "is_blocked", "outcomes", "queued", "running", "unplaced", "worker")
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: PoolWorker) -> None:
         self.worker = worker
         self.unplaced: deque[Task] = deque()  # just submitted
         self.queued: OrderedDict[int, Task] = OrderedDict()
@@ -100,20 +110,20 @@ class ChildSpec(Struct, frozen=True):
 
 
 class StartWorker(Struct, frozen=True):
-    worker: Worker
+    worker: PoolWorker
 
 
 class StopWorker(Struct, frozen=True):
-    worker: Worker
+    worker: PoolWorker
 
 
 class RunTask(Struct, frozen=True):
-    worker: Worker
+    worker: PoolWorker
     task: Task
 
 
 class ResumeTask(Struct, frozen=True):
-    worker: Worker
+    worker: PoolWorker
     outcomes: list[tuple[int, Any]]
 
 

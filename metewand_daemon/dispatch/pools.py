@@ -19,12 +19,13 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from metewand_daemon.dispatch.pool_model import (
-    Brood,
     ChildSpec,
     EndJob,
+    Family,
     Instruction,
     Pool,
     PoolSettings,
+    PoolWorker,
     PutBack,
     ResumeTask,
     RunTask,
@@ -33,7 +34,6 @@ from metewand_daemon.dispatch.pool_model import (
     Task,
     TaskJob,
     WarnOfSaturation,
-    Worker,
 )
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_worker.outcomes import Failure
@@ -65,46 +65,46 @@ class Pools:
         while len(pool.workers) < pool.settings.size:
             self._start_worker(pool, runtime)
 
-    def adopt(self, job: TaskJob) -> Worker:
+    def adopt(self, job: TaskJob) -> PoolWorker:
         """The job's root is already running, on a guest that belongs to no pool."""
         assert job.root
-        guest = Worker(None, job.runtime)
+        guest = PoolWorker(None, job.runtime)
         guest.state, guest.job, guest.stack = "busy", job, [job.root]
         job.workers.append(guest)
         self._queue.add(job)
         self._queue.start(job)
         return guest
 
-    def worker_ready(self, worker: Worker) -> None:
+    def worker_ready(self, worker: PoolWorker) -> None:
         if worker.state == "starting":
             self._rest(worker)
 
     def submitted(
-        self, worker: Worker, children: Iterable[ChildSpec], wait_for: Sequence[int], now: float
+        self, worker: PoolWorker, children: Iterable[ChildSpec], wait_for: Sequence[int], now: float
     ) -> None:
         """The task on top of the worker's stack called `submit`, `wait` or both."""
         if worker.state != "busy":
             return
         parent = worker.stack[-1]
-        brood = parent.brood = parent.brood or Brood(worker)
-        brood.unplaced.extend(
+        family = parent.family = parent.family or Family(worker)
+        family.unplaced.extend(
             Task(parent.job, parent, each.number, each.pool or parent.pool, each.name, each.payload)
             for each in children
         )
         # Only for what is still to end, so that no request can park a task for ever.
-        new = {task.number for task in brood.unplaced}
-        brood.awaited = {
+        new = {task.number for task in family.unplaced}
+        family.awaited = {
             each
             for each in wait_for
-            if each in new or each in brood.queued or each in brood.running
+            if each in new or each in family.queued or each in family.running
         }
         for number in reversed(wait_for):
-            if number in brood.queued:  # what it waits for is what it reclaims first
-                brood.queued.move_to_end(number, last=False)
-        brood.is_blocked = True
+            if number in family.queued:  # what it waits for is what it reclaims first
+                family.queued.move_to_end(number, last=False)
+        family.is_blocked = True
         self._advance(worker, now)
 
-    def finished(self, worker: Worker, outcome: Any, left_processes: bool, now: float) -> None:
+    def finished(self, worker: PoolWorker, outcome: Any, left_processes: bool, now: float) -> None:
         """The task on top of the worker's stack has ended, after all its children."""
         if worker.state != "busy":
             return
@@ -113,13 +113,13 @@ class Pools:
         if task.parent is None:
             job.is_over, job.outcome = True, outcome
         else:
-            brood = task.parent.brood
-            assert brood
-            del brood.running[task.number]
-            brood.awaited.discard(task.number)
-            brood.outcomes[task.number] = outcome
-            if brood.worker is not worker and _is_parked_in(brood):
-                self._advance(brood.worker, now)
+            family = task.parent.family
+            assert family
+            del family.running[task.number]
+            family.awaited.discard(task.number)
+            family.outcomes[task.number] = outcome
+            if family.worker is not worker and _is_parked_in(family):
+                self._advance(family.worker, now)
         if worker.stack:
             self._advance(worker, now)
             return
@@ -131,7 +131,7 @@ class Pools:
             self._release(worker)
             self._rest(worker)
 
-    def worker_gone(self, worker: Worker, how: str, had_begun: bool) -> None:
+    def worker_gone(self, worker: PoolWorker, how: str, had_begun: bool) -> None:
         """`how` ends a sentence about the worker. `had_begun` is about the last task sent to it."""
         pool, stack, state = worker.pool, worker.stack, worker.state
         worker.state, worker.stack = "stopping", []
@@ -165,26 +165,26 @@ class Pools:
 
     # The reclaiming wait
 
-    def _advance(self, worker: Worker, now: float) -> None:
+    def _advance(self, worker: PoolWorker, now: float) -> None:
         """The task on top of the stack is blocked: give it a task to run, resume it, or park it."""
         waiter = worker.stack[-1]
-        brood = waiter.brood
-        assert brood
-        had_new_children = bool(brood.unplaced)
-        if task := self._place_children(waiter, brood, now):
+        family = waiter.family
+        assert family
+        had_new_children = bool(family.unplaced)
+        if task := self._place_children(waiter, family, now):
             self._run(worker, task)
-        elif not brood.awaited:
-            self._instructions.append(ResumeTask(worker, list(brood.outcomes.items())))
-            brood.outcomes, brood.is_blocked = {}, False
+        elif not family.awaited:
+            self._instructions.append(ResumeTask(worker, list(family.outcomes.items())))
+            family.outcomes, family.is_blocked = {}, False
         else:
             self._reclaim_for(worker)
         if had_new_children:
             self._offer_queued_work(waiter.job)
 
-    def _place_children(self, parent: Task, brood: Brood, now: float) -> Task | None:
+    def _place_children(self, parent: Task, family: Family, now: float) -> Task | None:
         """Queues the children just submitted, up to the first that the caller must run."""
-        while brood.unplaced:
-            child = brood.unplaced.popleft()
+        while family.unplaced:
+            child = family.unplaced.popleft()
             pool = self.pools[child.pool]
             if self.pools[parent.pool].settings.refuses_to_nest:
                 pool.refused_to_nest += 1
@@ -198,10 +198,10 @@ class Pools:
                     self._instructions.append(WarnOfSaturation(pool))
                 return child
             pool.children.add(child)
-            brood.queued[child.number] = child
+            family.queued[child.number] = child
         return None
 
-    def _reclaim_for(self, worker: Worker) -> None:
+    def _reclaim_for(self, worker: PoolWorker) -> None:
         if task := next(_queued_below(worker.stack[-1]), None):
             self._unqueue(task)
             self.pools[task.pool].reclaimed += 1
@@ -210,18 +210,18 @@ class Pools:
     def _offer_queued_work(self, job: TaskJob) -> None:
         self.queue_changed()
         for worker in job.workers:
-            brood = worker.stack[-1].brood if worker.stack else None
-            if brood and _is_parked_in(brood):
+            family = worker.stack[-1].family if worker.stack else None
+            if family and _is_parked_in(family):
                 self._reclaim_for(worker)
 
     def _unqueue(self, task: Task) -> None:
-        assert task.parent and task.parent.brood
-        del task.parent.brood.queued[task.number]
+        assert task.parent and task.parent.family
+        del task.parent.family.queued[task.number]
         self.pools[task.pool].children.remove(task)
 
-    def _run(self, worker: Worker, task: Task) -> None:
-        if task.parent and task.parent.brood:
-            task.parent.brood.running[task.number] = task
+    def _run(self, worker: PoolWorker, task: Task) -> None:
+        if task.parent and task.parent.family:
+            task.parent.family.running[task.number] = task
         worker.stack.append(task)
         self._instructions.append(RunTask(worker, task))
 
@@ -269,7 +269,7 @@ class Pools:
             return roots
         return heapq.merge(pool.children, roots, key=lambda task: -task.priority)
 
-    def _hand_over(self, pool: Pool, task: Task, worker: Worker) -> None:
+    def _hand_over(self, pool: Pool, task: Task, worker: PoolWorker) -> None:
         if task.parent:
             self._unqueue(task)
         else:
@@ -280,17 +280,17 @@ class Pools:
         self._run(worker, task)
 
     def _start_worker(self, pool: Pool, runtime: Hashable) -> None:
-        worker = Worker(pool, runtime)
+        worker = PoolWorker(pool, runtime)
         pool.workers.add(worker)
         self._instructions.append(StartWorker(worker))
 
-    def _rest(self, worker: Worker) -> None:
+    def _rest(self, worker: PoolWorker) -> None:
         worker.state = "idle"
         if worker.pool:
             worker.pool.idle.append(worker)
             self._dispatch(worker.pool)
 
-    def _stop(self, worker: Worker) -> None:
+    def _stop(self, worker: PoolWorker) -> None:
         if worker.state == "idle" and worker.pool:
             worker.pool.idle.remove(worker)
         if worker.state != "stopping":
@@ -307,20 +307,20 @@ class Pools:
                     self.fail(task.job, Failure("setup_failure", message))
                 return
 
-    def _put_back(self, task: Task, worker: Worker) -> None:
+    def _put_back(self, task: Task, worker: PoolWorker) -> None:
         job = task.job
         if task.parent is None:
             self._queue.put_back(job)
             self._instructions.append(PutBack(job))
             return
-        brood = task.parent.brood
-        assert brood
-        brood.queued[task.number] = brood.running.pop(task.number)
+        family = task.parent.family
+        assert family
+        family.queued[task.number] = family.running.pop(task.number)
         self.pools[task.pool].children.add(task, at_front=True)
         self._release(worker)
         self._offer_queued_work(job)
 
-    def _release(self, worker: Worker) -> None:
+    def _release(self, worker: PoolWorker) -> None:
         if job := worker.job:
             worker.job = None
             job.workers.remove(worker)
@@ -345,14 +345,14 @@ def _workers_to_come(pool: Pool) -> Counter[Hashable]:
     )
 
 
-def _is_parked_in(brood: Brood) -> bool:
-    worker = brood.worker
-    return brood.is_blocked and worker.state == "busy" and worker.stack[-1].brood is brood
+def _is_parked_in(family: Family) -> bool:
+    worker = family.worker
+    return family.is_blocked and worker.state == "busy" and worker.stack[-1].family is family
 
 
 def _queued_below(task: Task) -> Iterator[Task]:
     """The task's queued children, and then those of its running descendants, nearest first."""
-    broods = [task.brood] if task.brood else []
-    for brood in broods:
-        yield from brood.queued.values()
-        broods += [child.brood for child in brood.running.values() if child.brood]
+    families = [task.family] if task.family else []
+    for family in families:
+        yield from family.queued.values()
+        families += [child.family for child in family.running.values() if child.family]

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from metewand_daemon.dispatch.line import Line
 
 
-class Job:
+class Place:
     """A place in the queue."""
 
     __slots__ = ("pool", "priority", "rank")
@@ -27,10 +27,10 @@ class Job:
 class JobQueue:
     def __init__(self, pools: Iterable[str]) -> None:
         self.paused = False
-        self.running: dict[Job, None] = {}
-        self.has_the_machine: Job | None = None
-        self._exclusive: Line[Job] = Line()
-        self._lines: dict[str | None, Line[Job]] = {name: Line() for name in pools}
+        self.running: dict[Place, None] = {}
+        self.has_the_machine: Place | None = None
+        self._exclusive: Line[Place] = Line()
+        self._lines: dict[str | None, Line[Place]] = {name: Line() for name in pools}
         self._lines[None] = self._exclusive
         self._arrivals = itertools.count()
 
@@ -41,30 +41,30 @@ class JobQueue:
     def waiting_in(self, pool: str) -> int:
         return self._lines[pool].length
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[Place]:
         return heapq.merge(*self._lines.values(), key=lambda job: job.rank)
 
-    def add(self, job: Job) -> None:
+    def add(self, job: Place) -> None:
         job.rank = (-job.priority, next(self._arrivals))
         self._lines[job.pool].add(job)
 
-    def start(self, job: Job) -> None:
+    def start(self, job: Place) -> None:
         self._lines[job.pool].remove(job)
         self.running[job] = None
         if job.pool is None:
             self.has_the_machine = job
 
-    def put_back(self, job: Job) -> None:
+    def put_back(self, job: Place) -> None:
         """The job's worker died before starting it, so it keeps its place."""
         self.remove(job)
         self.add_in_place_of(job, job)
 
-    def add_in_place_of(self, job: Job, earlier: Job) -> None:
+    def add_in_place_of(self, job: Place, earlier: Place) -> None:
         """Only other jobs that came back can be ahead of one that has started before."""
         job.rank = earlier.rank
         self._lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: Place) -> None:
         if job not in self.running:
             self._lines[job.pool].remove(job)
             return
@@ -72,21 +72,21 @@ class JobQueue:
         if job is self.has_the_machine:
             self.has_the_machine = None
 
-    def next_in(self, pool: str) -> Job | None:
+    def next_in(self, pool: str) -> Place | None:
         job = self._lines[pool].first()
         return job if job and self._admits(job) else None
 
-    def admitted(self, pool: str) -> Iterator[Job]:
+    def admitted(self, pool: str) -> Iterator[Place]:
         """The pool's jobs that lack only a worker, in order."""
         return itertools.takewhile(self._admits, self._lines[pool])
 
-    def next_exclusive(self) -> Job | None:
+    def next_exclusive(self) -> Place | None:
         if not self._exclusive.length or self.paused or self.running:
             return None
         first = next(iter(self))
         return first if first.pool is None else None
 
-    def blocker_of(self, job: Job) -> Job | None:
+    def blocker_of(self, job: Place) -> Place | None:
         """A job that must end before this queued one can start, for the machine's sake."""
         if self.has_the_machine:
             return self.has_the_machine
@@ -96,7 +96,7 @@ class JobQueue:
         first = next(itertools.chain(self.running, self))
         return None if first is job else first
 
-    def _admits(self, job: Job) -> bool:
+    def _admits(self, job: Place) -> bool:
         if self.paused or self.has_the_machine:
             return False
         gate = self._exclusive.first()

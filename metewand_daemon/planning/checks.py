@@ -28,7 +28,7 @@ from metewand_daemon.planning.manifest import (
     Problem,
 )
 from metewand_daemon.planning.shape import Spelling, check_canonical, convert, manifest_type
-from metewand_worker.fields import record_mismatch, show
+from metewand_worker.values.fields import record_mismatch, show
 
 
 def build_manifest(

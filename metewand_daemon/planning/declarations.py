@@ -7,7 +7,7 @@ from typing import Any
 from metewand_daemon.planning.faults import Fault, KeyPath, require_key, require_name, spell, wrong
 from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
 from metewand_daemon.quantities import parse_duration, parse_size
-from metewand_worker.fields import TYPES, Schema, mismatch, show
+from metewand_worker.values.fields import TYPES, Schema, mismatch, show
 
 _NUMERIC = ("integer", "number")
 _NUMBER: Schema = {"type": "number"}

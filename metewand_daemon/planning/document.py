@@ -19,7 +19,7 @@ from metewand_daemon.planning.limits import (
     MAX_ALIASED_VALUES,
     MAX_NESTING,
 )
-from metewand_worker.fields import show
+from metewand_worker.values.fields import show
 
 # YAML 1.2's core schema, and thousands grouped as in Python. ruamel's own resolver adds dates.
 _CONSTANTS = (

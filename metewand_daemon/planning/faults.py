@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection
 
-from metewand_worker.fields import show
+from metewand_worker.values.fields import show
 
 KeyPath = tuple[str | int, ...]
 

@@ -22,7 +22,7 @@ from metewand_daemon.planning.identities import (
 from metewand_daemon.planning.limits import MAX_MEASURED_SLOTS
 from metewand_daemon.planning.manifest import ExecutionPolicy, Experiment, Manifest
 from metewand_daemon.protocol.records import Parameters, Seed
-from metewand_worker.fields import show
+from metewand_worker.values.fields import show
 
 
 class Candidate(Struct, frozen=True, gc=False):

@@ -10,7 +10,7 @@ from metewand_daemon.planning.document import BadYaml, parse
 from metewand_daemon.planning.faults import Fault, KeyPath, suggestion, wrong
 from metewand_daemon.planning.limits import MAX_MANIFEST_BYTES
 from metewand_daemon.planning.manifest import Dataset, Manifest
-from metewand_worker.fields import show
+from metewand_worker.values.fields import show
 
 
 def read_manifest(path: Path) -> Manifest:

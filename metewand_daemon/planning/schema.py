@@ -12,7 +12,7 @@ from metewand_daemon.planning.declarations import (
     PARAMETER_OPTIONS,
 )
 from metewand_daemon.planning.shape import format_of, manifest_type, may_be_blank
-from metewand_worker.fields import TYPES, Schema
+from metewand_worker.values.fields import TYPES, Schema
 
 _AMOUNT = r"^\s*([0-9]+(\.[0-9]+)?|\.[0-9]+)\s*"
 _SCALAR = ["string", "number", "boolean"]  # YAML needs no quotes around text such as 2026

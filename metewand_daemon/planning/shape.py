@@ -15,7 +15,7 @@ from metewand_daemon.planning.declarations import read_format, require_fit
 from metewand_daemon.planning.faults import KeyPath, require_key, require_name, wrong
 from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
 from metewand_daemon.planning.manifest import Manifest
-from metewand_worker.fields import show
+from metewand_worker.values.fields import show
 
 # The text that the number or boolean at a path was written as, if that is known.
 Spelling = Callable[[KeyPath], str | None]

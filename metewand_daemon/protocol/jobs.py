@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from metewand_daemon.protocol.records import Block
+from metewand_worker.loading.sources import File, FunctionRef, Sources
 from metewand_worker.outcomes import Failure, Raised
-from metewand_worker.sources import File, FunctionRef, Sources
 
 JobKind = Literal["run", "check", "task", "exec"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "interrupted"]

@@ -17,8 +17,8 @@ from metewand_daemon.protocol.jobs import (
     Runtime,
     Submission,
 )
+from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure, Raised
-from metewand_worker.sources import FunctionRef
 
 INLINE_BYTES = 256 << 10  # larger values travel as parcels
 CHUNK_BYTES = 2 << 20

@@ -15,20 +15,20 @@ from metewand_daemon.protocol.locations import INSIDE_VARIABLE
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
-from metewand_daemon.supervisor.access import user_name
-from metewand_daemon.supervisor.board import Board
+from metewand_daemon.supervisor.checkouts import Checkouts
 from metewand_daemon.supervisor.config import Config
-from metewand_daemon.supervisor.desk import Desk
-from metewand_daemon.supervisor.home import Home, claim_socket
-from metewand_daemon.supervisor.machine_lock import HELD_VARIABLE
-from metewand_daemon.supervisor.orphans import kill_orphans
-from metewand_daemon.supervisor.processes import Processes
-from metewand_daemon.supervisor.remote import Doorkeeper, remote_user
-from metewand_daemon.supervisor.sessions import Door, local_user
+from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
+from metewand_daemon.supervisor.jobs.scheduler import Board
+from metewand_daemon.supervisor.path_checks import user_name
+from metewand_daemon.supervisor.processes.orphans import kill_orphans
+from metewand_daemon.supervisor.processes.spawner import Spawner
+from metewand_daemon.supervisor.processes.workers import Workers
+from metewand_daemon.supervisor.server.curve_auth import CurveAuthenticator, remote_user
+from metewand_daemon.supervisor.server.handlers import Desk
+from metewand_daemon.supervisor.server.sessions import Listener, local_user
 from metewand_daemon.supervisor.site import Site, log
+from metewand_daemon.supervisor.state_dir import StateDir, claim_socket
 from metewand_daemon.supervisor.systemd import Notifier
-from metewand_daemon.supervisor.trees import Mirrors
-from metewand_daemon.supervisor.workers import Workers
 from metewand_worker.version import VERSION
 
 _STATUS_DELAY_SECONDS = 0.5
@@ -36,15 +36,17 @@ _LAST_REPLIES_SECONDS = 2.0
 
 
 class Daemon:
-    def __init__(self, config: Config, home: Home, umask: int, exits_when_idle: bool) -> None:
+    def __init__(
+        self, config: Config, state_dir: StateDir, umask: int, exits_when_idle: bool
+    ) -> None:
         """`umask` is for users' processes; the daemon's own files are private."""
         self._config = config
-        self._home = home
+        self._state_dir = state_dir
         self._umask = umask
         self._exits_when_idle = exits_when_idle
         self._notifier = Notifier()
         self._should_stop = asyncio.Event()
-        self._doors: list[Door] = []
+        self._doors: list[Listener] = []
         self._idle_timer: asyncio.TimerHandle | None = None
         self._will_take_stock = False
         self._status = ""
@@ -62,10 +64,12 @@ class Daemon:
             self._board.queue.paused = bool(await site.database.read(jobs.setting, "paused"))
             self._desk = Desk(self._board, self._should_stop.set)
             await self._desk.admission.recover()
-            self._home.reserve.keep()
+            self._state_dir.reserve.keep()
             await self._open_doors(site, context, opened)
 
-            log.info("metewand %s serves %s as process %d.", VERSION, self._home.path, os.getpid())
+            log.info(
+                "metewand %s serves %s as process %d.", VERSION, self._state_dir.path, os.getpid()
+            )
             self._board.on_change = self._note_change
             self._board.farm.dispatch()
             self._status = self._describe()
@@ -77,30 +81,34 @@ class Daemon:
     async def _open_site(
         self, context: zmq.Context[zmq.Socket[bytes]], opened: contextlib.ExitStack
     ) -> Site:
-        home = self._home
-        database = Database(home.database, home.reserve)
+        state_dir = self._state_dir
+        database = Database(state_dir.database, state_dir.reserve)
         opened.callback(database.close)
         daemon_id = await database.read(jobs.setting, "id")
-        if home.may_have_orphans and (count := kill_orphans(daemon_id, home.path)):
+        if state_dir.may_have_orphans and (count := kill_orphans(daemon_id, state_dir.path)):
             log.warning("Killed %d processes that the last daemon's jobs had left.", count)
-        processes = Processes(home.processes_lock, self._umask, _die_with_the_warden)
+        processes = Spawner(state_dir.processes_lock, self._umask, _die_with_the_warden)
         opened.callback(processes.close)
         # After the warden has started, so that users' processes keep the usual limit.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        workers = Workers(context, home, processes, _base_environment(daemon_id, home))
+        workers = Workers(context, state_dir, processes, _base_environment(daemon_id, state_dir))
         opened.callback(workers.router.close)
-        blobs = Blobs(home.blobs, home.scratch)
-        mirrors = Mirrors(home, blobs)
-        return Site(daemon_id, self._config, home, database, blobs, mirrors, processes, workers)
+        blobs = Blobs(state_dir.blobs, state_dir.scratch)
+        checkouts = Checkouts(state_dir, blobs)
+        return Site(
+            daemon_id, self._config, state_dir, database, blobs, checkouts, processes, workers
+        )
 
     async def _open_doors(
         self, site: Site, context: zmq.Context[zmq.Socket[bytes]], opened: contextlib.ExitStack
     ) -> None:
         config = self._config
 
-        def new_door(identify: Callable[[zmq.Frame], str]) -> Door:
-            self._doors.append(Door(site, context, identify, self._desk.receive, self._note_change))
+        def new_door(identify: Callable[[zmq.Frame], str]) -> Listener:
+            self._doors.append(
+                Listener(site, context, identify, self._desk.receive, self._note_change)
+            )
             opened.callback(self._doors[-1].close)
             return self._doors[-1]
 
@@ -109,13 +117,16 @@ class Daemon:
 
             opened.callback((await serve_metrics(*config.metrics, self._desk.readers.gauges)).close)
         if config.remote:
-            doorkeeper = Doorkeeper(context, config.remote)
-            opened.callback(doorkeeper.close)
-            doorkeeper.open(new_door(remote_user))
+            authenticator = CurveAuthenticator(context, config.remote)
+            opened.callback(authenticator.close)
+            authenticator.open(new_door(remote_user))
         local = new_door(local_user).router
         mode = 0o660 if config.is_shared_with_group else 0o600
-        local.bind_path(self._home.socket, mode)
-        if config.extra_socket and config.extra_socket.resolve() != self._home.socket.resolve():
+        local.bind_path(self._state_dir.socket, mode)
+        if (
+            config.extra_socket
+            and config.extra_socket.resolve() != self._state_dir.socket.resolve()
+        ):
             claim_socket(config.extra_socket, config.is_shared_with_group)
             local.bind_path(config.extra_socket, mode)
 
@@ -125,8 +136,8 @@ class Daemon:
         board = self._board
         board.queue.paused = True
         board.express.take_back()
-        for door in self._doors:
-            door.router.unlink()
+        for listener in self._doors:
+            listener.router.unlink()
         self._desk.close()
         cut_off = [
             job
@@ -162,7 +173,7 @@ class Daemon:
             self._idle_timer = loop.call_later(self._config.idle_exit, self._leave_if_idle)
 
     def _is_idle(self) -> bool:
-        return not self._board.live and not any(door.sessions for door in self._doors)
+        return not self._board.live and not any(listener.sessions for listener in self._doors)
 
     def _leave_if_idle(self) -> None:
         if self._is_idle():
@@ -182,7 +193,7 @@ def _die_with_the_warden() -> NoReturn:
     os._exit(MetewandError.exit_status)
 
 
-def _base_environment(daemon_id: str, home: Home) -> dict[str, str]:
+def _base_environment(daemon_id: str, state_dir: StateDir) -> dict[str, str]:
     """What every process gets, besides its submitter's variables."""
     user = user_name(os.geteuid())
     inherited = {
@@ -193,6 +204,6 @@ def _base_environment(daemon_id: str, home: Home) -> dict[str, str]:
     return inherited | {
         "USER": user,
         "LOGNAME": user,
-        "METEWAND_STATE_DIR": str(home.path),
+        "METEWAND_STATE_DIR": str(state_dir.path),
         INSIDE_VARIABLE: f"{os.environ.get(INSIDE_VARIABLE, '')} {daemon_id}".lstrip(),
     }

@@ -12,7 +12,7 @@ from metewand_daemon.protocol.locations import EXIT_BAD_CONFIGURATION
 from metewand_daemon.supervisor import systemd
 from metewand_daemon.supervisor.config import load_config
 from metewand_daemon.supervisor.daemon import Daemon
-from metewand_daemon.supervisor.home import Home
+from metewand_daemon.supervisor.state_dir import StateDir
 
 
 def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
@@ -24,12 +24,12 @@ def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
     try:
         config = load_config(config_path)
         umask = os.umask(0o077)
-        home = Home(config.state_dir, config.is_shared_with_group)
+        state_dir = StateDir(config.state_dir, config.is_shared_with_group)
         try:
-            asyncio.run(Daemon(config, home, umask, exits_when_idle).run())
+            asyncio.run(Daemon(config, state_dir, umask, exits_when_idle).run())
         finally:
             with contextlib.suppress(OSError):
-                home.clear_scratch()
+                state_dir.clear_scratch()
     except (MetewandError, OSError) as error:
         systemd.report_failure(str(error))
         if isinstance(error, ConfigurationError):

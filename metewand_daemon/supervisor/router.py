@@ -9,7 +9,7 @@ import zmq
 import zmq.backend
 
 from metewand_daemon.errors import SetupError
-from metewand_worker.ipc import SocketPath
+from metewand_worker.link.socket_path import SocketPath
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)

@@ -11,11 +11,11 @@ from metewand_daemon.errors import MetewandError, StorageError
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database, storage_error
 from metewand_daemon.store.outputs import Capture
+from metewand_daemon.supervisor.checkouts import Checkouts
 from metewand_daemon.supervisor.config import Config
-from metewand_daemon.supervisor.home import Home
-from metewand_daemon.supervisor.processes import Processes
-from metewand_daemon.supervisor.trees import Mirrors
-from metewand_daemon.supervisor.workers import Workers
+from metewand_daemon.supervisor.processes.spawner import Spawner
+from metewand_daemon.supervisor.processes.workers import Workers
+from metewand_daemon.supervisor.state_dir import StateDir
 from metewand_worker.outcomes import Failure
 
 T = TypeVar("T")
@@ -27,11 +27,11 @@ log = logging.getLogger("metewand")
 class Site:
     id: str  # the state directory's own
     config: Config
-    home: Home
+    state_dir: StateDir
     database: Database
     blobs: Blobs
-    mirrors: Mirrors
-    processes: Processes
+    checkouts: Checkouts
+    processes: Spawner
     workers: Workers
     version: int = 0  # of the overview; whoever changes what it shows adds one
     _tasks: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -60,7 +60,7 @@ class Site:
         if isinstance(error, MetewandError):
             return error
         if isinstance(error, OSError):
-            return storage_error(error.filename or self.home.path, error)
+            return storage_error(error.filename or self.state_dir.path, error)
         log.error("Internal error:\n%s", "".join(traceback.format_exception(error)))
         return MetewandError(f"Internal error in the daemon, whose log has more: {error!r}")
 

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from metewand_daemon.analysis import units
 from metewand_daemon.analysis.compare import compare
-from metewand_daemon.cli import tables, top
-from metewand_daemon.cli.comparison import show_comparison
+from metewand_daemon.cli.commands import top
 from metewand_daemon.cli.files import replacing
 from metewand_daemon.cli.following import exit_status, stream_output
-from metewand_daemon.cli.job_view import DistinctFailure, show_failures
-from metewand_daemon.cli.output import Output
-from metewand_daemon.cli.progress import Estimate, describe
-from metewand_daemon.cli.task_values import as_json
-from metewand_daemon.cli.terminal import format_duration
+from metewand_daemon.cli.rendering import tables
+from metewand_daemon.cli.rendering.job_status import DistinctFailure, show_failures
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.progress import Estimate, describe
+from metewand_daemon.cli.rendering.task_values import as_json
+from metewand_daemon.cli.rendering.terminal import format_duration
+from metewand_daemon.cli.rendering.verdicts import show_comparison
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import JobInfo, Progress
 from metewand_daemon.protocol.overview import LaneView, Overview, PoolGauges

@@ -9,7 +9,8 @@ import pytest
 import typer
 
 from metewand_daemon import __version__
-from metewand_daemon.cli import app, main, manifest
+from metewand_daemon.cli import app, main
+from metewand_daemon.cli.commands import schema
 from metewand_daemon.protocol import keys
 
 
@@ -124,7 +125,7 @@ def test_an_error_is_one_line_and_one_diagnostic(cli, words, code, status, said)
 
 
 def test_a_bug_exits_70_with_its_traceback(cli, monkeypatch):
-    monkeypatch.setattr(manifest, "manifest_schema", lambda: 1 / 0)
+    monkeypatch.setattr(schema, "manifest_schema", lambda: 1 / 0)
     printed = cli("schema", "--output", "json", status=70)
     assert only_envelope(printed, "diagnostic")["code"] == "internal"
     assert "Traceback" in printed.err

@@ -9,7 +9,7 @@ import pytest
 from metewand_daemon.client.snapshots import Redirect, collect_files, snapshot_entry
 from metewand_daemon.client.snapshots.scanning import imported_names
 from metewand_daemon.errors import LimitExceeded, ManifestError, SetupError, UsageError
-from metewand_worker.sources import FunctionRef
+from metewand_worker.loading.sources import FunctionRef
 from tests.worker.snapshot_runner import Failed, make_venv, run, write
 
 

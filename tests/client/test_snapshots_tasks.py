@@ -19,14 +19,14 @@ from metewand_daemon.client.snapshots import (
     tree,
 )
 from metewand_daemon.errors import UsageError
-from metewand_worker.sources import FunctionRef
+from metewand_worker.loading.sources import FunctionRef
 from tests.worker.snapshot_runner import Failed, run, write
 
 TASKS = "N = 1\nM = abs(1)\ndef f():\n    import helpers\n    return helpers.X\ndef g(): return 1\n"
 SCRIPT = """
 import sys, msgspec
 from metewand_daemon.client.snapshots import TaskSnapshots
-from metewand_worker import importer
+from metewand_worker.loading import importer
 {imports}
 LOADING = importer.loading_main_script()
 SIZE = abs(1)

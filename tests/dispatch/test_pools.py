@@ -3,7 +3,7 @@
 from metewand_daemon.dispatch import pool_model as model
 from metewand_daemon.dispatch.pool_model import PoolSettings
 from metewand_daemon.dispatch.pools import Pools
-from metewand_daemon.dispatch.queue import Job, JobQueue
+from metewand_daemon.dispatch.queue import JobQueue, Place
 
 
 class Bench:
@@ -162,7 +162,7 @@ def test_one_failed_start_is_forgiven_but_a_broken_interpreter_fails_its_job():
 def test_the_gate_and_a_pause_never_hold_children():
     bench = Bench(default=PoolSettings(3))
     bench.job("parent")
-    bench.queue.add(Job(None, 9))
+    bench.queue.add(Place(None, 9))
     bench.queue.paused = True
     bench.job("held")
     bench.submit("parent", "child")

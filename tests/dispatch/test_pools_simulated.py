@@ -9,7 +9,7 @@ import pytest
 
 from metewand_daemon.dispatch import pool_model as model
 from metewand_daemon.dispatch.pools import Pools
-from metewand_daemon.dispatch.queue import Job, JobQueue
+from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_worker.outcomes import Failure
 
 SEEDS = range(400)
@@ -85,7 +85,7 @@ class World:
             self.settings = {
                 name: model.PoolSettings(it.size, 1024) for name, it in self.settings.items()
             }
-        self.arrivals += [Job(None, rng.choice([0, 1])) for _ in range(rng.randint(0, 2))]
+        self.arrivals += [Place(None, rng.choice([0, 1])) for _ in range(rng.randint(0, 2))]
         rng.shuffle(self.arrivals)
         self.queue = JobQueue(POOLS)
         self.machine = machine(self.settings, self.queue)

@@ -1,12 +1,12 @@
 import random
 
-from metewand_daemon.dispatch.queue import Job, JobQueue
+from metewand_daemon.dispatch.queue import JobQueue, Place
 
 POOLS = ("a", "b")
 
 
 def add(queue, pool, priority=0):
-    queue.add(job := Job(pool, priority))
+    queue.add(job := Place(pool, priority))
     return job
 
 
@@ -25,7 +25,7 @@ def test_a_job_that_is_tried_again_keeps_its_turn():
     first, run = add(queue, "a"), add(queue, None)
     queue.start(first)
     queue.remove(first)
-    queue.add_in_place_of(again := Job("a", 0), first)
+    queue.add_in_place_of(again := Place("a", 0), first)
     assert list(queue) == [again, run]
 
 

@@ -17,8 +17,8 @@ CHECKOUT = Path(metewand_worker.__file__).parent.parent
 
 WORKER = """
 import json, sys, msgspec
-from metewand_worker import importer
-from metewand_worker.sources import FunctionRef, Sources
+from metewand_worker.loading import importer
+from metewand_worker.loading.sources import FunctionRef, Sources
 
 ref, sources = msgspec.json.decode(sys.stdin.read(), type=tuple[FunctionRef, Sources])
 importer.install(sources, *sys.argv[1:])

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from jsonschema import Draft202012Validator
 from scipy import sparse
 
-from metewand_worker.fields import mismatch, record_mismatch
+from metewand_worker.values.fields import mismatch, record_mismatch
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 
@@ -165,7 +165,7 @@ def test_an_array_is_judged_as_its_nested_lists_are(value, schema, levels):
 
 def test_plain_values_are_checked_without_numpy():
     script = (
-        "import sys; from metewand_worker.fields import mismatch;"
+        "import sys; from metewand_worker.values.fields import mismatch;"
         "print(mismatch([{1}], {'items': {'type': 'array'}}, 'x'), 'numpy' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)

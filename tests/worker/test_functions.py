@@ -7,8 +7,8 @@ import random
 import numpy as np
 import pytest
 
-from metewand_worker import importer
-from metewand_worker.functions import UnsendableFunction, refer
+from metewand_worker.loading import importer
+from metewand_worker.loading.references import UnsendableFunction, refer
 
 
 @functools.cache

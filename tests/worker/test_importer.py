@@ -6,7 +6,7 @@ import markupsafe._speedups
 import pytest
 
 from metewand_daemon.client.snapshots import snapshot_entry
-from metewand_worker.sources import FunctionRef
+from metewand_worker.loading.sources import FunctionRef
 from tests.worker.snapshot_runner import Failed, make_venv, run, write
 
 GIVES_OLD = "def f():\n    from lib import X\n    return X\n"
@@ -157,7 +157,7 @@ def test_a_function_loads_from_any_layout(reference, project, state):
 def test_a_reference_made_in_one_worker_loads_in_a_fresh_one(name, project, state):
     source = """
         import msgspec
-        from metewand_worker.functions import refer
+        from metewand_worker.loading.references import refer
         def child(): return "child"
         def f(): return msgspec.to_builtins(refer(child))
     """

@@ -17,8 +17,8 @@ from metewand_daemon.client.snapshots.patterns import is_hidden, require_text
 from metewand_daemon.client.snapshots.scanning import added_directories, imported_names
 from metewand_daemon.client.snapshots.tree import Tree, is_within
 from metewand_daemon.errors import LimitExceeded
-from metewand_worker.finders import OWN_PACKAGES
-from metewand_worker.sources import File, Sources
+from metewand_worker.loading.finders import OWN_PACKAGES
+from metewand_worker.loading.sources import File, Sources
 
 MAX_BYTES = 256 << 20
 

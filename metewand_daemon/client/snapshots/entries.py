@@ -14,7 +14,7 @@ from metewand_daemon.client.snapshots.patterns import match_files, no_match
 from metewand_daemon.client.snapshots.subprocesses import python_behind, serve_subprocesses
 from metewand_daemon.client.snapshots.tree import Redirect, Tree, is_within
 from metewand_daemon.errors import SetupError, UsageError
-from metewand_worker.sources import FunctionRef, Sources
+from metewand_worker.loading.sources import FunctionRef, Sources
 
 
 class Snapshot(Struct, frozen=True):

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from metewand_daemon.errors import SetupError
-from metewand_worker.finders import is_installed, library_directories
+from metewand_worker.loading.finders import is_installed, library_directories
 
 _PROBE_SECONDS = 60
 

@@ -13,9 +13,9 @@ from metewand_daemon.client.snapshots.interpreters import own_sites, packages_st
 from metewand_daemon.client.snapshots.sentinel import Sentinel
 from metewand_daemon.client.snapshots.tree import Tree
 from metewand_daemon.errors import UsageError
-from metewand_worker import importer
-from metewand_worker.functions import UnsendableFunction, locate
-from metewand_worker.sources import FunctionRef
+from metewand_worker.loading import importer
+from metewand_worker.loading.references import UnsendableFunction, locate
+from metewand_worker.loading.sources import FunctionRef
 
 _KEPT = 128
 _USES_BEFORE_WATCHING = 50

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from metewand_daemon.protocol.jobs import Code
-from metewand_daemon.supervisor.runs.blueprint import Blueprint
+from metewand_daemon.supervisor.runs.planned_run import Blueprint
 
 
 def prefer_build(blueprint: Blueprint, environment: str) -> None:

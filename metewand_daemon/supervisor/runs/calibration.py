@@ -6,9 +6,9 @@ import msgspec
 
 from metewand_daemon.dispatch.lanes import Step, Work
 from metewand_daemon.planning.schedule import schedule
-from metewand_daemon.supervisor.runs.crew import StepFailed
 from metewand_daemon.supervisor.runs.lane import LaneProcesses
-from metewand_daemon.supervisor.runs.materials import Materials
+from metewand_daemon.supervisor.runs.prepared_run import Materials
+from metewand_daemon.supervisor.runs.worker_group import StepFailed
 
 TARGET_NS = 10_000_000
 _MAX_GROWTH = 100

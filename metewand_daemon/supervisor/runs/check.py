@@ -11,10 +11,11 @@ from metewand_daemon.planning.manifest import Implementation, Problem, Reference
 from metewand_daemon.protocol.jobs import Code
 from metewand_daemon.store.jobs import Ending
 from metewand_daemon.store.outputs import KeptOutput
-from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
-from metewand_daemon.supervisor.runs.materials import dataset_dir, function_of
-from metewand_daemon.supervisor.runs.setup import DatasetBuilder
-from metewand_worker import messages, values
+from metewand_daemon.supervisor.runs.datasets import DatasetBuilder
+from metewand_daemon.supervisor.runs.prepared_run import dataset_dir, function_of
+from metewand_daemon.supervisor.runs.worker_group import Crew, StepFailed
+from metewand_worker import values
+from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure, FailureCode
 
 

@@ -11,17 +11,17 @@ from metewand_daemon.store import runs
 from metewand_daemon.store.blobs import Pins
 from metewand_daemon.store.jobs import Ending
 from metewand_daemon.store.outputs import KeptOutput
-from metewand_daemon.supervisor.environments import EnvironmentBuilder
-from metewand_daemon.supervisor.runs import setup
-from metewand_daemon.supervisor.runs.blueprint import Blueprint
+from metewand_daemon.supervisor.checkouts import remove_soon
+from metewand_daemon.supervisor.runs import datasets
+from metewand_daemon.supervisor.runs.batch_driver import Dispatcher
 from metewand_daemon.supervisor.runs.built_code import prefer_build
 from metewand_daemon.supervisor.runs.calibration import calibrate
 from metewand_daemon.supervisor.runs.check import Checker
-from metewand_daemon.supervisor.runs.crew import Crew, StepFailed
-from metewand_daemon.supervisor.runs.dispatcher import Dispatcher
-from metewand_daemon.supervisor.runs.materials import Materials
+from metewand_daemon.supervisor.runs.planned_run import Blueprint
+from metewand_daemon.supervisor.runs.prepared_run import Materials
+from metewand_daemon.supervisor.runs.uv_environments import EnvironmentBuilder
+from metewand_daemon.supervisor.runs.worker_group import Crew, StepFailed
 from metewand_daemon.supervisor.site import Site
-from metewand_daemon.supervisor.trees import remove_soon
 from metewand_worker.outcomes import Failure
 
 _CHANGES_NAMED = 10
@@ -39,7 +39,7 @@ class Execution:
         self._environments = EnvironmentBuilder(site)
         self._pins = Pins()
         self._outputs: list[KeptOutput] = []
-        self._builder = setup.DatasetBuilder(self._crew, self._pins, self._outputs)
+        self._builder = datasets.DatasetBuilder(self._crew, self._pins, self._outputs)
 
     async def set_up(self) -> RunSetup | Ending:
         """An ending if there is nothing to measure, or if the run can't go on."""
@@ -81,7 +81,7 @@ class Execution:
             return settled
         await self._build_environments()
         self.activity = "its interpreters to start"
-        environments = await setup.describe_environments(self._crew)
+        environments = await datasets.describe_environments(self._crew)
         if spec.check_only:
             self.activity = "its functions to be checked"
             return await Checker(self._crew, self._builder, self._outputs).check()
@@ -91,10 +91,10 @@ class Execution:
             return await self._settle(RunSetup(environments=environments, datasets={}))
         if settled is None:
             assert spec.part
-            datasets, loops = spec.part.datasets, spec.part.loops
-            settled = RunSetup(environments=environments, datasets=datasets, loops=loops)
+            built_elsewhere, loops = spec.part.datasets, spec.part.loops
+            settled = RunSetup(environments=environments, datasets=built_elsewhere, loops=loops)
             await database.write(runs.save_setup, self._job, settled, [])
-        elif changes := setup.changes_between(settled.environments, environments):
+        elif changes := datasets.changes_between(settled.environments, environments):
             return Ending("interrupted", _refusal_to_resume(self._job, changes))
         for configuration, built in settled.datasets.items():
             await self._builder.restore(configuration, built)

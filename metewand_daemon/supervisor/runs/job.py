@@ -11,14 +11,14 @@ from metewand_daemon.protocol.overview import LaneView
 from metewand_daemon.protocol.requests import EventPage, ReadEvents
 from metewand_daemon.store import jobs, recovery, runs
 from metewand_daemon.store.jobs import Ending, QueuedJob
-from metewand_daemon.supervisor.board import Board
-from metewand_daemon.supervisor.exclusive_jobs import ExclusiveJob
-from metewand_daemon.supervisor.runs.coordination import Coordination
-from metewand_daemon.supervisor.sessions import Session
+from metewand_daemon.supervisor.jobs.exclusive import ExclusiveJob
+from metewand_daemon.supervisor.jobs.scheduler import Board
+from metewand_daemon.supervisor.runs.cluster import Coordination
+from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker.outcomes import Failure
 
 if TYPE_CHECKING:
-    from metewand_daemon.supervisor.runs.dispatcher import Dispatcher
+    from metewand_daemon.supervisor.runs.batch_driver import Dispatcher
     from metewand_daemon.supervisor.runs.execution import Execution
 
 SINK_SILENCE_SECONDS = 30.0
@@ -75,8 +75,8 @@ class RunJob(ExclusiveJob):
 
     async def work(self, spec: JobSpec) -> Ending:
         # Only now, so that a daemon that runs only tasks never loads the planner.
-        from metewand_daemon.supervisor.runs.blueprint import Blueprint
         from metewand_daemon.supervisor.runs.execution import Execution
+        from metewand_daemon.supervisor.runs.planned_run import Blueprint
 
         assert isinstance(spec, RunSpec)
         blueprint = await asyncio.to_thread(Blueprint, spec)

@@ -14,13 +14,13 @@ from metewand_daemon.dispatch.pool_model import PoolSettings
 from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.protocol.overview import LaneView
-from metewand_daemon.supervisor.pool_driver import PoolDriver, Tree
-from metewand_daemon.supervisor.runs import watch
-from metewand_daemon.supervisor.runs.crew import StepFailed, report_of
-from metewand_daemon.supervisor.runs.materials import Materials
-from metewand_daemon.supervisor.trees import remove_soon
-from metewand_daemon.supervisor.workers import Worker, discard
-from metewand_worker import messages
+from metewand_daemon.supervisor.checkouts import remove_soon
+from metewand_daemon.supervisor.pools.driver import PoolDriver, TaskTree
+from metewand_daemon.supervisor.processes.workers import Worker, discard
+from metewand_daemon.supervisor.runs import limits as watch
+from metewand_daemon.supervisor.runs.prepared_run import Materials
+from metewand_daemon.supervisor.runs.worker_group import StepFailed, report_of
+from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure
 
 _HELPERS = "helpers"
@@ -161,7 +161,7 @@ class LaneProcesses:
         """For one measurement, the process is the root of a task tree on its helpers."""
         driver = self._helpers
         assert driver
-        tree = Tree(_HELPERS, 0, _HELPERS, "the implementation", None)
+        tree = TaskTree(_HELPERS, 0, _HELPERS, "the implementation", None)
         tree.capture = self.capture
         guest = driver.pools.adopt(tree)
         driver.attach(guest, worker)
@@ -182,7 +182,7 @@ class LaneProcesses:
         )
         assert entry
         launch = blueprint.launch(entry.environment, work.experiment, self.index)
-        key = self._crew.mirror_of(code), launch
+        key = self._crew.checkout_of(code), launch
         if self._evaluator and (
             self._evaluator[0] != key or self._evaluator[1].process.ended.done()
         ):
@@ -228,7 +228,7 @@ def _pool_of(helpers: list[Worker], implementation: Worker) -> PoolDriver:
     pools = Pools({_HELPERS: PoolSettings(len(helpers))}, JobQueue([_HELPERS]))
     unplaced = helpers.copy()
 
-    def place(vacancy: pool_model.Worker) -> None:
+    def place(vacancy: pool_model.PoolWorker) -> None:
         driver.attach(vacancy, unplaced.pop())
         pools.worker_ready(vacancy)
 
@@ -243,7 +243,7 @@ def _pool_of(helpers: list[Worker], implementation: Worker) -> PoolDriver:
 def _mourn(helper: Worker, implementation: Worker, _: asyncio.Future[None]) -> None:
     if not helper.is_quitting:
         message = f"One of the lane's helpers {helper.process.how_it_ended}."
-        implementation.condemn(Failure("implementation_crash", message))
+        implementation.kill_with(Failure("implementation_crash", message))
 
 
 def _out_of_turn() -> StepFailed:

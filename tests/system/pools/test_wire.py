@@ -10,9 +10,9 @@ from msgspec import inspect
 
 from metewand_daemon import errors
 from metewand_daemon.protocol import jobs, overview, requests
+from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import FailureCode
-from metewand_worker.parcels import encode_arguments
-from metewand_worker.sources import FunctionRef
+from metewand_worker.values.spill import encode_arguments
 from metewand_worker.version import PROTOCOL_VERSION
 from tests.system.pools.tools import make_environment
 

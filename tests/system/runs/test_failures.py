@@ -54,9 +54,9 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
 
         def speaks_out_of_turn(data, context):
             frame = sys._getframe()
-            while "worker" not in frame.f_locals:
+            while "handler" not in frame.f_locals:
                 frame = frame.f_back
-            frame.f_locals["worker"].link._write_frame(b"nonsense")
+            frame.f_locals["handler"].link._write_frame(b"nonsense")
             time.sleep(600)
 
         class NoExecute:

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import venv
 
-from metewand_worker import datasets
+from metewand_worker.measuring import datasets
 from tests.harness import until
 from tests.system.runs.bench import assert_outcomes, experiment
 

@@ -9,7 +9,7 @@ from metewand_daemon.client.runs import bundle_file
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Runtime
-from metewand_worker.sources import File, Sources
+from metewand_worker.loading.sources import File, Sources
 from tests.system.service.work import Work
 
 

@@ -6,7 +6,7 @@ import sqlite3
 from metewand_daemon.protocol.jobs import Submission, TaskSpec
 from metewand_daemon.store import clearances, jobs, recovery
 from metewand_daemon.store.schema import migrate
-from metewand_worker.sources import FunctionRef
+from metewand_worker.loading.sources import FunctionRef
 from tests.harness import has_stopped, until
 
 TASKS = """

@@ -1,0 +1,63 @@
+"""`metewand check`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from metewand_daemon.analysis.units import format_count
+from metewand_daemon.cli.options import (
+    DEFAULT_MANIFEST,
+    ManifestOption,
+    OutputOption,
+)
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.terminal import one_line, say
+from metewand_daemon.planning.plan import (
+    count_slots,
+    manifest_hash,
+)
+from metewand_daemon.planning.reader import read_manifest
+
+
+def check(
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    workers: Annotated[
+        bool, Option("--workers", help="Also load each function, and run the reference cases.")
+    ] = False,
+    output: OutputOption = Output.human,
+) -> int:
+    """Validate a manifest."""
+    content = read_manifest(manifest)
+    slots = sum(count_slots(content, [experiment.name]) for experiment in content.experiments)
+    result = {
+        "benchmark": content.name,
+        "manifest_hash": manifest_hash(content),
+        "experiments": [experiment.name for experiment in content.experiments],
+        "measured_slots": slots,
+    }
+    counts = format_count(len(content.experiments), "experiment"), format_count(slots, "slot")
+    sentence = f"{one_line(str(manifest))} is valid: {' with '.join(counts)} to measure."
+    if workers:
+        return _check_workers(manifest, result, sentence, output)
+    output.result(result, sentence)
+    return 0
+
+
+def _check_workers(manifest: Path, result: dict[str, Any], sentence: str, output: Output) -> int:
+    from metewand_daemon.cli import following
+    from metewand_daemon.cli.rendering.progress import showing_progress
+    from metewand_daemon.client import Client
+
+    with Client() as client:
+        job = following.pinned(client, client.check(manifest))
+        try:
+            with showing_progress(job):
+                info = job.wait()
+        except KeyboardInterrupt:
+            job.cancel()
+            raise
+        status = following.conclude(job, info, output, result)
+    if output.is_human and status == 0:
+        say(f"{sentence}\nIts functions load, and no reference case fails.", wrap=True)
+    return status

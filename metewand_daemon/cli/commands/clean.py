@@ -1,0 +1,25 @@
+"""`metewand clean`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from metewand_daemon.analysis.units import format_count, format_size
+from metewand_daemon.cli.options import AnyUserOption, OutputOption
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.client import Client
+
+
+def clean(
+    older_than: Annotated[
+        str, Option(metavar="DURATION", help="How long ago they must have ended, such as 30d.")
+    ],
+    any_user: AnyUserOption = False,
+    output: OutputOption = Output.human,
+) -> int:
+    """Delete your old jobs and their results."""
+    with Client() as client:
+        cleaned = client.clean(older_than, any_user)
+    deleted, freed = format_count(cleaned.jobs, "job"), format_size(cleaned.freed_bytes)
+    output.result(cleaned, f"Deleted {deleted}, and freed {freed}.")
+    return 0

@@ -1,0 +1,88 @@
+"""`metewand export`."""
+
+import codecs
+import io
+import os
+import tempfile
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, TextIO, cast
+
+import msgspec
+from typer import Option
+
+from metewand_daemon.analysis.export import write_csv
+from metewand_daemon.analysis.units import format_count
+from metewand_daemon.cli.files import replacing
+from metewand_daemon.cli.options import LatestRunArgument, OutputOption
+from metewand_daemon.cli.rendering import terminal
+from metewand_daemon.cli.rendering.job_status import find_run
+from metewand_daemon.cli.rendering.output import Output, escape_controls
+from metewand_daemon.client import Client, Job
+from metewand_daemon.protocol.records import Attempt
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def export(
+    id: LatestRunArgument = None,
+    format: Annotated[Format, Option(help="The format of the lines.")] = Format.jsonl,
+    destination: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="By default, stdout.")
+    ] = None,
+    output: OutputOption = Output.human,
+) -> int:
+    """Print a run's attempts, one a line, in schedule order."""
+    write = _write_jsonl if format is Format.jsonl else _write_csv
+    with Client() as client:
+        job = find_run(client, id)
+        result: dict[str, Any] = {"job": job.id, "state": job.state, "format": format}
+        if destination and destination != Path("-"):
+            with replacing(destination) as file:
+                count = write(job, file)
+            place = terminal.one_line(str(destination))
+            output.result(
+                result | {"attempts": count, "destination": place},
+                f"Wrote {format_count(count, 'attempt')} of job {job.id} to {place}.",
+            )
+        elif output.is_human and not os.isatty(terminal.STDOUT):
+            with open(terminal.STDOUT, "wb", closefd=False) as stdout:
+                write(job, stdout)
+        else:
+            result["attempts"] = write(job, content := io.BytesIO())
+            _show(content.getvalue(), format, result, output)
+    return 0
+
+
+def _show(content: bytes, format: Format, result: dict[str, Any], output: Output) -> None:
+    if output.is_human:
+        terminal.write(terminal.printable(content.decode().replace("\r\n", "\n")).encode())
+    elif format is Format.csv:
+        output.result(result | {"csv": content.decode()})
+    else:
+        output.result(result | {"records": list(map(msgspec.Raw, content.splitlines()))})
+
+
+def _write_jsonl(job: Job, file: BinaryIO) -> int:
+    count = 0
+    for record in job.records():
+        file.write(escape_controls(record) + b"\n")
+        count += 1
+    return count
+
+
+def _write_csv(job: Job, file: BinaryIO) -> int:
+    # The records are read twice, and a running job would have more of them the second time.
+    with tempfile.TemporaryFile() as spool:
+        count = _write_jsonl(job, spool)
+
+        def attempts() -> Iterator[Attempt]:
+            spool.seek(0)
+            return map(msgspec.json.Decoder(Attempt).decode, spool)
+
+        write_csv(attempts, cast(TextIO, codecs.getwriter("utf-8")(file)))
+    return count

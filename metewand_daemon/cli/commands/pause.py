@@ -1,0 +1,13 @@
+"""`metewand pause`."""
+
+from metewand_daemon.cli.options import OutputOption
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.client import Client
+
+
+def pause(output: OutputOption = Output.human) -> int:
+    """Hold queued jobs. Running ones go on."""
+    with Client() as client:
+        client.pause()
+    output.result({"paused": True}, "Paused: no queued job starts until `metewand unpause`.")
+    return 0

@@ -1,0 +1,75 @@
+"""`metewand plan`."""
+
+from metewand_daemon.analysis.units import format_count, label
+from metewand_daemon.cli.options import (
+    DEFAULT_MANIFEST,
+    ExperimentsOption,
+    ManifestOption,
+    OutputOption,
+)
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.terminal import one_line, say, say_fields
+from metewand_daemon.planning.plan import (
+    ExperimentPlan,
+    describe,
+    make_plan,
+)
+from metewand_daemon.planning.reader import read_manifest
+
+_CANDIDATES_SHOWN = 200
+
+
+def plan(
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    experiments: ExperimentsOption = None,
+    output: OutputOption = Output.human,
+) -> int:
+    """Show what a run would measure, without running anything."""
+    planned = make_plan(read_manifest(manifest), experiments or ())
+    if not output.is_human:
+        output.result(describe(planned))
+        return 0
+    slots = sum(experiment.measured_slots for experiment in planned.experiments)
+    say(
+        f"{one_line(planned.benchmark)}: {format_count(len(planned.experiments), 'experiment')}, "
+        f"{format_count(slots, 'measured slot')}",
+        wrap=True,
+    )
+    for experiment in planned.experiments:
+        _show_experiment(experiment)
+    return 0
+
+
+def _show_experiment(experiment: ExperimentPlan) -> None:
+    from metewand_daemon.cli.rendering.tables import Column, show, show_table, text
+
+    policy, candidates = experiment.policy, experiment.candidates
+    controls = {name: getattr(policy, name) for name in ("timeout", "memory", "cpus", "threads")}
+    show("", text(f"Experiment {experiment.name}", "bold"))
+    say_fields(
+        {
+            "Measured slots": f"{experiment.measured_slots:,} = "
+            f"{format_count(len(candidates), 'candidate')} × "
+            f"{format_count(experiment.implementation_repetitions, 'seed')} × "
+            f"{format_count(experiment.measurement_repetitions, 'measurement')}",
+            "Warm-up slots": f"{experiment.warmup_slots:,}",
+            "run-order": policy.run_order,
+            "max-concurrency": str(policy.max_concurrency),
+            "worker-reuse": str(policy.worker_reuse).lower(),
+            "timing-scope": policy.timing_scope,
+            **{name: str(value or "") for name, value in controls.items()},
+        }
+    )
+    shown = candidates[:_CANDIDATES_SHOWN]
+    say()
+    show_table(
+        Column("Dataset", [label(one.dataset, one.parameters.dataset) for one in shown]),
+        Column("Problem", [label(one.problem, one.parameters.problem) for one in shown]),
+        Column(
+            "Implementation",
+            [label(one.implementation, one.parameters.implementation) for one in shown],
+        ),
+        Column("Case", [one.case or "" for one in shown]),
+    )
+    if rest := len(candidates) - len(shown):
+        say(f"And {rest:,} more, which `--output json` lists.")

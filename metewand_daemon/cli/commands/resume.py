@@ -1,0 +1,23 @@
+"""`metewand resume`."""
+
+from metewand_daemon.cli import following
+from metewand_daemon.cli.options import (
+    DetachOption,
+    JobArgument,
+    OutputOption,
+)
+from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.client import Client
+
+
+def resume(
+    id: JobArgument, detach: DetachOption = False, output: OutputOption = Output.human
+) -> int:
+    """Continue an interrupted run, with the code that it began with."""
+    with Client() as client:
+        job = following.pinned(client, client.job(id))
+        progress = job.resume(attached=not detach).progress
+        if detach:
+            return following.announce(job, output)
+        cursor = 2 * progress.finished if progress else 0
+        return following.conclude(job, following.follow_attached(job, output, cursor), output)

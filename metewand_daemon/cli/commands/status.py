@@ -1,0 +1,10 @@
+"""`metewand status`."""
+
+from metewand_daemon.cli.options import LatestJobArgument, OutputOption
+from metewand_daemon.cli.rendering.job_status import show_status
+from metewand_daemon.cli.rendering.output import Output
+
+
+def status(id: LatestJobArgument = None, output: OutputOption = Output.human) -> int:
+    """Show a job's state, what it waits for, and its failures."""
+    return show_status(id, output)

@@ -1,0 +1,161 @@
+"""Opening a socket to a daemon, and saying in plain words why there is none."""
+
+import os
+import socket
+import stat
+import sys
+from pathlib import Path
+
+import zmq
+
+from metewand_daemon.errors import DaemonUnavailable
+from metewand_daemon.protocol import keys
+from metewand_daemon.protocol.locations import SYSTEM_RUNTIME_DIR, Address
+from metewand_worker.link.socket_path import SocketPath
+
+_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+_WATCHED = (
+    zmq.EVENT_HANDSHAKE_SUCCEEDED
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | _REFUSED
+    | zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_CLOSED
+)
+
+
+class NotRunning(DaemonUnavailable):
+    pass
+
+
+class Transport:
+    """A socket that connects once, and the monitor that tells when that connection is over."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.path: SocketPath | None = None
+        self.public_key = b""
+        self._was_accepted = False
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self.socket = self._context.socket(zmq.DEALER)
+        self.socket.linger = 0
+        self.socket.reconnect_ivl = -1  # a restarted daemon knows nothing of this session
+        self.socket.sndhwm = self.socket.rcvhwm = 0
+        self.monitor = self.socket.get_monitor_socket(_WATCHED)
+
+    def why_it_ended(self) -> str | None:
+        where = self.address.socket
+        while self.monitor.poll(0):
+            event = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder)
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._was_accepted = True
+            elif self._was_accepted:
+                return f"The daemon at {where} went away."
+            elif event == zmq.EVENT_CLOSED or not self.address.is_remote:
+                return f"No daemon answers at {where}."
+            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                return (
+                    f"The daemon at {where} does not list this client's key. Have "
+                    f"{self.public_key.hex()} added to `allowed_clients` in its configuration."
+                )
+            else:
+                return (
+                    f"The daemon at {where} refused the handshake. Check that "
+                    "METEWAND_SERVER_KEY is that daemon's public key."
+                )
+        return None
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+        if self.path:
+            self.path.close()
+
+
+def dial(address: Address) -> Transport:
+    transport = Transport(address)
+    try:
+        if address.is_remote:
+            _connect_remote(transport)
+        else:
+            _connect_local(transport)
+    except BaseException:
+        transport.close()
+        raise
+    return transport
+
+
+def _connect_local(transport: Transport) -> None:
+    path = transport.address.socket
+    try:
+        _refuse_foreign_directory(transport.address)
+        transport.path = SocketPath(path)
+        # ZeroMQ would keep the reason for a failure to itself.
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(transport.path.name)
+    except (FileNotFoundError, ConnectionRefusedError):
+        is_system = Path(path).parent == SYSTEM_RUNTIME_DIR
+        start = "systemctl start metewand" if is_system else "metewand daemon serve"
+        raise NotRunning(f"No daemon is running at {path}. `{start}` starts one.") from None
+    except PermissionError:
+        raise DaemonUnavailable(_explain_permission(Path(path))) from None
+    except OSError as error:
+        raise DaemonUnavailable(f"Can't connect to {path}: {error.strerror}.") from None
+    transport.socket.connect(transport.path.endpoint)
+
+
+def _refuse_foreign_directory(address: Address) -> None:
+    """A client hands its code to whoever made the socket, so that must be whom the user meant."""
+    directory = Path(address.socket).parent
+    status = directory.stat()
+    if address.state_dir and status.st_uid != os.geteuid():
+        raise DaemonUnavailable(
+            f"{directory} belongs to another user. Choose a state directory of your own, or name "
+            "that user's daemon with METEWAND_SOCKET."
+        )
+    if status.st_mode & stat.S_IWOTH and os.stat(address.socket).st_uid != os.geteuid():
+        raise DaemonUnavailable(
+            f"Anyone may write to {directory}, so anyone could have made {address.socket}. "
+            "Have the daemon put its socket in a directory of its own."
+        )
+
+
+def _explain_permission(path: Path) -> str:
+    import grp
+
+    try:
+        group = f'the group "{grp.getgrgid(path.parent.stat().st_gid).gr_name}"'
+    except (OSError, KeyError):
+        group = "the daemon's group"
+    return (
+        f"You may not use the daemon at {path}. Ask to be added to {group} and log in again, "
+        "or set METEWAND_STATE_DIR to use a daemon of your own."
+    )
+
+
+def _connect_remote(transport: Transport) -> None:
+    where = transport.address.socket
+    key_path = keys.client_key_path()
+    if not key_path.exists():
+        raise DaemonUnavailable(
+            f"The daemon at {where} admits only clients with a key, and there is none in "
+            f"{key_path}. Run `metewand keys`, and have the key it prints added to the daemon's "
+            "`allowed_clients`."
+        )
+    if not (server_key := os.environ.get("METEWAND_SERVER_KEY")):
+        raise DaemonUnavailable(
+            f"Set METEWAND_SERVER_KEY to the public key of the daemon at {where}. "
+            "`metewand keys --server` prints it there."
+        )
+    secret = keys.read_secret_key(key_path)
+    transport.public_key = keys.public_key(secret)
+    transport.socket.curve_secretkey = secret
+    transport.socket.curve_publickey = transport.public_key
+    transport.socket.curve_serverkey = keys.parse_key(server_key, "METEWAND_SERVER_KEY")
+    transport.socket.ipv6 = where.startswith("tcp://[")
+    transport.socket.connect_timeout = 5000
+    # A machine that loses power closes no connection.
+    transport.socket.heartbeat_ivl = 2000
+    transport.socket.heartbeat_timeout = 8000
+    try:
+        transport.socket.connect(where)
+    except zmq.ZMQError:
+        raise DaemonUnavailable(f"{where} is not an address. Write tcp://HOST:PORT.") from None

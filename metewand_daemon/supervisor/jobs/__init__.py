@@ -1,0 +1,1 @@
+"""Carries durable jobs from the queue to their recorded end, as `dispatch.jobs` directs."""

@@ -1,0 +1,1 @@
+"""Runs trees of tasks on the pools' workers, as `dispatch.pools` directs."""

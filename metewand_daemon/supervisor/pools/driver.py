@@ -1,0 +1,170 @@
+"""Carries a `Pools` machine's instructions to real workers, and their reports back."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, cast
+
+from metewand_daemon.dispatch import pool_model
+from metewand_daemon.dispatch.pool_model import ChildSpec, TaskJob
+from metewand_daemon.dispatch.pools import WARNING_INTERVAL, Pools
+from metewand_daemon.store.outputs import Capture
+from metewand_daemon.supervisor.processes.workers import Worker, discard
+from metewand_daemon.supervisor.site import log
+from metewand_worker.link import messages
+from metewand_worker.link.messages import Spilled, Value
+from metewand_worker.loading.sources import FunctionRef
+
+Payload = tuple[FunctionRef, Value, bool]  # the function, its arguments, and `RunTask.each`
+
+
+class TaskTree(TaskJob):
+    """A job as the driver needs it. Subclasses say what happens at its start and end."""
+
+    __slots__ = ("capture", "clock", "directory", "spilled")
+
+    def __init__(
+        self, pool: str, priority: int, runtime: Hashable, name: str, directory: str | None
+    ) -> None:
+        super().__init__(pool, priority, runtime, name, None)
+        self.directory = directory
+        self.capture: Capture | None = None
+        self.clock: asyncio.TimerHandle | None = None  # runs out at its time limit
+        self.spilled: list[Spilled] = []
+
+    def stop_clock(self) -> None:
+        if self.clock:
+            self.clock.cancel()
+            self.clock = None
+
+    def begin(self, send: Callable[[Payload], None]) -> None:
+        """A worker is ready for the root task, and waits until `send` is called."""
+
+    def was_put_back(self) -> None:
+        pass
+
+    def wrote_output(self) -> None:
+        pass
+
+    def ended(self) -> None:
+        pass
+
+
+class PoolDriver:
+    def __init__(
+        self,
+        pools: Pools,
+        hire: Callable[[pool_model.PoolWorker], None],
+        replaces_untidy_workers: bool = True,
+    ) -> None:
+        """`hire` starts a worker for a place in a pool, and calls `attach`."""
+        self.pools = pools
+        self.workers: dict[pool_model.PoolWorker, Worker] = {}
+        self.after_each_event: Callable[[], None] = lambda: None
+        self._hire = hire
+        self._replaces_untidy_workers = replaces_untidy_workers
+        self._is_acting = False
+
+    def attach(self, place: pool_model.PoolWorker, worker: Worker) -> None:
+        self.workers[place] = worker
+        worker.on_task_report = functools.partial(self._receive, place, worker)
+
+    def act(self) -> None:
+        """Carries out what the last events called for. Those may cause further events."""
+        if self._is_acting:
+            return
+        self._is_acting = True
+        try:
+            while instructions := self.pools.take_instructions():
+                for instruction in instructions:
+                    self._carry_out(instruction)
+        finally:
+            self._is_acting = False
+        self.after_each_event()
+
+    def _carry_out(self, instruction: pool_model.Instruction) -> None:
+        match instruction:
+            case pool_model.RunTask():
+                self._run(self.workers[instruction.worker], instruction.task)
+            case pool_model.EndJob():
+                tree = cast(TaskTree, instruction.job)
+                for value in tree.spilled:
+                    discard(value)
+                tree.stop_clock()
+                tree.ended()
+            case pool_model.ResumeTask():
+                self.workers[instruction.worker].tell(messages.Resume(instruction.outcomes))
+            case pool_model.StartWorker():
+                self._hire(instruction.worker)
+            case pool_model.StopWorker():
+                if worker := self.workers.get(instruction.worker):
+                    worker.process.kill()
+            case pool_model.PutBack():
+                tree = cast(TaskTree, instruction.job)
+                tree.stop_clock()
+                tree.was_put_back()
+            case pool_model.WarnOfSaturation(pool=pool):
+                log.warning(
+                    'The queue of pool "%s" is full, so tasks run in their callers, which go on '
+                    "only afterwards. Raise pools.%s.queue (now %s) or pools.%s.size. This is said "
+                    "at most once in %d s.",
+                    *(pool.name, pool.name, pool.settings.queue, pool.name, WARNING_INTERVAL),
+                )
+
+    def _run(self, worker: Worker, task: pool_model.Task) -> None:
+        tree = cast(TaskTree, task.job)
+
+        def send(payload: Payload) -> None:
+            function, arguments, each = payload
+            worker.process.capture, worker.process.on_output = tree.capture, tree.wrote_output
+            worker.tell(messages.RunTask(function, arguments, tree.directory, task.depth, each))
+
+        worker.tasks_sent += 1
+        worker.began_last_task = False  # in case it has died, and the pool is yet to hear of it
+        if task.parent:
+            send(task.payload)
+        else:
+            tree.begin(send)
+
+    def _receive(
+        self,
+        place: pool_model.PoolWorker,
+        worker: Worker,
+        report: messages.Submit | messages.Finished,
+    ) -> None:
+        if place.state != "busy":
+            return
+        tree = cast(TaskTree, place.job)
+        now = time.monotonic()
+        if isinstance(report, messages.Submit):
+            children = [
+                ChildSpec(
+                    child.number,
+                    child.pool,
+                    child.function.name,
+                    (child.function, _claim(worker, child.arguments, tree), False),
+                )
+                for child in report.children
+            ]
+            self.pools.submitted(place, children, report.wait_for, now)
+        else:
+            is_root = place.stack[-1].parent is None
+            outcome = _claim(worker, report.outcome, None if is_root else tree)
+            is_untidy = report.left_processes and self._replaces_untidy_workers
+            if len(place.stack) == 1:
+                worker.process.drain()
+                if not report.left_processes:
+                    worker.process.capture = worker.process.on_output = None
+            self.pools.finished(place, outcome, is_untidy, now)
+        self.act()
+
+
+def _claim(worker: Worker, value: messages.Outcome, tree: TaskTree | None) -> Any:
+    """A value that stays inside `tree` goes when it is read, or at the latest with the tree."""
+    if not isinstance(value, Spilled):
+        return value
+    claimed = cast(Spilled, worker.claim(value, is_disposable=tree is not None))
+    if tree:
+        tree.spilled.append(claimed)
+    return claimed

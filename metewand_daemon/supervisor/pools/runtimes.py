@@ -1,0 +1,130 @@
+"""The runtimes that clients register for their tasks."""
+
+import asyncio
+import os
+import site as python_site
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from metewand_daemon.errors import LimitExceeded, UsageError
+from metewand_daemon.protocol.environment import allowed_variables
+from metewand_daemon.protocol.jobs import Runtime, blobs_of
+from metewand_daemon.store.blobs import Pins
+from metewand_daemon.supervisor import path_checks
+from metewand_daemon.supervisor.checkouts import Checkout, check_paths
+from metewand_daemon.supervisor.processes.workers import Launch
+from metewand_daemon.supervisor.site import Site
+from metewand_worker.loading.sources import Sources
+
+_OWN_SITES = (*python_site.getsitepackages(), python_site.getusersitepackages())
+
+
+@dataclass(eq=False)
+class WorkerKey:
+    """What a warm worker is committed to. Equal ones are one object, so comparing is cheap."""
+
+    launch: Launch
+    checkout: Checkout
+
+
+@dataclass(eq=False)
+class TaskRuntime:
+    name: str
+    worker_key: Callable[[], WorkerKey]  # for a job that is queued now
+    directory: str | None
+    pins: Pins
+
+
+class Runtimes:
+    """A runtime is stored as a blob, and is in memory while a session or a job holds it."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._by_name: weakref.WeakValueDictionary[str, TaskRuntime] = weakref.WeakValueDictionary()
+        self._worker_keys: weakref.WeakValueDictionary[object, WorkerKey] = (
+            weakref.WeakValueDictionary()
+        )
+
+    async def register(self, runtime: Runtime) -> TaskRuntime:
+        pins = Pins()
+        return self._remember(await asyncio.to_thread(self._store, runtime, pins), runtime, pins)
+
+    async def find(self, name: str) -> TaskRuntime:
+        if known := self._by_name.get(name):
+            return known
+        pins = Pins()
+        return self._remember(name, await asyncio.to_thread(self._load, name, pins), pins)
+
+    def _store(self, runtime: Runtime, pins: Pins) -> str:
+        path_checks.usable_interpreter(runtime.python)
+        path_checks.check_directory(runtime.directory)
+        path_checks.check_variables(runtime.variables)
+        if runtime.sources:
+            check_sources(self._site, runtime.sources, pins)
+        return self._site.blobs.add_bytes(msgspec.msgpack.encode(runtime), pins)
+
+    def _load(self, name: str, pins: Pins) -> Runtime:
+        blobs = self._site.blobs
+        unknown = UsageError(f"There is no runtime {name}. Send `register_runtime` first.")
+        if not blobs.has(name, pins):
+            raise unknown
+        try:
+            runtime = msgspec.msgpack.decode(blobs.path(name).read_bytes(), type=Runtime)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise unknown from None
+        if runtime.sources:
+            check_paths(runtime.sources.files, are_absolute=True)
+        if blobs.missing(blobs_of(runtime), pins):
+            raise unknown
+        return runtime
+
+    def _remember(self, name: str, runtime: Runtime, pins: Pins) -> TaskRuntime:
+        variables = tuple(sorted(variables_or_own(runtime.variables).items()))
+        launch = Launch(path_checks.interpreter_path(runtime.python), variables)
+        # Only jobs and workers hold a key, so old checkouts leave the disk.
+        in_use: weakref.WeakValueDictionary[object, WorkerKey] = weakref.WeakValueDictionary()
+
+        def worker_key() -> WorkerKey:
+            # A client that names no interpreter can't see what is installed for the daemon's.
+            stamp = _own_packages() if runtime.python is None else None
+            if (found := in_use.get(stamp)) is None:
+                checkout = self._site.checkouts.of(runtime.sources or Sources("", {}))
+                key = launch, id(checkout), runtime.packages, stamp
+                found = in_use[stamp] = self._worker_keys.setdefault(
+                    key, WorkerKey(launch, checkout)
+                )
+            return found
+
+        return self._by_name.setdefault(
+            name, TaskRuntime(name, worker_key, runtime.directory, pins)
+        )
+
+
+def _own_packages() -> tuple[int, ...]:
+    """Every installer touches the directory that it installs into."""
+    return tuple(os.stat(each).st_ctime_ns for each in _OWN_SITES if os.access(each, os.F_OK))
+
+
+def variables_or_own(variables: dict[str, str]) -> dict[str, str]:
+    """A client that sends none, as a remote one does, gets the daemon's."""
+    return variables or allowed_variables(is_remote=False)
+
+
+def check_sources(site: Site, sources: Sources, pins: Pins) -> None:
+    check_paths(sources.files, are_absolute=True)
+    digests = [file.digest for file in sources.files.values()]
+    require_blobs(site, digests, pins)
+    size = sum(site.blobs.path(digest).stat().st_size for digest in digests)
+    if size > site.config.max_snapshot_bytes:
+        raise LimitExceeded(
+            f"The sources take {size:,} bytes, and the daemon's `max_snapshot_size` is "
+            f"{site.config.max_snapshot_bytes:,}."
+        )
+
+
+def require_blobs(site: Site, digests: list[str], pins: Pins) -> None:
+    if missing := site.blobs.missing(digests, pins):
+        raise UsageError(f"The blob {missing[0]} has not been uploaded.")

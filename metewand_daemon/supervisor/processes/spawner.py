@@ -1,0 +1,207 @@
+"""Child processes, as the loop sees them: started and killed through the warden."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from metewand_daemon.store.outputs import Capture
+from metewand_daemon.supervisor.processes import warden
+from metewand_worker.outcomes import describe_exit
+
+# When a machine shuts down, a worker may get its SIGTERM a moment before the supervisor does.
+_SHUTDOWN_GRACE_SECONDS = 1.0
+_SHUTDOWN_STATUSES = {-signal.SIGTERM, 128 + signal.SIGTERM}
+
+_READ_BYTES = 1 << 16
+_MAX_PIPE_BYTES = 1 << 20  # as far as an unprivileged writer can grow it
+
+
+class Process:
+    """`ended` resolves once the process and all its descendants are gone."""
+
+    def __init__(self, owner: "Spawner", name: str, output: int, capture: Capture) -> None:
+        self.name = name
+        self.pid: int | None = None
+        self.started_ns = 0
+        self.started = asyncio.Event()  # once those two are known, or never will be
+        self.status: int | None = None
+        self.error: str | None = None  # why it could not be started
+        self.capture: Capture | None = capture  # None discards the output
+        self.on_output: Callable[[], None] | None = None
+        self.was_killed = False
+        self.ended: asyncio.Future[None] = owner.loop.create_future()
+        self._owner = owner
+        self._output = output
+        poller = select.poll()  # after every task, and cheaper than a read that raises
+        poller.register(output, select.POLLIN)
+        self._has_output = poller.poll
+        owner.loop.add_reader(output, self._read)
+
+    @property
+    def how_it_ended(self) -> str:
+        if self.status is None:
+            return f"could not be started ({self.error})"
+        return describe_exit(self.status)
+
+    def kill(self) -> None:
+        if self.status is not None:
+            self.finish()
+        elif not self.was_killed and not self.ended.done():
+            self._owner.send({"name": self.name})
+        self.was_killed = True
+
+    async def gone(self) -> None:
+        await asyncio.shield(self.ended)
+
+    def drain(self) -> None:
+        """Takes in all that was written before now, but doesn't chase a writer that goes on."""
+        for _ in range(_MAX_PIPE_BYTES // _READ_BYTES):
+            if self._output < 0 or not self._has_output(0) or self._read() < _READ_BYTES:
+                return
+
+    def finish(self) -> None:
+        if not self.ended.done():
+            self.drain()
+            self._close_output()
+            self.on_output = None
+            self.started.set()
+            self.ended.set_result(None)
+
+    def _read(self) -> int:
+        try:
+            data = os.read(self._output, _READ_BYTES)
+        except BlockingIOError:
+            return 0
+        if not data:
+            self._close_output()
+        elif self.capture is not None:
+            self.capture.write(data)
+            if self.on_output:
+                self.on_output()
+        return len(data)
+
+    def _close_output(self) -> None:
+        if self._output >= 0:
+            self._owner.loop.remove_reader(self._output)
+            os.close(self._output)
+            self._output = -1
+
+
+class Spawner:
+    def __init__(self, lock: int, umask: int, on_warden_lost: Callable[[], NoReturn]) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._umask = umask
+        self._on_warden_lost = on_warden_lost
+        self._running: dict[str, Process] = {}
+        self._numbers = itertools.count(1)
+        self._unsent: deque[tuple[dict[str, Any], Sequence[int]]] = deque()
+        warden.become_subreaper()  # in case the warden is the one that is killed
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-I", "-S", warden.__file__, str(theirs.fileno()), str(lock)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), lock),
+                cwd="/",
+                start_new_session=True,
+            )
+        self._socket.setblocking(False)
+        self.loop.add_reader(self._socket, self._receive)
+
+    def new_name(self) -> str:
+        return f"p{next(self._numbers)}"
+
+    def spawn(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        directory: str,
+        capture: Capture,
+        *,
+        cpus: Sequence[int] = (),
+        respects_permissions: bool = False,
+        shared: int | None = None,
+    ) -> Process:
+        """stdout and stderr share one pipe, which keeps their order. `shared` becomes fd 3."""
+        output, writer = os.pipe()
+        os.set_blocking(output, False)
+        process = self._running[name] = Process(self, name, output, capture)
+        order = {
+            "name": name,
+            "command": command,
+            "environment": environment,
+            "directory": directory,
+            "cpus": cpus,
+            "umask": self._umask,
+            "respects_permissions": respects_permissions,
+        }
+        self.send(order, [writer] if shared is None else [writer, os.dup(shared)])
+        return process
+
+    def send(self, order: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
+        self._unsent.append((order, descriptors))
+        if len(self._unsent) == 1:
+            self._flush()
+
+    def close(self) -> None:
+        """Returns once every process is gone, the warden too."""
+        self.loop.remove_reader(self._socket)
+        self.loop.remove_writer(self._socket)
+        self._socket.close()
+        self._warden.wait()
+        warden.kill_leftovers(spared=())
+
+    def _flush(self) -> None:
+        while self._unsent:
+            order, descriptors = self._unsent[0]
+            try:
+                socket.send_fds(self._socket, [json.dumps(order).encode()], descriptors)
+            except BlockingIOError:
+                self.loop.add_writer(self._socket, self._flush_when_writable)
+                return
+            except ConnectionError:
+                self._lose_warden()
+            except OSError as error:
+                self.loop.call_soon(self._handle, {"name": order["name"], "error": error.strerror})
+            self._unsent.popleft()
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _flush_when_writable(self) -> None:
+        self.loop.remove_writer(self._socket)
+        self._flush()
+
+    def _receive(self) -> None:
+        packet = b""
+        with contextlib.suppress(ConnectionError):
+            packet = self._socket.recv(1 << 16)
+        if not packet:
+            self._lose_warden()
+        self._handle(json.loads(packet))
+
+    def _lose_warden(self) -> NoReturn:
+        self.close()
+        self._on_warden_lost()
+
+    def _handle(self, report: dict[str, Any]) -> None:
+        if "pid" in report:
+            process = self._running[report["name"]]
+            process.pid, process.started_ns = report["pid"], report["started_ns"]
+            process.started.set()
+        elif ended := self._running.pop(report["name"], None):
+            ended.status, ended.error = report.get("status"), report.get("error")
+            if ended.status in _SHUTDOWN_STATUSES and not ended.was_killed:
+                self.loop.call_later(_SHUTDOWN_GRACE_SECONDS, ended.finish)
+            else:
+                ended.finish()

@@ -1,0 +1,195 @@
+"""The parent of every worker and command, which outlives even the supervisor's SIGKILL.
+
+The warden is a subreaper, and makes each process that it starts one too. So while such a process
+lives, all its descendants stay below it, whatever they do with `fork` and `setsid`. When it dies
+they become the warden's children, and any child that the warden didn't start is a leftover to
+kill. An exit is reported only after that. When the supervisor's end of the socket closes, for
+whatever reason, everything is a leftover.
+
+It runs as a script of its own with only the standard library, which keeps it small and its forks
+quick. Messages are JSON, one per packet; `spawner.py` is the other end.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Container
+from typing import Any, NoReturn
+
+_SET_PARENT_DEATH_SIGNAL, _DROP_CAPABILITY, _SET_CHILD_SUBREAPER = 1, 24, 36
+_CAP_DAC_OVERRIDE = 1
+
+_libc = ctypes.CDLL(None)
+
+
+def _prctl(option: int, value: int) -> None:
+    _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def become_subreaper() -> None:
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+class Descendants:
+    """Finds this process's descendants in /proc, without reading the same stranger twice."""
+
+    def __init__(self) -> None:
+        self._strangers: set[tuple[int, int]] = set()  # pid and inode, since pids are used again
+
+    def parents(self) -> dict[int, int]:
+        """The parent of each descendant, and of any process that can't be placed yet."""
+        present = {(int(it.name), it.inode()) for it in os.scandir("/proc") if it.name.isdigit()}
+        self._strangers &= present
+        found = {}
+        for pid, _ in present - self._strangers:
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as it:
+                found[pid] = int(it.read(512).rpartition(b")")[2].split(None, 2)[1])
+        found.pop(os.getpid(), None)
+        strangers = {0, *(pid for pid, _ in self._strangers)}
+        while placed := [pid for pid, parent in found.items() if parent in strangers]:
+            strangers.update(placed)
+            for pid in placed:
+                del found[pid]
+        self._strangers = {process for process in present if process[0] in strangers}
+        return found
+
+
+descendants = Descendants()
+
+
+def kill_leftovers(spared: Container[int]) -> None:
+    """Kills this process's other children, and then theirs as they become its own."""
+    me, beyond_reach = os.getpid(), set[int]()
+    while True:
+        children = {pid for pid, parent in descendants.parents().items() if parent == me}
+        leftovers = {pid for pid in children - beyond_reach if pid not in spared}
+        if not leftovers:
+            return
+        for pid in leftovers:
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except PermissionError:  # it became another user, through sudo for example
+                beyond_reach.add(pid)
+        for pid in leftovers - beyond_reach:
+            os.waitpid(pid, 0)
+
+
+class Warden:
+    def __init__(self, supervisor: socket.socket) -> None:
+        self._supervisor = supervisor
+        self._names: dict[int, str] = {}
+        self._pids: dict[str, int] = {}
+
+    def serve(self) -> None:
+        woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        # A signal to the whole service is the supervisor's to act on.
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        while True:
+            ready = select.select([self._supervisor.fileno(), woken], [], [])[0]
+            if woken in ready:
+                os.read(woken, 4096)
+                self._reap()
+                continue
+            packet, descriptors, _, _ = socket.recv_fds(self._supervisor, 1 << 20, 2)
+            if not packet:
+                return
+            order = json.loads(packet)
+            if "command" in order:
+                self._spawn(order, descriptors)
+            elif pid := self._pids.get(order["name"]):
+                with contextlib.suppress(OSError):
+                    os.killpg(pid, signal.SIGKILL)
+
+    def _spawn(self, order: dict[str, Any], descriptors: list[int]) -> None:
+        name, warden = order["name"], os.getpid()
+        complaint, complain = os.pipe()
+        started_ns = time.monotonic_ns()
+        try:
+            pid = os.fork()
+        except OSError as refusal:
+            pid, error = 0, str(refusal)
+        else:
+            if pid == 0:
+                _become(order, descriptors, warden, complain)
+        for descriptor in (complain, *descriptors):
+            os.close(descriptor)
+        with open(complaint) as file:  # which `exec` closes
+            error = file.read() if pid else error
+        if error:
+            if pid:
+                os.waitpid(pid, 0)
+            self._report(name=name, error=error)
+        else:
+            self._names[pid], self._pids[name] = name, pid
+            self._report(name=name, pid=pid, started_ns=started_ns)
+
+    def _reap(self) -> None:
+        ended = {}
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if name := self._names.pop(child[0], None):
+                    ended[name] = os.waitstatus_to_exitcode(child[1])
+        if ended:
+            kill_leftovers(spared=self._names)
+        for name, status in ended.items():
+            del self._pids[name]
+            self._report(name=name, status=status)
+
+    def _report(self, **report: object) -> None:
+        self._supervisor.send(json.dumps(report).encode())
+
+
+def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain: int) -> NoReturn:
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        become_subreaper()
+        _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        if os.getppid() != warden:
+            os._exit(1)
+        if order["respects_permissions"]:  # so that read-only files are so for root too
+            _prctl(_DROP_CAPABILITY, _CAP_DAC_OVERRIDE)
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
+            score.write(b"500")  # out of memory, the kernel should take a job before the daemon
+        if order["cpus"]:
+            os.sched_setaffinity(0, order["cpus"])
+        os.umask(order["umask"])
+        os.chdir(order["directory"])
+        output, *others = descriptors
+        for target, descriptor in enumerate([output, output, *others], 1):
+            os.dup2(descriptor, target)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        os.execvpe(order["command"][0], order["command"], order["environment"])
+    except BaseException as error:
+        os.write(complain, ascii(getattr(error, "strerror", None) or error)[1:-1].encode())
+    finally:
+        os._exit(127)
+
+
+def main() -> None:
+    # The socket takes the lowest free number, 3, which `_become` may then safely replace.
+    inherited = int(sys.argv[1])
+    supervisor = socket.socket(fileno=os.dup(inherited))
+    os.close(inherited)
+    os.set_inheritable(int(sys.argv[2]), False)
+    become_subreaper()
+    try:
+        with contextlib.suppress(ConnectionError):
+            Warden(supervisor).serve()
+    finally:
+        kill_leftovers(spared=())
+
+
+if __name__ == "__main__":
+    main()

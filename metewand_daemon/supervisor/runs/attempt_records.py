@@ -1,0 +1,139 @@
+"""From a lane's outcome to the attempt's record, with its provenance."""
+
+import functools
+import hashlib
+import os
+import platform
+from pathlib import Path
+
+import msgspec
+
+from metewand_daemon.dispatch.batches import Batch
+from metewand_daemon.dispatch.lanes import Outcome, Work
+from metewand_daemon.planning import identities
+from metewand_daemon.planning.parts import artifact_of
+from metewand_daemon.planning.plan import ExperimentPlan
+from metewand_daemon.planning.schedule import SCHEDULING_POLICY_VERSION, warmup_slot_id
+from metewand_daemon.protocol import records
+from metewand_daemon.protocol.records import Attempt, Enforcement, Environment, Host
+from metewand_daemon.supervisor.runs.prepared_run import Materials
+from metewand_worker.version import VERSION
+
+
+class Recorder:
+    def __init__(self, materials: Materials) -> None:
+        self._materials = materials
+        self._blueprint = materials.crew.blueprint
+        self._artifacts = {key: artifact_of(it) for key, it in materials.setup.datasets.items()}
+        self._surroundings: dict[
+            tuple[str, str], tuple[Host, Environment, dict[str, Enforcement]]
+        ] = {}
+
+    def attempt(
+        self, batch: Batch, lane: int, outcome: Outcome, started_at: float, finished_at: float
+    ) -> Attempt:
+        work, measurement = batch.works[lane], outcome.measurement
+        slot, specification = work.slot, work.slot.specification
+        candidate, experiment = specification.candidate, work.experiment
+        host, environment, controls = self._surroundings_of(experiment, candidate.implementation)
+        context = records.Provenance(
+            execution_semantics_version=records.EXECUTION_SEMANTICS_VERSION,
+            execution_policy=experiment.policy_record,
+            concurrency=records.Concurrency(
+                max_concurrency=experiment.policy.max_concurrency,
+                batch_index=batch.index,
+                lane_index=lane,
+                batch_size=len(batch.works),
+            ),
+            scheduling=records.Scheduling(
+                run_order=experiment.policy.run_order,
+                policy_version=SCHEDULING_POLICY_VERSION,
+                seed=experiment.scheduling_seed,
+                block_priority=slot.block_priority,
+                slot_priority=slot.priority,
+                block=slot.block,
+            ),
+            worker_reuse=records.WorkerReuse(outcome.process, _warm_ups(work, outcome)),
+            sources=self._blueprint.spec.implementations[candidate.implementation].sources.digest,
+            controls=controls,
+            host=host,
+            environment=environment,
+            dataset_artifact=self._artifacts[candidate.dataset_configuration],
+            pinned_cpus=list(self._blueprint.controls[experiment.name].cpus_of(lane)) or None,
+            noise=measurement.noise,
+            started_at=started_at,
+            finished_at=max(started_at, finished_at),
+        )
+        return Attempt(
+            id=identities.attempt_id(slot.id, batch.retry_index),
+            slot=slot.id,
+            observation_slot=slot.observation_slot,
+            specification=specification.id,
+            candidate=candidate.id,
+            retry_index=batch.retry_index,
+            experiment=experiment.name,
+            case=candidate.case,
+            dataset=candidate.dataset,
+            problem=candidate.problem,
+            implementation=candidate.implementation,
+            parameters=candidate.parameters,
+            implementation_repetition=specification.implementation_repetition,
+            measurement_index=slot.measurement_index,
+            seed=specification.seed.value,
+            status="failed" if measurement.failure else "accepted",
+            failure=measurement.failure,
+            completion=measurement.completion,
+            metrics=measurement.metrics,
+            timing=measurement.timing,
+            context=context,
+        )
+
+    def _surroundings_of(
+        self, experiment: ExperimentPlan, implementation: str
+    ) -> tuple[Host, Environment, dict[str, Enforcement]]:
+        key = experiment.name, implementation
+        if key not in self._surroundings:
+            name = self._blueprint.manifest.implementations[implementation].environment
+            installed = self._materials.setup.environments[name]
+            variables = self._blueprint.variables(name, experiment)
+            packages = hashlib.sha256(msgspec.json.encode(installed.packages)).hexdigest()
+            self._surroundings[key] = (
+                _host(self._materials.site.id, installed.python.split()[0]),
+                Environment(name, installed.path, variables, packages),
+                self._blueprint.controls[experiment.name].record(variables),
+            )
+        return self._surroundings[key]
+
+
+def _warm_ups(work: Work, outcome: Outcome) -> list[records.WarmUp]:
+    return [
+        records.WarmUp(
+            slot=warmup_slot_id(work.experiment, work.slot.specification, index),
+            warmup_index=index,
+            status="failed" if use.failure else "accepted",
+            timed_wall_time_ns=use.timing.timed_wall_time_ns,
+        )
+        for index, use in enumerate(outcome.warm_ups)
+    ]
+
+
+def _host(daemon: str, python: str) -> Host:
+    return Host(
+        name=platform.node(),
+        daemon=daemon,
+        cpu=_cpu_model(),
+        cpu_count=len(os.sched_getaffinity(0)),
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        kernel=f"{platform.system()} {platform.release()}",
+        python=python,
+        metewand=VERSION,
+    )
+
+
+@functools.cache
+def _cpu_model() -> str:
+    """Arm kernels give no name, only the numbers of the maker and the part."""
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    numbers = [f"{key} {facts[key]}" for key in ("CPU implementer", "CPU part") if key in facts]
+    return facts.get("model name") or ", ".join([platform.machine(), *numbers])

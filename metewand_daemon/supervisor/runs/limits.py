@@ -1,0 +1,166 @@
+"""Ending an implementation's process when it passes a limit of time or memory."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from metewand_daemon.supervisor.processes import warden
+from metewand_daemon.supervisor.processes.workers import Worker
+from metewand_worker.link.shared_status import Phase
+from metewand_worker.outcomes import Failure
+
+if TYPE_CHECKING:
+    from metewand_daemon.supervisor.runs.controls import Controls
+
+# `timeout` is about the work, but must not let a hang in an import or a reset go on for ever.
+MIN_SECONDS_OFF_THE_CLOCK = 10.0
+MEMORY_SAMPLE_SECONDS = 0.02
+
+Limit = tuple[float, Failure]
+
+
+def phase_limit(timeouts: Mapping[str, float], phase: str) -> Limit | None:
+    """What `worker-timeouts` allows under the name `phase`."""
+    seconds = timeouts.get(phase)
+    if not seconds:
+        return None
+    message = f"It took longer than `worker-timeouts.{phase}`, {seconds:g} s."
+    return seconds, Failure("phase_timeout", message)
+
+
+class Limits:
+    """The time limits of one policy."""
+
+    def __init__(self, controls: "Controls", timeouts: Mapping[str, float]) -> None:
+        self.memory = controls.memory
+        self.work: Limit | None = None
+        if controls.timeout:
+            message = f"The attempt passed its `timeout` of {controls.timeout:g} s."
+            self.work = controls.timeout, Failure("scientific_timeout", message)
+
+        def off_the_clock(phase: str, doing: str) -> Limit | None:
+            if phase in timeouts or not controls.timeout:
+                return phase_limit(timeouts, phase)
+            seconds = max(controls.timeout, MIN_SECONDS_OFF_THE_CLOCK)
+            message = (
+                f"{doing} took longer than {seconds:g} s. `worker-timeouts.{phase}` allows more."
+            )
+            return seconds, Failure("phase_timeout", message)
+
+        self.reset = off_the_clock("reset", "The reset")
+        self.phases: dict[int, Limit | None] = {
+            Phase.SET_UP: off_the_clock("prepare", "Loading the code and the data"),
+            Phase.PREPARE: phase_limit(timeouts, "prepare"),
+            Phase.EXECUTE: phase_limit(timeouts, "execute"),
+            Phase.CONVERT: off_the_clock("execute", "Converting the result"),
+        }
+
+
+class _Alarm:
+    def __init__(self) -> None:
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self, seconds: float, *callback: object) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, *callback)  # type: ignore[arg-type]
+
+    def clear(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+@contextlib.contextmanager
+def bounded(worker: Worker, limit: Limit | None) -> Iterator[None]:
+    alarm = _Alarm()
+    if limit:
+        alarm.set(limit[0], worker.kill_with, limit[1])
+    try:
+        yield
+    finally:
+        alarm.clear()
+
+
+@contextlib.contextmanager
+def phases_bounded(worker: Worker, limits: Limits) -> Iterator[None]:
+    """A measuring worker sends nothing, so we wake when a limit could pass, and read its gauge."""
+    alarm, ordered_ns = _Alarm(), time.monotonic_ns()
+
+    def look() -> None:
+        reading, now_ns = worker.read_status(), time.monotonic_ns()
+        phase, since_ns = reading.phase, reading.phase_started_ns
+        if since_ns < ordered_ns:
+            phase, since_ns = Phase.SET_UP, ordered_ns
+        running = [(limits.phases[phase], since_ns)]
+        if phase in (Phase.PREPARE, Phase.EXECUTE):
+            running.append((limits.work, reading.work_started_ns))
+        ahead = [limits.phases[later] for later in Phase if later > phase]
+        ahead += [limits.work] if phase == Phase.SET_UP else []
+        waits = [max(limit[0], 0.01) for limit in ahead if limit]
+        for limit, started_ns in running:
+            if limit and (left := limit[0] - (now_ns - started_ns) / 1e9) <= 0:
+                worker.kill_with(limit[1])
+                return
+            waits += [left] if limit else []
+        if waits:
+            alarm.set(min(waits), look_unless_gone)
+
+    def look_unless_gone() -> None:
+        if not worker.process.ended.done():
+            look()
+
+    if limits.work or any(limits.phases.values()):
+        look_unless_gone()
+    try:
+        yield
+    finally:
+        alarm.clear()
+
+
+@contextlib.contextmanager
+def memory_bounded(
+    workers: Sequence[Worker], limit: int | None, is_command: bool
+) -> Iterator[None]:
+    """Bounds the workers and their descendants together. A command's worker is not its memory."""
+    alarm = _Alarm()
+
+    def sample(limit: int) -> None:
+        own = {worker.process.pid for worker in workers if worker.process.pid}
+        pids = _with_descendants(own) - (own if is_command else set())
+        # Resident sizes count a shared page once for each process, so they only raise suspicion.
+        if _sum_of(pids, "rss") > limit and (len(pids) == 1 or _sum_of(pids, "pss") > limit):
+            for worker in workers:
+                worker.kill_with(over_memory(limit))
+        else:
+            alarm.set(MEMORY_SAMPLE_SECONDS, sample, limit)
+
+    if limit:
+        alarm.set(MEMORY_SAMPLE_SECONDS, sample, limit)
+    try:
+        yield
+    finally:
+        alarm.clear()
+
+
+def over_memory(limit: int) -> Failure:
+    return Failure("memory_limit", f"It used more than its `memory` of {limit / 2**20:,.0f} MiB.")
+
+
+def _with_descendants(pids: set[int]) -> set[int]:
+    parents = warden.descendants.parents()
+    while more := {pid for pid, parent in parents.items() if parent in pids} - pids:
+        pids = pids | more
+    return pids
+
+
+def _sum_of(pids: set[int], measure: str) -> int:
+    import psutil
+
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            total += (
+                process.memory_info().rss if measure == "rss" else process.memory_full_info().pss
+            )
+    return total

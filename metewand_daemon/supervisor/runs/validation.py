@@ -1,0 +1,68 @@
+"""Everything about a submitted run that can be refused before it is queued."""
+
+import sys
+from importlib.util import find_spec
+
+from metewand_daemon.errors import SetupError, UsageError
+from metewand_daemon.protocol.jobs import RunSpec, blobs_of
+from metewand_daemon.store.blobs import Pins
+from metewand_daemon.supervisor import path_checks
+from metewand_daemon.supervisor.checkouts import check_paths
+from metewand_daemon.supervisor.pools.runtimes import check_sources, require_blobs
+from metewand_daemon.supervisor.site import Site
+from metewand_worker.loading.sources import File
+
+
+def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
+    """Returns the benchmark's name and its measured slots. It blocks."""
+    from metewand_daemon.planning.parts import require_blocks
+    from metewand_daemon.supervisor.runs.planned_run import Blueprint
+
+    blueprint = Blueprint(spec)
+    manifest = blueprint.manifest
+    datasets, problems, implementations = blueprint.entries()
+    generated = {name for name in datasets if manifest.datasets[name].function}
+    evaluated = {name for name in problems if manifest.problems[name].evaluator}
+    with_files = {name for name in datasets if manifest.datasets[name].files}
+    for needed, given, what in (
+        (generated, spec.generators, "generators"),
+        (evaluated, spec.evaluators, "evaluators"),
+        (implementations, spec.implementations, "implementations"),
+        (with_files, spec.dataset_files, "dataset_files"),
+    ):
+        if lacking := needed - set(given):
+            raise UsageError(f'The run\'s `{what}` lacks "{min(lacking)}".')
+
+    for codes in (spec.generators, spec.evaluators, spec.implementations):
+        for code in codes.values():
+            check_sources(site, code.sources, pins)
+    for files in spec.dataset_files.values():
+        check_paths(files, are_absolute=False)
+    for interpreter in spec.interpreters.values():
+        if project := interpreter.project:
+            inside = {} if project.directory == "." else {project.directory: File("")}
+            check_paths(project.files | inside, are_absolute=False)
+        else:
+            path_checks.usable_interpreter(interpreter.python)
+    for dataset in spec.part.datasets.values() if spec.part else ():
+        check_paths(dataset.files, are_absolute=False)
+    require_blobs(site, list(blobs_of(spec)), pins)
+    path_checks.check_variables(spec.variables)
+    path_checks.check_directory(spec.command_directory)
+    if spec.check_only:
+        return manifest.name, None
+    experiments = blueprint.plan.experiments
+    if spec.cluster:
+        require_blocks(blueprint.plan)
+        path_checks.check_variables(spec.cluster.variables)
+        if find_spec("distributed") is None:
+            raise SetupError(
+                f"The daemon's environment, {sys.prefix}, has no Dask. Install metewand-daemon "
+                "there with its extra `cluster`."
+            )
+    else:
+        for name, controls in blueprint.controls.items():
+            controls.refuse_if_required(name)
+    if spec.part:
+        return manifest.name, sum(len(stage.slots) for stage in blueprint.stages(spec.part))
+    return manifest.name, sum(each.measured_slots for each in experiments)

@@ -1,0 +1,1 @@
+"""What clients reach: the sockets, their sessions, and a handler for each request."""

@@ -1,0 +1,145 @@
+"""Executor calls: jobs that are never stored, and end with their session."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
+from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.jobs import Parcel
+from metewand_daemon.protocol.requests import Answer, Call
+from metewand_daemon.supervisor.pools.driver import Payload, TaskTree
+from metewand_daemon.supervisor.pools.manager import Farm
+from metewand_daemon.supervisor.processes.workers import discard
+from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.site import Site
+from metewand_worker.link.messages import Spilled, Threw, Value
+from metewand_worker.outcomes import Failure
+
+# Past this, the arguments of one session's queued calls wait on disk.
+_MAX_BYTES_IN_MEMORY = 64 << 20
+_BYTES_PER_MESSAGE = 1 << 20
+_MANY_CALLS = 32
+_GATHERING_SECONDS = 0.002
+
+_WITHDRAWN = Failure("cancelled", "The call was withdrawn.")
+
+
+class SessionCalls:
+    def __init__(self, site: Site, farm: Farm, session: Session) -> None:
+        self.site = site
+        self.farm = farm
+        self._session = session
+        self._unanswered: dict[int, _CallTree] = {}
+        self._bytes_in_memory = 0
+        self._answers: list[Answer] = []
+        self._answer_bytes = 0
+
+    def add(self, calls: list[Call]) -> None:
+        for call in calls:
+            try:
+                tree = self._tree_for(call)
+            except (MetewandError, OSError) as error:
+                self._send(Answer(call.number, failure=self.site.failure_from(error)))
+            else:
+                self._unanswered[call.number] = tree
+                self.farm.queue.add(tree)
+        self.farm.dispatch()
+
+    def withdraw(self, numbers: list[int]) -> list[int]:
+        withdrawn = []
+        for number in numbers:
+            tree = self._unanswered.get(number)
+            if tree and not tree.is_over and tree not in self.farm.queue.running:
+                self.farm.pools.fail(tree, _WITHDRAWN)
+                withdrawn.append(number)
+        self.farm.dispatch()
+        return withdrawn
+
+    def is_running(self, number: int) -> bool:
+        return self._unanswered.get(number) in self.farm.queue.running
+
+    def fail_all(self, failure: Failure) -> None:
+        for tree in list(self._unanswered.values()):
+            self.farm.pools.fail(tree, failure)
+        self.farm.dispatch()
+
+    def answer(self, tree: "_CallTree") -> None:
+        del self._unanswered[tree.number]
+        arguments, outcome = tree.payload[1], tree.outcome
+        if isinstance(arguments, bytes):
+            self._bytes_in_memory -= len(arguments)
+        else:
+            discard(arguments)
+        if tree.failure is _WITHDRAWN or not self._session.is_open:
+            discard(outcome)
+            return
+        answer = Answer(tree.number, failure=tree.failure)
+        if isinstance(outcome, bytes):
+            answer.value = outcome
+        elif isinstance(outcome, Threw):
+            answer.raised = outcome.raised
+        elif isinstance(outcome, Spilled):
+            answer.value = self._session.transfers.offer(outcome.path)
+        if tree.capture and tree.capture.size:
+            answer.output = tree.capture.kept("").since()
+        self._send(answer)
+
+    def _tree_for(self, call: Call) -> "_CallTree":
+        runtime = self._session.runtimes.get(call.runtime)
+        if runtime is None:
+            raise UsageError("A call's runtime must be registered in the same session.")
+        if call.number in self._unanswered:
+            raise UsageError(f"Call {call.number} is already under way.")
+        if len(self._unanswered) >= (limit := self.site.config.max_queued_jobs):
+            raise LimitExceeded(f"This client has {limit:,} calls queued (`max_queued_jobs`).")
+        self.farm.require_pool(call.pool)
+        tree = _CallTree(call.pool, 0, runtime.worker_key(), call.function.name, runtime.directory)
+        tree.calls, tree.number = self, call.number
+        tree.payload = call.function, self._hold(call.arguments), call.each
+        return tree
+
+    def _hold(self, arguments: bytes | Parcel) -> Value:
+        if isinstance(arguments, Parcel):
+            return Spilled(str(self._session.transfers.take(arguments)))
+        if self._bytes_in_memory > _MAX_BYTES_IN_MEMORY and len(arguments) > 1024:
+            path = self.site.state_dir.new_path("value")
+            path.write_bytes(arguments)
+            return Spilled(os.fspath(path))
+        self._bytes_in_memory += len(arguments)
+        return arguments
+
+    def _send(self, answer: Answer) -> None:
+        """Answers share a message: for a turn of the loop, or a moment if many are to come."""
+        self._answers.append(answer)
+        self._answer_bytes += 256 + len(answer.output)
+        if isinstance(answer.value, bytes):
+            self._answer_bytes += len(answer.value)
+        if not self._unanswered or self._answer_bytes > _BYTES_PER_MESSAGE:
+            self._flush()
+        elif len(self._answers) == 1:
+            loop = asyncio.get_running_loop()
+            if len(self._unanswered) < _MANY_CALLS:
+                loop.call_soon(self._flush)
+            else:
+                loop.call_later(_GATHERING_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        if answers := self._answers:
+            self._answers, self._answer_bytes = [], 0
+            self._session.send(requests.Answers(answers=answers))
+
+
+class _CallTree(TaskTree):
+    __slots__ = ("calls", "number", "payload")
+    calls: SessionCalls
+    number: int
+    payload: Payload
+
+    def begin(self, send: Callable[[Payload], None]) -> None:
+        self.capture = self.calls.site.new_capture()
+        self.calls.farm.start_clock(self, None)
+        send(self.payload)
+
+    def ended(self) -> None:
+        self.calls.answer(self)

@@ -1,0 +1,68 @@
+"""One session's large values, on their way in or out."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from metewand_daemon.errors import LimitExceeded, UsageError
+from metewand_daemon.protocol.jobs import Parcel
+from metewand_daemon.protocol.requests import CHUNK_BYTES
+from metewand_daemon.supervisor.checkouts import remove_soon
+from metewand_daemon.supervisor.site import Site
+
+_MAX_PARCELS = 100_000
+
+
+class Transfers:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._uploads: dict[str, tuple[Path, int]] = {}  # with the bytes received so far
+        self._offered: dict[str, Path] = {}
+
+    async def write(self, name: str, offset: int, data: bytes) -> None:
+        path, size = self._uploads.get(name) or (self._site.state_dir.new_path("value"), 0)
+        if offset != size:
+            raise UsageError(f"The next chunk of this parcel belongs at offset {size}.")
+        if offset == 0 and len(self._uploads) >= _MAX_PARCELS:
+            raise LimitExceeded(f"A session may hold {_MAX_PARCELS:,} parcels that no job uses.")
+        self._uploads[name] = path, size + len(data)
+        await asyncio.to_thread(_write_at, path, offset, data)
+
+    def take(self, parcel: Parcel) -> Path:
+        """The file is the caller's from now on."""
+        path, size = self._uploads.get(parcel.name, (None, None))
+        if path is None or size != parcel.size or not path.exists() or path.stat().st_size != size:
+            raise UsageError(f"The parcel {parcel.name[:80]!r} has not been uploaded in full.")
+        del self._uploads[parcel.name]
+        return path
+
+    def offer(self, file: str) -> Parcel:
+        path = Path(file)
+        self._offered[path.name] = path
+        return Parcel(name=path.name, size=path.stat().st_size if path.exists() else 0)
+
+    async def read(self, name: str, offset: int) -> bytes:
+        path = self._offered.get(name) or self._site.blobs.path(name)
+        try:
+            return await asyncio.to_thread(_read_at, path, offset)
+        except FileNotFoundError:
+            raise UsageError(f"There is no parcel or blob {name}.") from None
+
+    def discard(self, name: str) -> None:
+        if path := self._offered.pop(name, None):
+            remove_soon(path)
+
+    def close(self) -> None:
+        for path in (*self._offered.values(), *(path for path, _ in self._uploads.values())):
+            remove_soon(path)
+
+
+def _write_at(path: Path, offset: int, data: bytes) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def _read_at(path: Path, offset: int) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return os.pread(file.fileno(), CHUNK_BYTES, offset)

@@ -1,0 +1,96 @@
+"""The state directory: claiming it, keeping it private, and what lies where in it."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import socket
+import stat
+import time
+from pathlib import Path
+
+from metewand_daemon.errors import ConfigurationError, SetupError
+from metewand_daemon.protocol import locations
+from metewand_daemon.store.reserve import Reserve
+from metewand_worker import directories
+from metewand_worker.link.socket_path import SocketPath
+
+
+class StateDir:
+    """Holds the directory's locks for as long as the process lives."""
+
+    def __init__(self, path: Path, is_shared_with_group: bool) -> None:
+        self.path = path
+        self.socket = path / locations.SOCKET_NAME
+        self.database = path / "store.sqlite3"
+        self.blobs = path / "blobs"
+        self.reserve = Reserve(path / "reserve")
+        self.started_tasks = path / "started-tasks"
+        self.environments = path / "environments"
+        self.scratch = path / "metewand-scratch"  # whatever dies with the daemon
+        self.worker_socket = self.scratch / "workers.sock"
+        self.bytecode = self.scratch / "bytecode"
+        self._numbers = itertools.count(1)
+
+        path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        require_own_directory(path)
+        if path.stat().st_mode & stat.S_ISVTX:
+            raise ConfigurationError(f"{path} is shared. Choose a state directory inside it.")
+        self._claim()
+        path.chmod(0o750 if is_shared_with_group else 0o700)
+        self.reserve.release()  # so that a daemon starts on a full disk, and can clean it
+        # The last daemon's warden holds this until every process of that daemon is gone.
+        self.processes_lock = _open_lock(path / "processes.lock")
+        fcntl.flock(self.processes_lock, fcntl.LOCK_EX)
+        self.may_have_orphans = self.scratch.exists()  # which an orderly stop removes
+        self.clear_scratch()
+        self.bytecode.mkdir(parents=True)
+
+    def new_path(self, kind: str) -> Path:
+        return self.scratch / f"{kind}{next(self._numbers)}"
+
+    def clear_scratch(self) -> None:
+        directories.remove(str(self.scratch))
+
+    def _claim(self) -> None:
+        lock = _open_lock(self.path / locations.LOCK_NAME)
+        for _ in range(10):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.02)  # a client holds it for an instant to see whether it is free
+            else:
+                return
+        raise SetupError(
+            f"Another daemon is already running for {self.path}. `metewand daemon stop` stops it."
+        )
+
+
+def claim_socket(path: Path, is_shared_with_group: bool) -> None:
+    """For a socket outside the state directory, whose lock doesn't cover it."""
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True)
+        path.parent.chmod(0o750 if is_shared_with_group else 0o700)
+    require_own_directory(path.parent)
+    if not os.path.lexists(path):
+        return
+    if not path.is_socket():
+        raise ConfigurationError(f"METEWAND_SOCKET names {path}, which is no socket. Move it.")
+    with (
+        contextlib.closing(SocketPath(str(path))) as address,
+        socket.socket(socket.AF_UNIX) as probe,
+    ):
+        if probe.connect_ex(address.name) == 0:
+            raise SetupError(f"Another daemon is already listening at {path}.")
+
+
+def require_own_directory(path: Path) -> None:
+    if path.stat().st_uid != os.geteuid():
+        raise ConfigurationError(
+            f"{path} belongs to another user, who could put a socket of their own in it. "
+            "Choose a directory that the daemon's user owns."
+        )
+
+
+def _open_lock(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)

@@ -1,0 +1,1 @@
+"""A worker's connection to the supervisor, and the messages on it."""

@@ -1,0 +1,183 @@
+"""Every message between the supervisor and a worker.
+
+They take turns. The worker opens with `Hello`; from then on each order gets one report, and each
+report one order. A task that calls `submit` or `wait` sends that as its report, and is answered
+with `RunTask` (any number of times, each with its own exchange) and at last with `Resume`.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from metewand_worker.context import Context
+from metewand_worker.loading.sources import FunctionRef, Sources
+from metewand_worker.outcomes import Failure, Noise, Raised, Timing, Verdict
+
+
+class Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Spilled(Message):
+    """An encoded value that is too large to pass through the supervisor's loop."""
+
+    path: str
+    is_disposable: bool = False  # its one reader may delete it
+
+
+class Threw(Message):
+    raised: Raised
+
+
+Value = bytes | Spilled
+Outcome = Value | Threw
+
+
+class ContextFields(Struct, array_like=True):
+    parameters: dict[str, Any]
+    problem_parameters: dict[str, Any]
+    seed: int
+    semantics: Any
+    dataset_dir: str
+
+    def build(self) -> Context:
+        return Context(
+            self.parameters, self.problem_parameters, self.seed, self.semantics, self.dataset_dir
+        )
+
+
+class Command(Struct, array_like=True):
+    """A program that stands in for a function."""
+
+    arguments: list[str]
+    directory: str | None = None
+    prepare: list[str] | None = None
+
+
+# Orders
+
+
+class Install(Message):
+    sources: Sources | None
+    mirror: str
+    bytecode_dir: str
+    importable: list[str]  # directories that are the job's own, and no live tree
+    pools: list[str]  # the names that `submit` accepts
+
+
+class Describe(Message):
+    pass
+
+
+class Load(Message):
+    function: FunctionRef
+
+
+class Materialize(Message):
+    function: FunctionRef
+    context: ContextFields
+
+
+class Measure(Message):
+    function: FunctionRef | None
+    command: Command | None  # if there is no function
+    data: Value
+    context: ContextFields
+    timing_scope: str
+    result_fields: dict[str, dict[str, Any]] | None
+    is_evaluated: bool  # if not, nobody needs the result
+    loops: int
+    process_started_ns: int
+    helper_pids: list[int]
+    resets_first: bool = False  # which saves a `Reset` its round trip
+
+
+class Reset(Message):
+    pass
+
+
+class Evaluate(Message):
+    function: FunctionRef
+    data: Value
+    result: Value
+    context: ContextFields
+    metric_fields: dict[str, dict[str, Any]] | None
+
+
+class RunTask(Message):
+    function: FunctionRef
+    arguments: Value  # [positional, keywords]
+    directory: str | None
+    depth: int
+    each: bool  # call it once for each positional argument, a list of arguments
+
+
+class Resume(Message):
+    outcomes: list[tuple[int, Outcome]]
+
+
+class Quit(Message):
+    pass
+
+
+# Reports
+
+
+class Hello(Message):
+    protocol: int
+    version: str
+
+
+class Done(Message):
+    pass
+
+
+class Failed(Message):
+    failure: Failure
+    timing: Timing  # known if only the result was at fault
+
+
+class Description(Message):
+    python: str
+    packages: dict[str, str]
+
+
+class Built(Message):
+    data: Value
+
+
+class Measured(Message):
+    timing: Timing
+    noise: Noise
+    result: Value
+    has_own_reset: bool = False  # otherwise a reset runs no user code
+
+
+class Evaluated(Message):
+    metrics: bytes  # as JSON, which has room for any integer
+    verdict: Verdict
+
+
+class Child(Struct, array_like=True, gc=False):
+    number: int  # unique among the children of one task
+    function: FunctionRef
+    arguments: Value
+    pool: str | None
+
+
+class Submit(Message):
+    """Queue `children`, then answer once those numbered in `wait_for` have ended."""
+
+    children: list[Child]
+    wait_for: list[int]
+
+
+class Finished(Message):
+    outcome: Outcome
+    left_processes: bool
+
+
+Order = (
+    Install | Describe | Load | Materialize | Measure | Reset | Evaluate | RunTask | Resume | Quit
+)
+Report = Hello | Done | Failed | Description | Built | Measured | Evaluated | Submit | Finished

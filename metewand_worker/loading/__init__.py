@@ -1,0 +1,1 @@
+"""Loads the user's code from a source snapshot."""

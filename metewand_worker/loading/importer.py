@@ -1,0 +1,198 @@
+"""Load the user's functions from a source snapshot, and show their errors in the user's terms."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from metewand_worker.loading.finders import OWN_DIRECTORY, Mirror
+from metewand_worker.loading.sources import FunctionRef, Sources
+
+if TYPE_CHECKING:
+    from traceback import TracebackException
+
+# The user's own script runs under this name, so that its `__main__` guard stays shut.
+MAIN_NAME = "__metewand_main__"
+
+_mirror: Mirror | None = None
+_loaded: dict[FunctionRef, Any] = {}
+_loading_main = False
+
+
+def install(sources: Sources, mirror: str, bytecode_dir: str) -> None:
+    """From now on, import local code only from `mirror`, which holds each file at its own path."""
+    global _mirror
+    if _mirror is not None:
+        raise RuntimeError("this process already serves a source snapshot")
+    _mirror = Mirror(sources, mirror, bytecode_dir)
+    _mirror.install()
+
+
+def allow(directory: str) -> None:
+    """Let code be imported from a directory that is not the user's tree, but the job's own."""
+    _installed().allow(directory)
+
+
+def load(ref: FunctionRef) -> Any:
+    """The function or class that `ref` names. Whatever its module raises passes through."""
+    function = _loaded.get(ref)
+    if function is None:
+        function = _loaded[ref] = _callable_in(_module_of(ref), ref)
+    return function
+
+
+def loading_main_script() -> bool:
+    """Whether the top level of the submitter's own script is running now."""
+    return _loading_main
+
+
+def user_path(path: str) -> str | None:
+    """The user's own path for a file of the snapshot; None for any other file."""
+    return _mirror.user_path(path) if _mirror else None
+
+
+def in_user_terms(text: str) -> str:
+    """`text` with the user's paths in place of the mirror's, and fit to be encoded as UTF-8."""
+    if _mirror is not None:
+        text = text.replace(_mirror.directory + "/", "/")
+    return text.replace(MAIN_NAME + ".", "").encode("utf-8", "backslashreplace").decode()
+
+
+def format_traceback(error: BaseException) -> str:
+    """The traceback as the user would see it without us. It never raises."""
+    try:
+        from traceback import TracebackException
+
+        report = TracebackException.from_exception(error)
+        _hide_our_frames(report)
+        text = "".join(report.format())
+    except BaseException:  # anything on an exception may be the user's code, even `__notes__`
+        text = _bare_traceback(error)
+    return in_user_terms(text)
+
+
+def _installed() -> Mirror:
+    if _mirror is None:
+        raise RuntimeError("no source snapshot is installed in this process")
+    return _mirror
+
+
+def _module_of(ref: FunctionRef) -> ModuleType:
+    if ref.path is None:
+        return import_module(ref.module)
+    file = _installed().directory + ref.path
+    if ref.main:
+        return sys.modules.get(MAIN_NAME) or _run_main(ref.module, file)
+    return import_module(_importable_name(ref.module, file))
+
+
+def _importable_name(module: str, file: str) -> str:
+    """A name that imports `file`: `module`, unless that belongs to something else."""
+    top, dot, rest = module.partition(".")
+    home = file  # of the top-level module or package
+    for _ in range(module.count(".") + os.path.basename(file).startswith("__init__.")):
+        home = os.path.dirname(home)
+    if any((module + ".").startswith(name + ".") for name in _installed().sources.modules):
+        return module
+    while spec := _spec_of(top):
+        if spec.origin == home or home in (spec.submodule_search_locations or ()):
+            return top + dot + rest
+        top = f"local_{top}"
+    # It may have been found through a `sys.path` entry that the parent task's module made.
+    if os.path.dirname(home) not in sys.path:
+        sys.path.append(os.path.dirname(home))
+    _execute(_spec_at(top, home), top)
+    return top + dot + rest
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None) or ModuleSpec(name, None)
+    try:
+        return find_spec(name)
+    except ModuleNotFoundError:  # only the live tree has it
+        return None
+
+
+def _spec_at(name: str, path: str) -> ModuleSpec:
+    spec = _installed().spec_at(name, path)
+    if spec is None:
+        raise ModuleNotFoundError(f"{user_path(path)} is not in the source snapshot", name=name)
+    return spec
+
+
+def _run_main(module: str, file: str) -> ModuleType:
+    global _loading_main
+    _loading_main = True
+    try:
+        if "." in module:  # python -m package.module
+            module = _importable_name(module, file)
+            import_module(module.rpartition(".")[0])
+        return _execute(_spec_at(module, file), MAIN_NAME)
+    finally:
+        _loading_main = False
+
+
+def _execute(spec: ModuleSpec, name: str) -> ModuleType:
+    module = sys.modules[name] = module_from_spec(spec)
+    module.__name__ = name
+    try:
+        if spec.loader is not None:
+            spec.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)
+        raise
+    return module
+
+
+def _callable_in(module: ModuleType, ref: FunctionRef) -> Any:
+    place = ref.path or ref.module
+    found: Any = module
+    for part in ref.name.split("."):
+        if not hasattr(found, part):
+            raise AttributeError(f'{place} has no "{ref.name}". {_advice(found, part, ref)}')
+        found = getattr(found, part)
+    if not callable(found):
+        kind = type(found).__name__
+        raise TypeError(f'"{ref.name}" in {place} is of type {kind}. Name a function or a class.')
+    return found
+
+
+def _advice(owner: Any, name: str, ref: FunctionRef) -> str:
+    from difflib import get_close_matches
+
+    if ref.main:
+        return 'Define it at the top level, outside `if __name__ == "__main__":`.'
+    names = [key for key, value in getattr(owner, "__dict__", {}).items() if callable(value)]
+    nearest = get_close_matches(name, names, 1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else "Define it at the top level."
+
+
+def _is_ours(filename: str) -> bool:
+    machinery = (OWN_DIRECTORY + "/", "<frozen importlib", "<frozen runpy")
+    return filename.startswith(machinery) or filename == import_module.__code__.co_filename
+
+
+def _hide_our_frames(report: "TracebackException") -> None:
+    pending = [report]
+    while pending:
+        report = pending.pop()
+        report.stack[:] = [frame for frame in report.stack if not _is_ours(frame.filename)]
+        linked = (report.__cause__, report.__context__, *(report.exceptions or ()))
+        pending += [other for other in linked if other is not None]
+
+
+def _bare_traceback(error: BaseException) -> str:
+    """The frames and the class, read without running any of the exception's own code."""
+    lines = ["Traceback (most recent call last):"]
+    entry = vars(BaseException)["__traceback__"].__get__(error)
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if not _is_ours(code.co_filename):
+            lines.append(f'  File "{code.co_filename}", line {entry.tb_lineno}, in {code.co_name}')
+        entry = entry.tb_next
+    name = vars(type)["__qualname__"].__get__(type(error))
+    return "\n".join([*lines, f"{name}: <the exception could not be printed>\n"])

@@ -1,0 +1,1 @@
+"""Runs a benchmark's generators, implementations and evaluators."""

@@ -1,0 +1,39 @@
+"""A dataset's data, stored without the path of its `dataset_dir`.
+
+That path differs from one daemon to the next. Data that held it would have another identity, and
+so another randomized order, on each, and would point nowhere on a cluster's other machines.
+"""
+
+from typing import Any
+
+from metewand_worker import values
+from metewand_worker.link.messages import Value
+from metewand_worker.values import spill
+
+_DIRECTORY = "\0dataset_dir\0"  # no path has a NUL
+
+
+def pack(data: Any, directory: str) -> Value:
+    parts = values.encode_in_parts(data, "data")
+    path = directory.encode("utf-8", "surrogatepass")
+    if any(isinstance(part, bytes) and path in part for part in parts):
+        parts = values.encode_in_parts((_DIRECTORY, _replaced(data, directory, _DIRECTORY)), "data")
+    return spill.pack(parts)
+
+
+def unpack(value: Value, directory: str) -> Any:
+    match data := spill.unpack(value):
+        case tuple((str(mark), portable)) if mark == _DIRECTORY:
+            return _replaced(portable, _DIRECTORY, directory)
+    return data
+
+
+def _replaced(value: Any, old: str, new: str) -> Any:
+    kind = type(value)
+    if kind is str:
+        return value.replace(old, new)
+    if kind is list or kind is tuple:
+        return kind([_replaced(item, old, new) for item in value])
+    if kind is dict:
+        return {_replaced(key, old, new): _replaced(item, old, new) for key, item in value.items()}
+    return value

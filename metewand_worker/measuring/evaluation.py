@@ -1,0 +1,74 @@
+"""The functions around a measurement: the generator before it and the evaluator after it."""
+
+from typing import Any, get_args
+
+import msgspec
+
+from metewand_worker import values
+from metewand_worker.context import Evaluation
+from metewand_worker.link.messages import Built, Evaluate, Evaluated, Materialize
+from metewand_worker.loading import importer
+from metewand_worker.measuring import datasets
+from metewand_worker.measuring.failures import OrderFailed, blamed_on
+from metewand_worker.outcomes import Verdict
+from metewand_worker.values import spill
+from metewand_worker.values.fields import record_mismatch
+
+_MAX_METRICS_BYTES = 1 << 20
+
+
+def materialize(order: Materialize) -> Built:
+    with blamed_on("setup_failure"):
+        data = importer.load(order.function)(order.context.build())
+        return Built(datasets.pack(data, order.context.dataset_dir))
+
+
+def evaluate(order: Evaluate) -> Evaluated:
+    with blamed_on("evaluator_failure"):
+        evaluator = importer.load(order.function)
+        data = datasets.unpack(order.data, order.context.dataset_dir)
+        returned = evaluator(data, spill.unpack(order.result), order.context.build())
+    if not isinstance(returned, Evaluation):
+        returned = Evaluation({} if returned is None else returned)
+    if not isinstance(returned.verdict, str) or returned.verdict not in get_args(Verdict):
+        known = ", ".join(get_args(Verdict))
+        raise _wrong(f"The evaluator's verdict is not one of: {known}.")
+    declared = order.metric_fields
+    if declared is not None and returned.verdict in ("invalid", "not_reached"):
+        # A wrong answer may leave nothing to measure.
+        declared = {name: field | {"optional": True} for name, field in declared.items()}
+    return Evaluated(_checked(returned.metrics, declared), str(returned.verdict))  # type: ignore[arg-type]
+
+
+def _checked(metrics: Any, declared: dict[str, dict[str, Any]] | None) -> bytes:
+    if type(metrics) is not dict or not all(type(name) is str for name in metrics):
+        raise _wrong(
+            f"The evaluator gave a {type(metrics).__name__} where metrics belong. Return a dict "
+            "from names to values, or Evaluation(metrics, verdict)."
+        )
+    try:
+        size = len(values.encode(metrics, "metrics"))
+    except values.UnsupportedValue as error:
+        raise _wrong(str(error)) from None
+    if size > _MAX_METRICS_BYTES:
+        raise _wrong(f"The metrics take {size:,} bytes, past the limit of 1 MiB.")
+    for name, value in metrics.items():
+        if not _is_finite(value):
+            raise _wrong(f'metrics["{name}"] is not finite.')
+    if declared is not None and (mismatch := record_mismatch(metrics, declared, "metrics")):
+        raise _wrong(mismatch)
+    return msgspec.json.encode(values.to_jsonable(metrics))
+
+
+def _is_finite(value: Any) -> bool:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return all(map(_is_finite, value))
+    return not isinstance(value, float) or value - value == 0
+
+
+def _wrong(message: str) -> OrderFailed:
+    return OrderFailed("evaluator_failure", message)

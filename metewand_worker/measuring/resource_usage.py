@@ -1,0 +1,131 @@
+"""Everything but wall time that is read around a timed region, all of it off the clock."""
+
+import os
+import resource
+from contextlib import suppress
+from time import clock_gettime_ns, monotonic_ns, process_time_ns
+
+from metewand_worker.outcomes import Noise
+
+_TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+
+
+class ResourceUsage:
+    """Covers this process, the processes below it, living or waited for, and its lane's helpers."""
+
+    def __init__(self, helper_pids: list[int]) -> None:
+        self._pids = [os.getpid(), *helper_pids]
+        self._helper_clocks = list(map(_cpu_clock, helper_pids))
+        self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
+        for pid in (*self._pids, *_descendants()):
+            _forget_peak(pid)
+        self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._before = self._read()
+
+    def others_cpu_ns(self) -> int:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        helpers = sum(map(clock_gettime_ns, self._helper_clocks))
+        living = sum(map(_cpu_ns_of, _descendants()))
+        return helpers + living + round((children.ru_utime + children.ru_stime) * 1e9)
+
+    def peak_rss_bytes(self) -> int | None:
+        """As for a command, the largest process counts, since forks share their memory."""
+        own, *helpers = map(_peak_of, self._pids)
+        largest = max([own, *map(_peak_of, _descendants())])
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        if ended != self._ended_before and ended.ru_maxrss * 1024 > largest:
+            # The kernel keeps one peak for all the children that ever ended, and can't forget it.
+            if ended.ru_maxrss == self._ended_before.ru_maxrss:
+                return None
+            largest = ended.ru_maxrss * 1024
+        return largest + sum(helpers) or None
+
+    def noise(self) -> Noise:
+        window, voluntary, involuntary, waited, busy, stolen, ours = (
+            after - before for after, before in zip(self._read(), self._before, strict=True)
+        )
+        return Noise(
+            window_ns=window,
+            cpus=len(self._cpus),
+            voluntary_switches=voluntary,
+            involuntary_switches=involuntary,
+            run_queue_wait_ns=waited if self._before[3] >= 0 else None,
+            other_load_ns=busy - ours,
+            steal_ns=stolen,
+        )
+
+    def _read(self) -> tuple[int, ...]:
+        own = resource.getrusage(resource.RUSAGE_SELF)
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        busy = stolen = 0
+        for line in _contents("/proc/stat").partition(b"\nintr")[0].splitlines()[1:]:
+            name, user, nice, system, _idle, _iowait, irq, softirq, steal, *_ = line.split()
+            if name in self._cpus:
+                busy += int(user) + int(nice) + int(system) + int(irq) + int(softirq)
+                stolen += int(steal)
+        scheduler = _contents("/proc/self/schedstat").split()
+        return (
+            monotonic_ns(),
+            own.ru_nvcsw + children.ru_nvcsw,
+            own.ru_nivcsw + children.ru_nivcsw,
+            int(scheduler[1]) if scheduler else -1,
+            busy * _TICK_NS,
+            stolen * _TICK_NS,
+            process_time_ns() + self.others_cpu_ns(),
+        )
+
+
+def _descendants() -> list[int]:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # the usual case, for one system call
+        return []
+    family = [os.getpid()]
+    for pid in family:
+        with suppress(OSError):  # it has just ended
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                family += map(int, _contents(f"/proc/{pid}/task/{thread}/children").split())
+    return family[1:]
+
+
+def _cpu_clock(pid: int) -> int:
+    """The kernel's name for the CPU clock of another process, as in clock_getcpuclockid(3)."""
+    return (~pid << 3) | 2
+
+
+def _cpu_ns_of(pid: int) -> int:
+    """With the children that it has waited for."""
+    try:
+        waited_for = _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
+        return clock_gettime_ns(_cpu_clock(pid)) + sum(map(int, waited_for)) * _TICK_NS
+    except OSError:
+        return 0
+
+
+def _forget_peak(pid: int) -> None:
+    """So that a reused process reports this attempt's peak, and not an earlier one's."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/clear_refs", os.O_WRONLY)
+    except OSError:  # not every kernel has it
+        return
+    with suppress(OSError):  # it has just ended
+        os.write(descriptor, b"5")
+    os.close(descriptor)
+
+
+def _peak_of(pid: int) -> int:
+    kibibytes = _contents(f"/proc/{pid}/status").partition(b"VmHWM:")[2].split(None, 1)
+    return int(kibibytes[0]) * 1024 if kibibytes else 0
+
+
+def _contents(path: str) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(descriptor, 1 << 16)
+    except ProcessLookupError:
+        return b""
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Runs tasks, with their children and their exceptions."""

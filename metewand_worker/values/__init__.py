@@ -1,0 +1,301 @@
+"""The values that cross between processes, as MessagePack. docs/values.md gives the format.
+
+A plain value is checked and handed to msgspec whole. Any other is written piece by piece and
+joined once, so that an array's data is copied once, however deep it lies.
+"""
+
+import sys
+from math import isfinite
+from operator import length_hint
+from typing import Any
+
+from msgspec import msgpack
+
+MAX_BYTES = 4 << 30
+MAX_DEPTH = 200
+
+# Extension type codes.
+TUPLE, BIG_INTEGER, SURROGATE_TEXT, ARRAY, ARRAY_SCALAR, SPARSE = range(1, 7)
+
+_NUMBERS = frozenset({type(None), bool, int, float})
+_SCALARS = _NUMBERS | {str, bytes}
+_NOT_PLAIN = MAX_BYTES + 1  # a weight that nothing plain may have
+_LONG = 16  # from here on, set(map(type, ...)) beats a loop
+_WAY_OUT = (
+    "Values are None, bool, int, float, bytes or str; a list, tuple or dict of values; a NumPy "
+    "array or scalar; or a SciPy sparse array, but no subclass of these. Convert it, or write it "
+    "to a file (for a dataset, in context.dataset_dir)."
+)
+
+Parts = list[bytes | memoryview]
+
+_pack = msgpack.Encoder().encode
+
+
+class UnsupportedValue(TypeError):
+    """The value can't be sent to another process. The message says which part, and why."""
+
+
+class Unencodable(Exception):
+    """Why a part can't be encoded. It collects the keys that lead there as it unwinds."""
+
+    def __init__(self, problem: str, way_out: str = _WAY_OUT) -> None:
+        self.problem = problem
+        self.way_out = way_out
+        self.steps: list[str] = []
+
+    def at(self, place: str) -> UnsupportedValue:
+        steps = self.steps[::-1]
+        if len(steps) > 12:
+            steps[8:-3] = ["..."]
+        return UnsupportedValue(f"{place}{''.join(steps)} {self.problem}. {self.way_out}")
+
+
+def encode(value: Any, place: str = "value") -> bytes:
+    """Encode `value`, which errors call `place`."""
+    return b"".join(encode_in_parts(value, place))
+
+
+def encode_in_parts(value: Any, place: str = "value") -> Parts:
+    """As `encode`, for writing out at once: a part may be an array's own memory."""
+    if type(value) in _NUMBERS or _weigh((value,), MAX_DEPTH) < MAX_BYTES // 9:
+        try:
+            return [_pack(value)]
+        except (OverflowError, UnicodeEncodeError):
+            pass  # it holds a big integer or a lone surrogate
+    writer = _Writer()
+    try:
+        writer.write(value)
+    except Unencodable as refusal:
+        raise refusal.at(place) from None
+    return writer.parts
+
+
+def decode(data: bytes | memoryview | bytearray) -> Any:
+    """Rebuild a value, which shares no memory with `data`."""
+    return _unpack(data)
+
+
+def _weigh(items: Any, levels: int) -> int:
+    """Count the items and characters in `items`, or give _NOT_PLAIN.
+
+    None of those takes more than nine bytes, so a light value is known to be within the limit.
+    """
+    weight = len(items)
+    if weight > _LONG:
+        kinds = set(map(type, items))
+        if kinds <= _NUMBERS:
+            return weight
+        if kinds <= _SCALARS:
+            return weight + sum(map(length_hint, items))
+    for item in items:
+        kind = type(item)
+        if kind in _NUMBERS:
+            continue
+        if kind is str or kind is bytes:
+            weight += len(item)
+        elif kind is list and levels:
+            weight += _weigh(item, levels - 1)
+        elif kind is dict and levels:
+            weight += _weigh([*item, *item.values()], levels - 1)
+        else:
+            return _NOT_PLAIN
+        if weight > MAX_BYTES:
+            break
+    return weight
+
+
+def _header(count: int, short: int, wide: bytes) -> bytes:
+    return bytes((short | count,)) if count < 16 else wide + count.to_bytes(4)
+
+
+class _Writer:
+    __slots__ = ("enclosing", "parts", "size")
+
+    def __init__(self) -> None:
+        self.parts: list[bytes | memoryview] = []
+        self.size = 0
+        self.enclosing: set[int] = set()
+
+    def write(self, value: Any) -> None:
+        kind = type(value)
+        if kind is tuple or kind is list or kind is dict:
+            self._write_container(value)
+        elif kind in _SCALARS:
+            self._write_scalar(value)
+        else:
+            self._write_numeric(value)
+
+    def _add(self, part: bytes | memoryview) -> None:
+        self.size += len(part)
+        if self.size > MAX_BYTES:
+            raise too_large()
+        self.parts.append(part)
+
+    def _open_extension(self) -> tuple[int, int]:
+        self._add(bytes(6))  # room for the header, once the length is known
+        return len(self.parts) - 1, self.size
+
+    def _close_extension(self, code: int, opened: tuple[int, int]) -> None:
+        index, start = opened
+        self.parts[index] = b"\xc9" + (self.size - start).to_bytes(4) + bytes((code,))
+
+    def _write_scalar(self, value: Any) -> None:
+        if self.size + length_hint(value) + 5 > MAX_BYTES:
+            raise too_large()
+        if type(value) is bytes and len(value) > 0xFFFF:
+            self._add(b"\xc6" + len(value).to_bytes(4))
+            self._add(value)
+            return
+        try:
+            self._add(_pack(value))
+        except OverflowError:
+            digits = value.to_bytes(value.bit_length() // 8 + 1, signed=True)
+            self._add(_pack(msgpack.Ext(BIG_INTEGER, digits)))
+        except UnicodeEncodeError:
+            self._add(_pack(msgpack.Ext(SURROGATE_TEXT, value.encode("utf-8", "surrogatepass"))))
+
+    def _write_container(self, value: Any) -> None:
+        kind = type(value)
+        levels = MAX_DEPTH - len(self.enclosing) - 1
+        if levels < 0:
+            raise Unencodable(f"is nested more than {MAX_DEPTH} deep", "Flatten it.")
+        if id(value) in self.enclosing:
+            raise Unencodable("contains itself", "Break the cycle.")
+        items = [*value, *value.values()] if kind is dict else value
+        if _weigh(items, levels) < MAX_BYTES // 9:
+            try:
+                packed = _pack(value)
+                return self._add(_pack(msgpack.Ext(TUPLE, packed)) if kind is tuple else packed)
+            except (OverflowError, UnicodeEncodeError):
+                pass
+        self.enclosing.add(id(value))
+        if kind is dict:
+            self._write_entries(value)
+        elif kind is list:
+            self._write_items(value)
+        else:
+            opened = self._open_extension()
+            self._write_items(value)
+            self._close_extension(TUPLE, opened)
+        return self.enclosing.remove(id(value))
+
+    def _write_items(self, items: list[Any] | tuple[Any, ...]) -> None:
+        self._add(_header(len(items), 0x90, b"\xdd"))
+        for index, item in enumerate(items):
+            try:
+                self.write(item)
+            except Unencodable as refusal:
+                refusal.steps.append(f"[{index}]")
+                raise
+
+    def _write_entries(self, entries: dict[Any, Any]) -> None:
+        self._add(_header(len(entries), 0x80, b"\xdf"))
+        for key, item in entries.items():
+            try:
+                self.write(key)
+            except Unencodable as refusal:
+                raise Unencodable(f"has a key that {refusal.problem}", refusal.way_out) from None
+            try:
+                self.write(item)
+            except Unencodable as refusal:
+                refusal.steps.append(f"[{_show_key(key)}]")
+                raise
+
+    def _write_numeric(self, value: Any) -> None:
+        if "numpy" not in sys.modules:  # then it can't be NumPy's
+            raise unsupported_type(value)
+        from metewand_worker.values import arrays
+
+        code, description, data = arrays.take_apart(value)
+        opened = self._open_extension()
+        if data is None:
+            self._write_items(description)
+        else:
+            packed = encode(description)
+            self._add(len(packed).to_bytes(4) + packed)
+            self._add(data)
+        self._close_extension(code, opened)
+
+
+def unsupported_type(value: Any) -> Unencodable:
+    kind = type(value)
+    module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+    return Unencodable(f"is of type {module}{kind.__qualname__}, which can't be sent")
+
+
+def too_large() -> Unencodable:
+    return Unencodable(
+        f"takes the value past the limit of {MAX_BYTES >> 30} GiB",
+        "Write it to a file (for a dataset, in context.dataset_dir).",
+    )
+
+
+def _show_key(key: Any) -> str:
+    import reprlib
+
+    shown = reprlib.repr(key)
+    return f'"{shown[1:-1]}"' if type(key) is str else shown
+
+
+def _read_extension(code: int, data: memoryview) -> Any:
+    if code == TUPLE:
+        return tuple(_unpack(data))
+    if code == BIG_INTEGER:
+        return int.from_bytes(data, signed=True)
+    if code == SURROGATE_TEXT:
+        return str(data, "utf-8", "surrogatepass")
+    if code not in (ARRAY, ARRAY_SCALAR, SPARSE):
+        raise ValueError(f"unknown MessagePack extension type {code}")
+    from metewand_worker.values import arrays
+
+    if code == SPARSE:
+        return arrays.build_sparse(*_unpack(data))
+    end = 4 + int.from_bytes(data[:4])
+    build = arrays.build_array if code == ARRAY else arrays.build_scalar
+    return build(data[end:], *_unpack(data[4:end]))
+
+
+_unpack = msgpack.Decoder(ext_hook=_read_extension).decode
+
+
+def to_jsonable(value: Any) -> Any:
+    """The nearest form that strict JSON can hold. It is for reading, not for decoding."""
+    kind = type(value)
+    if value is None or kind is bool:
+        return value
+    if kind is int:
+        # Python refuses to print, or to parse, an integer of more than 4,300 decimal digits.
+        return value if value.bit_length() < 14_000 else hex(value)
+    if kind is float:
+        if isfinite(value):
+            return value
+        return "Infinity" if value > 0 else "-Infinity" if value < 0 else "NaN"
+    if kind is str:
+        return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
+    if kind is bytes:
+        from binascii import b2a_base64
+
+        return b2a_base64(value, newline=False).decode()
+    if kind is list or kind is tuple:
+        return [to_jsonable(item) for item in value]
+    if kind is dict:
+        return _jsonable_entries(value)
+    if kind is complex:  # from a complex array
+        return {"real": to_jsonable(value.real), "imag": to_jsonable(value.imag)}
+    try:
+        if "numpy" not in sys.modules:
+            raise unsupported_type(value)
+        from metewand_worker.values import arrays
+
+        return to_jsonable(arrays.to_builtins(value))
+    except Unencodable as refusal:
+        raise refusal.at("value") from None
+
+
+def _jsonable_entries(entries: dict[Any, Any]) -> Any:
+    from msgspec import json
+
+    pairs = [[to_jsonable(key), to_jsonable(item)] for key, item in entries.items()]
+    named = {key if type(key) is str else json.encode(key).decode(): item for key, item in pairs}
+    return named if len(named) == len(pairs) else pairs  # 1 and "1" must both survive

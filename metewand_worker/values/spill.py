@@ -1,0 +1,56 @@
+"""Values on their way into and out of a worker: small ones in messages, large ones in files."""
+
+import itertools
+import mmap
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from metewand_worker import values
+from metewand_worker.link.messages import Spilled, Value
+
+INLINE_BYTES = 64 << 10
+
+_outbox: str | None = None
+_numbers = itertools.count()
+
+
+def use_outbox(directory: str | None) -> None:
+    """Large values go to this directory. The supervisor takes them from there."""
+    global _outbox
+    _outbox = directory
+
+
+def encode_arguments(positional: Sequence[Any], keywords: Mapping[str, Any]) -> values.Parts:
+    # An array of two, encoded apart so that an error can say which argument it means.
+    named = values.encode_in_parts(keywords, "kwargs") if keywords else [b"\x80"]
+    return [b"\x92", *values.encode_in_parts(list(positional), "args"), *named]
+
+
+def pack(parts: values.Parts) -> Value:
+    if sum(map(len, parts)) <= INLINE_BYTES or _outbox is None:
+        return b"".join(parts)
+    path = f"{_outbox}/{next(_numbers)}"
+    with open(path, "wb") as file:
+        file.writelines(parts)
+    return Spilled(path)
+
+
+def unpack(value: Value) -> Any:
+    """A copy that shares nothing with any other."""
+    if isinstance(value, bytes):
+        return values.decode(value)
+    with open(value.path, "rb", buffering=0) as file:
+        if len(start := file.read(INLINE_BYTES)) < INLINE_BYTES:  # quicker than mapping it
+            return values.decode(start)
+        mapped = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+    return values.decode(memoryview(mapped))
+
+
+def consume(value: Value) -> Any:
+    """Unpacks a value that has no other reader, and frees its file if that is ours to do."""
+    try:
+        return unpack(value)
+    finally:
+        if isinstance(value, Spilled) and value.is_disposable:
+            os.unlink(value.path)
