@@ -54,6 +54,7 @@ class Timing(Struct, frozen=True):
     cpu_time_ns: int | float | None = None
     peak_rss_bytes: int | None = None
     loops: int = 1
+    first_call_ns: int | None = None  # wall time of the call before the loops; None without loops
 
 
 class Noise(Struct, frozen=True):

@@ -53,6 +53,7 @@ class WarmUp(Struct, frozen=True):
     warmup_index: int
     status: Literal["accepted", "failed"]
     timed_wall_time_ns: int | float | None
+    first_call_ns: int | None = None
 
 
 class WorkerReuse(Struct, frozen=True):
