@@ -34,7 +34,7 @@ from metewand_daemon.planning.reader import read_manifest
 from metewand_daemon.planning.twins import with_twins
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Cluster, Code, Gate, Interpreter, RunSpec
-from metewand_worker.loading.sources import File, FunctionRef, Sources
+from metewand_worker.loading.sources import File
 
 
 class Bundle(Struct):
@@ -138,24 +138,6 @@ def bundle(
         assert other
         collector.refuse_shared_code(name, spec.implementations[name], other[1])
     return Bundle(spec, collector.contents)
-
-
-def bundle_in_place(manifest: Manifest, connection: Connection) -> Bundle:
-    """For a manifest of our own, whose commands run in the working directory, as they are there."""
-    is_remote, nothing = connection.address.is_remote, Sources("", {})
-
-    def code(function: str | None) -> Code:
-        module, _, name = (function or "").partition(":")
-        return Code(function=FunctionRef(module, name) if function else None, sources=nothing)
-
-    spec = RunSpec(
-        manifest=encode_manifest(manifest),
-        generators={name: code(entry.function) for name, entry in manifest.datasets.items()},
-        implementations={name: code(it.function) for name, it in manifest.implementations.items()},
-        variables=allowed_variables(is_remote),
-        command_directory=None if is_remote else os.getcwd(),
-    )
-    return Bundle(spec, {})
 
 
 class _Collector:

@@ -35,11 +35,13 @@ def _calibrate(output: Output) -> dict[str, object]:
     from metewand_daemon.analysis.gate import smallest_resolvable
     from metewand_daemon.cli import following
     from metewand_daemon.cli.rendering.verdicts import compare_run
-    from metewand_daemon.client import Client, runs
+    from metewand_daemon.client import Client, builtin_runs
     from metewand_daemon.planning.builtin import calibration_manifest
 
     with Client() as client:
-        bundle = runs.bundle_in_place(calibration_manifest(_CALIBRATION_RUNS), client.connect())
+        bundle = builtin_runs.bundle_in_place(
+            calibration_manifest(_CALIBRATION_RUNS), client.connect()
+        )
         job = following.pinned(client, client.run(bundle, attached=True))
         following.follow_attached(job, output)
         job.result()

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import Output
-from metewand_daemon.client import Client, runs
+from metewand_daemon.client import Client, builtin_runs
 from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.builtin import commands_manifest
 
@@ -47,7 +47,7 @@ def time(
         is_local = not client.address.is_remote
         variables = {"HOME": os.path.expanduser("~")} if is_local else {}
         manifest = commands_manifest(named, before, count, warmup, variables)
-        bundle = runs.bundle_in_place(manifest, client.connect())
+        bundle = builtin_runs.bundle_in_place(manifest, client.connect())
         job = following.pinned(client, client.run(bundle, attached=True))
         return following.conclude(job, following.follow_attached(job, output), output)
 
