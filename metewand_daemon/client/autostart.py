@@ -1,5 +1,6 @@
 """Starting a daemon when a state directory has none."""
 
+import contextlib
 import fcntl
 import os
 import select
@@ -12,10 +13,11 @@ from typing import BinaryIO, TextIO
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.transport import NotRunning
 from metewand_daemon.errors import ConfigurationError, DaemonUnavailable
-from metewand_daemon.protocol import locations
+from metewand_daemon.protocol import file_systems, locations
 from metewand_daemon.protocol.locations import Address
 
 _START_SECONDS = 60
+_MOST_STARTS = 3  # a daemon may be gone again before its client has connected
 
 # These speak of the client's own service, or of another daemon.
 _NOT_INHERITED = ("WATCHDOG_PID", "WATCHDOG_USEC", "JOURNAL_STREAM", "METEWAND_SOCKET")
@@ -25,61 +27,67 @@ _DETACH = 'exec 3>&0 </dev/null; ("$@" 3>&-; echo $? >&3) &'
 
 
 def connect(address: Address, may_start: bool) -> Connection:
+    """Connects to the daemon, after starting it if that is needed and allowed."""
     state_dir = address.state_dir
-    try:
+    if state_dir is None:
         return Connection(address)
-    except NotRunning:
-        if not may_start or state_dir is None:
-            raise
-    except DaemonUnavailable:
-        # An idle daemon may have been on its way out.
-        if not may_start or state_dir is None or not state_dir.is_dir():
-            raise
-    try:
-        state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        turn = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError as error:
-        raise DaemonUnavailable(
-            f"Can't use {state_dir} as a state directory: {error.strerror}."
-        ) from None
-    try:
+    if not may_start:
+        return _connect_while_locked(address, state_dir)
+    with contextlib.suppress(DaemonUnavailable):  # an idle daemon may be on its way out
+        return Connection(address)
+    file_systems.check_state_dir(state_dir)
+    with contextlib.suppress(NotRunning):
+        return _connect_while_locked(address, state_dir)
+    with _open_log(state_dir) as turn, _open_log(state_dir) as log:
         fcntl.flock(turn, fcntl.LOCK_EX)  # of many clients, one starts it and the rest find it
-        return _find_or_start(address, state_dir)
-    finally:
-        os.close(turn)
+        for _ in range(_MOST_STARTS):
+            with contextlib.suppress(NotRunning):
+                return _connect_while_locked(address, state_dir)
+            _start(state_dir, log)
+        return _connect_while_locked(address, state_dir)
 
 
-def _find_or_start(address: Address, state_dir: Path) -> Connection:
+def _connect_while_locked(address: Address, state_dir: Path) -> Connection:
+    """Waits for a daemon that is starting, stopping or making its socket again."""
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         try:
             return Connection(address)
         except NotRunning:
-            if is_locked(state_dir):
-                time.sleep(0.02)  # a daemon that we didn't start is coming or going
-            else:
-                _start(state_dir)
+            if not _is_locked(state_dir):
+                raise
+        time.sleep(0.02)
     raise DaemonUnavailable(f"A daemon holds {state_dir} but does not answer at {address.socket}.")
 
 
-def is_locked(state_dir: Path) -> bool:
-    try:
-        with (state_dir / locations.LOCK_NAME).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
+def _is_locked(state_dir: Path) -> bool:
+    for path in (state_dir, state_dir / locations.LOCK_NAME):
+        with contextlib.suppress(OSError):
+            lock = os.open(path, os.O_RDONLY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_UN)  # or a fork at this moment would keep it
+            except BlockingIOError:
+                return True
+            finally:
+                os.close(lock)
     return False
 
 
-def _start(state_dir: Path) -> None:
-    """Returns once the daemon accepts jobs, which it announces as it would to systemd."""
-    log_path = state_dir / locations.LOG_NAME
-    with (
-        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as readiness,
-        open(os.open(log_path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "rb") as log,
-    ):
+def _open_log(state_dir: Path) -> BinaryIO:
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+    try:
+        state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return open(os.open(state_dir / locations.LOG_NAME, flags, 0o600), "rb")
+    except OSError as error:
+        raise DaemonUnavailable(
+            f"Can't use {state_dir} as a state directory: {error.strerror}."
+        ) from None
+
+
+def _start(state_dir: Path, log: BinaryIO) -> None:
+    """Starts a daemon, and returns once it accepts jobs, which it announces as to systemd."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as readiness:
         readiness.bind("")  # the kernel picks a name, and no file is left behind
         log_start = log.seek(0, os.SEEK_END)
         with _launch(state_dir, "@" + readiness.getsockname()[1:].decode(), log) as exit_status:
@@ -87,20 +95,21 @@ def _start(state_dir: Path) -> None:
             poller.register(readiness, select.POLLIN)
             poller.register(exit_status, select.POLLIN)
             ready = dict(poller.poll(_START_SECONDS * 1000))
-            if readiness.fileno() in ready or is_locked(state_dir):
+            if readiness.fileno() in ready or _is_locked(state_dir):
                 return
             status = exit_status.readline().strip() if ready else "none"
-        log.seek(log_start)
-        said = log.read().decode(errors="replace").strip()
+    log.seek(log_start)
+    said = log.read().decode(errors="replace").strip()
     if status == str(locations.EXIT_BAD_CONFIGURATION):
         raise ConfigurationError(said)
+    log_path = state_dir / locations.LOG_NAME
     raise DaemonUnavailable(
         f"The daemon did not start (exit status {status}). From {log_path}:\n{said}"
     )
 
 
 def _launch(state_dir: Path, notify_socket: str, log: BinaryIO) -> TextIO:
-    """Returns a pipe that gives the daemon's exit status."""
+    """Launches the daemon, and returns a pipe that gives its exit status."""
     import subprocess
 
     environment = {

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from metewand_daemon.errors import StorageError
-from metewand_daemon.store.long_paths import uri_of
 from metewand_daemon.store.reserve import Reserve
 from metewand_daemon.store.schema import migrate
 
@@ -32,16 +31,15 @@ class Database:
     def __init__(self, path: Path, reserve: Reserve) -> None:
         self._path = path
         self._reserve = reserve
-        uri = uri_of(path)
         try:
-            writing = _connect(uri)
+            writing = _connect(path)
             writing.execute("PRAGMA busy_timeout = 60000")  # longer than a checkpoint waits
             try:
                 migrate(writing)
             except BaseException:
                 writing.close()
                 raise
-            reading = _connect(uri)
+            reading = _connect(path)
         except sqlite3.Error as error:
             raise self._explain(error) from None
         self._writer = _Server(writing, self._commit)
@@ -116,8 +114,8 @@ def _code_of(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _connect(uri: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA journal_size_limit = 16777216")

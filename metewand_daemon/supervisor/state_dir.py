@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from metewand_daemon.errors import ConfigurationError, SetupError
-from metewand_daemon.protocol import locations
+from metewand_daemon.protocol import file_systems, locations
 from metewand_daemon.store.reserve import Reserve
 from metewand_worker import directories
 from metewand_worker.link.socket_path import SocketPath
@@ -32,6 +32,7 @@ class StateDir:
         self.bytecode = self.scratch / "bytecode"
         self._numbers = itertools.count(1)
 
+        file_systems.check_state_dir(path)
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
         require_own_directory(path)
         if path.stat().st_mode & stat.S_ISVTX:
@@ -53,15 +54,24 @@ class StateDir:
         directories.remove(str(self.scratch))
 
     def _claim(self) -> None:
-        lock = _open_lock(self.path / locations.LOCK_NAME)
+        """Locks the directory itself, since a lock file can be deleted apart from the store."""
+        lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        # Whoever has it without listening is starting or stopping, or is the last one's warden.
+        while not _try_to_lock(lock):
+            if _is_listening(self.socket):
+                raise self._rival()
+            time.sleep(0.02)
+        if _is_listening(self.socket) or _is_listening(self.worker_socket):
+            raise self._rival()
+        lock = _open_lock(self.path / locations.LOCK_NAME)  # all that version 0.1.0 looks at
         for _ in range(10):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.02)  # a client holds it for an instant to see whether it is free
-            else:
+            if _try_to_lock(lock):
                 return
-        raise SetupError(
+            time.sleep(0.02)  # a client holds it for an instant to see whether it is free
+        raise self._rival()
+
+    def _rival(self) -> SetupError:
+        return SetupError(
             f"Another daemon is already running for {self.path}. `metewand daemon stop` stops it."
         )
 
@@ -76,12 +86,8 @@ def claim_socket(path: Path, is_shared_with_group: bool) -> None:
         return
     if not path.is_socket():
         raise ConfigurationError(f"METEWAND_SOCKET names {path}, which is no socket. Move it.")
-    with (
-        contextlib.closing(SocketPath(str(path))) as address,
-        socket.socket(socket.AF_UNIX) as probe,
-    ):
-        if probe.connect_ex(address.name) == 0:
-            raise SetupError(f"Another daemon is already listening at {path}.")
+    if _is_listening(path):
+        raise SetupError(f"Another daemon is already listening at {path}.")
 
 
 def require_own_directory(path: Path) -> None:
@@ -94,3 +100,21 @@ def require_own_directory(path: Path) -> None:
 
 def _open_lock(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_listening(path: Path) -> bool:
+    if not path.is_socket():
+        return False
+    with (
+        contextlib.closing(SocketPath(str(path))) as address,
+        socket.socket(socket.AF_UNIX) as probe,
+    ):
+        return probe.connect_ex(address.name) == 0

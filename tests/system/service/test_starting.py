@@ -12,7 +12,7 @@ import pytest
 from metewand_daemon import Client, DaemonUnavailable
 from metewand_daemon.client import connection
 from metewand_daemon.client.runs import bundle_file
-from metewand_daemon.protocol import locations
+from metewand_daemon.protocol import file_systems, locations
 from metewand_worker.version import VERSION
 from tests.harness import has_stopped, until
 from tests.system.service.work import Work, words
@@ -60,10 +60,86 @@ def test_many_clients_at_once_get_one_daemon_despite_a_stale_socket(farm, monkey
     assert all(map(has_stopped, [pid, *(member.pid for member in family)]))
 
 
-def test_a_very_long_state_path_works_is_private_and_nothing_lands_beside_the_sources(farm):
+def path_of_length(root, size):
+    parent = root / ("long ?#% é" * 18)
+    return parent / ("x" * (size - len(bytes(parent)) - 1))
+
+
+def test_a_longer_state_path_is_refused_and_nothing_is_made(farm):
+    state = path_of_length(farm.root, file_systems.MAX_PATH_BYTES + 1)
+    (farm.root / "short").symlink_to(state)
+    for name in (state, farm.root / "short"):
+        variables = {"METEWAND_STATE_DIR": str(name)}
+        assert "481 bytes" in farm.cli("daemon", "serve", env=variables, status=78).stderr
+    assert "the limit is 480" in words(farm.cli("jobs", env=variables, status=3).stderr)
+    assert not state.parent.exists()
+
+
+MOUNTS = r"""
+/dev/sdb1 /home/fast ext4 rw 0 0
+systemd-1 /home autofs rw 0 0
+filer:/export/home /home nfs4 rw,vers=4.2 0 0
+//filer/team /mnt/our\040share cifs rw 0 0
+10.0.0.1@o2ib:/fs /scratch lustre rw 0 0
+bench /data gpfs rw 0 0
+ann@filer: /mnt/ssh fuse.sshfs rw 0 0
+https://filer/dav /mnt/dav fuse rw 0 0
+filer:/old /var/tmp nfs rw 0 0
+tmpfs /var/tmp tmpfs rw 0 0
+/dev/sdc:/dev/sdd /pool bcachefs rw 0 0
+ /nameless tmpfs rw 0 0
+/dev/sda1 / ext4 rw 0 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [
+        ("/home", "nfs4"),
+        ("/home/ann/.local/state/metewand", "nfs4"),
+        ("/home/fast/state", None),
+        ("/homely/state", None),
+        ("/mnt/our share/state", "cifs"),
+        ("/scratch/state", "lustre"),
+        ("/data/state", "gpfs"),
+        ("/mnt/ssh/state", "fuse.sshfs"),
+        ("/mnt/dav/state", "fuse"),
+        ("/var/tmp/state", None),
+        ("/pool/state", None),
+        ("/nameless/state", None),
+    ],
+)
+def test_the_nearest_and_latest_mount_says_whether_a_path_is_on_the_network(path, kind):
+    assert file_systems.network_type(Path(path), MOUNTS) == kind
+
+
+def test_a_home_on_nfs_is_refused_by_client_and_daemon_with_a_way_out_that_works(farm):
+    home = farm.root / "home"
+    home.mkdir()
+    (farm.root / "link").symlink_to(home)
+    table = farm.write("mounts", f"/dev/sda1 / ext4 rw 0 0\nfiler:/ann {home} nfs4 rw 0 0\n")
+    script = (
+        "import pathlib, sys; from metewand_daemon import cli;"
+        "from metewand_daemon.protocol import file_systems;"
+        f"file_systems.MOUNT_TABLE = pathlib.Path({str(table)!r}); sys.exit(cli.main())"
+    )
+    metewand = [sys.executable, "-c", script]
+    linked = {"METEWAND_STATE_DIR": str(farm.root / "link/state")}
+    default = {"METEWAND_STATE_DIR": "", "XDG_STATE_HOME": str(home)}
+    for done in (
+        farm.cli("jobs", program=metewand, env=linked, status=3),
+        farm.cli("daemon", "serve", program=metewand, env=default, status=78),
+    ):
+        assert "network file system (nfs4)" in words(done.stderr)
+        assert "export METEWAND_STATE_DIR=" in words(done.stderr)
+    assert list(home.iterdir()) == []
+    farm.cli("jobs", program=metewand)
+
+
+def test_the_longest_state_path_works_is_private_and_nothing_lands_beside_the_sources(farm):
     Work(farm)
     before = set(farm.project.iterdir())
-    state = farm.root.joinpath(*["long ?#% é" * 20] * 5)
+    state = path_of_length(farm.root, file_systems.MAX_PATH_BYTES)
     with Client(state_dir=state) as client:
         try:
             assert len(client.run().result()) == 6
