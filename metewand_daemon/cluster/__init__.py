@@ -1,4 +1,4 @@
-"""Runs over several machines, with Dask as the carrier. Nothing is timed inside Dask.
+"""Spreads a run over several machines through Dask. Nothing is timed inside Dask.
 
 submitting daemon ──▶ coordinator ──▶ Dask scheduler ──▶ Dask worker ──▶ that machine's daemon
 (set-up, the store)   (units out,                        (`agent`)       (lanes, the clock)

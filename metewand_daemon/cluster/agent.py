@@ -1,4 +1,4 @@
-"""What runs in a bench machine's Dask worker. It only hands work to that machine's daemon."""
+"""Hands units to a bench machine's daemon, from inside that machine's Dask worker."""
 
 import asyncio
 import os
@@ -15,13 +15,13 @@ from metewand_daemon.client import Client, Job, transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.cluster import placement
 from metewand_daemon.cluster.messages import (
-    AnyAnswer,
+    AnyReply,
     Assignment,
     Cause,
-    Lacking,
+    Chunk,
+    Declined,
     Measured,
-    Piece,
-    Unfit,
+    MissingBlobs,
 )
 from metewand_daemon.errors import DaemonUnavailable, MetewandError, SetupError
 from metewand_daemon.planning.manifest import decode_manifest
@@ -35,29 +35,29 @@ _CANCELLATION_CHECK_SECONDS = 1.0
 
 
 def measure(message: bytes) -> bytes:
-    """The Dask task."""
+    """Has this machine's daemon measure one `Assignment`. Dask runs this as a task."""
     worker = get_worker()
     try:
         with Client() as daemon:
-            answer = _measure(msgspec.msgpack.decode(message, type=Assignment), daemon, worker)
+            reply = _measure(msgspec.msgpack.decode(message, type=Assignment), daemon, worker)
     except (MetewandError, msgspec.DecodeError) as error:
-        answer = _unfit(worker, error, "lost" if isinstance(error, DaemonUnavailable) else "set_up")
-    return msgspec.msgpack.encode(answer)
+        is_lost = isinstance(error, DaemonUnavailable)
+        reply = _decline(worker, error, "lost" if is_lost else "set_up")
+    return msgspec.msgpack.encode(reply)
 
 
-def _unfit(worker: Any, why: object, cause: Cause) -> Unfit:
-    return Unfit(worker.address, f"On {platform.node()} ({worker.address}): {why}", cause)
+def _decline(worker: Any, why: object, cause: Cause) -> Declined:
+    return Declined(worker.address, f"On {platform.node()} ({worker.address}): {why}", cause)
 
 
-def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
+def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyReply:
     if assignment.version != VERSION:
         raise SetupError(f"It has metewand {VERSION}, and the run needs {assignment.version}.")
     spec = assignment.spec
     spec = replace(spec, variables=allowed_variables(is_remote=False) | spec.variables)
-    ours = _own_processes(worker)
     connection = daemon.connect()
-    if lacking := list(transfer.missing(connection, sorted(set(blobs_of(spec))))):
-        return Lacking(worker.address, lacking)
+    if missing := list(transfer.missing(connection, sorted(set(blobs_of(spec))))):
+        return MissingBlobs(worker.address, missing)
 
     # Dask runs a lost worker's task again by itself, so the count has to be kept outside both.
     scheduler = get_client()
@@ -65,14 +65,15 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
     manifest = decode_manifest(spec.manifest)
     chosen = select_experiments(manifest, spec.experiments)
     policies = [manifest.execution_policies[each.execution_policy] for each in chosen]
+    ours = [os.getpid(), os.getppid()] if worker.nanny else [os.getpid()]
     with placement.confined(ours, placement.spare_cpus(connection.welcome.cpus, policies)):
         # Attached, so that it stops with this process; its attempts are read only at its end.
         submission = Submission(spec=spec, label=assignment.label)
         (job_id,) = connection.ask(requests.Submit(jobs=[submission], attached=True), list[str])
         job = Job(job_id, lambda: connection)
-        info = _follow(job, connection, worker, assignment.patience)
+        info = _follow(job, connection, worker, assignment.queue_timeout)
     if info.state == "queued":
-        return _unfit(worker, f"It gave a unit back that waited for {info.waiting_for}.", "busy")
+        return _decline(worker, f"It gave a unit back that waited for {info.waiting_for}.", "busy")
     if info.failure and info.failure.code == "setup_failure":
         raise SetupError(info.failure.message)
     if info.failure and info.failure.code != "attempts_failed":
@@ -80,28 +81,10 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyAnswer:
     return Measured(worker.address, list(job.records()), list(job.output()))
 
 
-def _own_processes(worker: Any) -> list[int]:
-    """The worker and its nanny, with the CPUs that they had before any unit confined them.
-
-    A worker that is killed leaves its nanny confined. The next would inherit that, and pass it on
-    to a daemon that it starts.
-    """
-    if not worker.nanny:
-        return [os.getpid()]
-    pids, scheduler = [os.getpid(), os.getppid()], get_client()
-    key = [f"metewand-cpus-{worker.nanny}-{os.getppid()}"]
-    if cpus := scheduler.get_metadata(key, None):
-        for pid in pids:
-            placement.pin(pid, cpus)
-    else:
-        scheduler.set_metadata(key, sorted(os.sched_getaffinity(os.getpid())))
-    return pids
-
-
-def _follow(job: Job, connection: Connection, worker: Any, patience: float) -> JobInfo:
-    """How the job ended, or how it stood in the queue if it was withdrawn from there."""
+def _follow(job: Job, connection: Connection, worker: Any, queue_timeout: float) -> JobInfo:
+    """Waits for the job and gives its last info, which is `queued` if it was withdrawn."""
     task = worker.state.tasks[worker.get_current_task()]
-    cursor, deadline = 0, time.monotonic() + patience
+    cursor, deadline = 0, time.monotonic() + queue_timeout
     while True:
         request = requests.ReadEvents(job=job.id, cursor=cursor)
         pending, page = connection.send(request, requests.EventPage), None
@@ -125,21 +108,21 @@ def _is_a_machine_idle() -> bool:
     return not all(get_client().processing().values())
 
 
-async def receive(pieces: list[Piece], shipment: str, dask_worker: Any) -> None:
+async def receive(chunks: list[Chunk], transfer_id: str, dask_worker: Any) -> None:
     """Stores blobs. Unfinished ones wait in the worker's directory, which Dask clears after it.
 
     `Client.run` calls this on the worker's own loop, which must go on sending heartbeats.
     """
-    await asyncio.to_thread(_receive, pieces, shipment, dask_worker.local_directory)
+    await asyncio.to_thread(_receive, chunks, transfer_id, dask_worker.local_directory)
 
 
-def _receive(pieces: list[Piece], shipment: str, directory: str) -> None:
+def _receive(chunks: list[Chunk], transfer_id: str, directory: str) -> None:
     whole: dict[str, bytes | Path] = {}
-    for digest, offset, data, is_last in pieces:
+    for digest, offset, data, is_last in chunks:
         if offset == 0 and is_last:
             whole[digest] = data
             continue
-        path = Path(directory, f"metewand-{shipment}-{digest}")
+        path = Path(directory, f"metewand-{transfer_id}-{digest}")
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
             file.write(data)
         if is_last:

@@ -15,8 +15,8 @@ import distributed
 
 from metewand_daemon.client import Client, Job
 from metewand_daemon.cluster import placement
-from metewand_daemon.cluster.courier import Courier, Trip
-from metewand_daemon.cluster.messages import Unfit
+from metewand_daemon.cluster.messages import Declined
+from metewand_daemon.cluster.unit_runner import UnitResult, UnitRunner
 from metewand_daemon.cluster.units import Backlog, blocks_of
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import decode_manifest
@@ -25,14 +25,15 @@ from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.planning.schedule import schedule
 from metewand_daemon.protocol import requests
 
-ROLL_CALL_SECONDS = 1.0
-LONGEST_REST_SECONDS = 300.0
+POLL_SECONDS = 1.0
+LONGEST_BACKOFF_SECONDS = 300.0
 MAX_CUT_OFFS = 3
 _MAX_MACHINES = 1024
 
 
-def coordinate(home: Client, job_id: str) -> None:
-    connection, job = home.connect(), home.job(job_id)
+def coordinate(daemon: Client, job_id: str) -> None:
+    """Measures on the cluster the blocks that the submitting `daemon` still lacks of the job."""
+    connection, job = daemon.connect(), daemon.job(job_id)
     details = job.details()
     spec, setup = details.spec, details.setup
     assert spec.cluster and setup
@@ -42,7 +43,7 @@ def coordinate(home: Client, job_id: str) -> None:
     with placement.confined([os.getpid()], cpus):
         instances = instances_of(setup)
         schedules = ((each.name, schedule(each, instances)) for each in plan.experiments)
-        backlog = Backlog(blocks_of(schedules, _delivered(home, job)))
+        backlog = Backlog(blocks_of(schedules, _delivered(daemon, job)))
         try:
             dask = distributed.Client(spec.cluster.address)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -50,7 +51,7 @@ def coordinate(home: Client, job_id: str) -> None:
                 f"Can't reach a Dask scheduler at {spec.cluster.address}: {error}"
             ) from None
         try:
-            _keep_busy(dask, Courier(connection, dask, job_id, spec, setup, plan), backlog)
+            _keep_busy(dask, UnitRunner(connection, dask, job_id, spec, setup, plan), backlog)
         except (Exception, asyncio.CancelledError) as error:  # Dask has many ways of saying so
             if dask.status == "running" and not isinstance(error, OSError):
                 raise
@@ -60,11 +61,11 @@ def coordinate(home: Client, job_id: str) -> None:
             ) from None
 
 
-def _delivered(home: Client, job: Job) -> set[int]:
+def _delivered(daemon: Client, job: Job) -> set[int]:
     progress, cursor = job.info().progress, 0
     positions: set[int] = set()
     while progress and cursor < 2 * progress.finished:
-        page = home.connect().ask(
+        page = daemon.connect().ask(
             requests.ReadEvents(job=job.id, cursor=cursor), requests.EventPage
         )
         positions.update(it.position for it in page.events if it.position is not None)
@@ -72,47 +73,48 @@ def _delivered(home: Client, job: Job) -> set[int]:
     return positions
 
 
-class Machines:
-    """Which of the scheduler's workers are worth a unit now."""
+class MachineHealth:
+    """Tracks which of the scheduler's workers declined a unit, and when to try each again."""
 
     def __init__(self) -> None:
-        self._resting: dict[str, tuple[float, float, Unfit]] = {}  # until when, for how long, why
+        # For each worker: until when it is left out, for how long, and why.
+        self._backoffs: dict[str, tuple[float, float, Declined]] = {}
 
-    def fit(self, present: list[str], now: float) -> list[str]:
-        return [it for it in present if it not in self._resting or self._resting[it][0] <= now]
+    def available(self, present: list[str], now: float) -> list[str]:
+        return [it for it in present if it not in self._backoffs or self._backoffs[it][0] <= now]
 
-    def rest(self, unfit: Unfit, now: float) -> None:
-        before = self._resting.get(unfit.worker)
-        seconds = min(2 * before[1], LONGEST_REST_SECONDS) if before else 2.0
-        self._resting[unfit.worker] = now + seconds, seconds, unfit
+    def back_off(self, declined: Declined, now: float) -> None:
+        before = self._backoffs.get(declined.worker)
+        seconds = min(2 * before[1], LONGEST_BACKOFF_SECONDS) if before else 2.0
+        self._backoffs[declined.worker] = now + seconds, seconds, declined
 
     def clear(self, worker: str) -> None:
-        self._resting.pop(worker, None)
+        self._backoffs.pop(worker, None)
 
-    def hopeless(self, present: list[str]) -> str | None:
-        """Why no machine can set the run up, if none can."""
-        reasons = [self._resting[it][2] for it in present if it in self._resting]
+    def set_up_failure(self, present: list[str]) -> str | None:
+        """Says why no machine can set the run up, if none can."""
+        reasons = [self._backoffs[it][2] for it in present if it in self._backoffs]
         if present and len(reasons) == len(present) and all(it.cause == "set_up" for it in reasons):
             return reasons[0].reason
         return None
 
 
-def _keep_busy(dask: Any, courier: Courier, backlog: Backlog) -> None:
-    machines, threads = Machines(), ThreadPoolExecutor(_MAX_MACHINES)
-    trips: set[Future[Trip]] = set()
-    while backlog or trips:
+def _keep_busy(dask: Any, runner: UnitRunner, backlog: Backlog) -> None:
+    machines, threads = MachineHealth(), ThreadPoolExecutor(_MAX_MACHINES)
+    running: set[Future[UnitResult]] = set()
+    while backlog or running:
         present = _workers_of(dask)
-        courier.present = set(present)
-        if not trips and (reason := machines.hopeless(present)):
+        runner.present = set(present)
+        if (reason := machines.set_up_failure(present)) and not running:
             raise SetupError(f"No machine can set the run up. {reason}")
-        fit = [] if machines.hopeless(present) else machines.fit(present, time.monotonic())
-        while backlog and len(trips) < len(fit):
-            trips.add(threads.submit(courier.carry, backlog.take(len(fit)), fit))
-        if not trips:
-            time.sleep(ROLL_CALL_SECONDS)
-        ended, trips = wait(trips, ROLL_CALL_SECONDS, FIRST_COMPLETED)
-        for trip in ended:
-            _take_note(trip.result(), backlog, machines)
+        ready = [] if reason else machines.available(present, time.monotonic())
+        while backlog and len(running) < len(ready):
+            running.add(threads.submit(runner.run, backlog.take(len(ready)), ready))
+        if not running:
+            time.sleep(POLL_SECONDS)
+        ended, running = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+        for future in ended:
+            _apply_result(future.result(), backlog, machines)
 
 
 def _workers_of(dask: Any) -> list[str]:
@@ -121,16 +123,17 @@ def _workers_of(dask: Any) -> list[str]:
     return list(dask.nthreads())
 
 
-def _take_note(trip: Trip, backlog: Backlog, machines: Machines) -> None:
-    if trip.seconds is not None:
-        backlog.learn(trip.unit, trip.seconds)
-        machines.clear(trip.worker)
+def _apply_result(result: UnitResult, backlog: Backlog, machines: MachineHealth) -> None:
+    if result.seconds is not None:
+        backlog.learn(result.unit, result.seconds)
+        machines.clear(result.worker)
         return
-    if trip.unfit:
-        machines.rest(trip.unfit, time.monotonic())
-    if trip.cut_offs >= MAX_CUT_OFFS:
+    if result.declined:
+        machines.back_off(result.declined, time.monotonic())
+    if result.cut_offs >= MAX_CUT_OFFS:
+        why = result.declined.reason if result.declined else "The code may be taking machines down."
         raise SetupError(
-            f"The blocks from position {trip.unit[0].position} on were cut off {trip.cut_offs} "
-            f"times. {trip.unfit.reason if trip.unfit else 'The code may be taking machines down.'}"
+            f"The blocks from position {result.unit[0].position} on were cut off {result.cut_offs} "
+            f"times. {why}"
         )
-    backlog.put_back(trip.unit, trip.cut_offs)
+    backlog.put_back(result.unit, result.cut_offs)

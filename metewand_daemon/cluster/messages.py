@@ -1,4 +1,4 @@
-"""What the coordinator and a machine's agent say to each other, as bytes that Dask carries."""
+"""The messages between the coordinator and a machine's agent, which Dask passes as bytes."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from msgspec import Struct
 from metewand_daemon.protocol.jobs import Output, RunSpec
 
 Cause = Literal["set_up", "lost", "busy"]
-Piece = tuple[str, int, bytes, bool]  # of a blob: digest, offset, data, and whether it is the last
+Chunk = tuple[str, int, bytes, bool]  # of a blob: digest, offset, data, and whether it is the last
 
 
 class Assignment(Struct, frozen=True):
@@ -15,29 +15,29 @@ class Assignment(Struct, frozen=True):
     name: str  # under which the scheduler counts how often it was begun
     label: str
     spec: RunSpec  # with a `part`
-    patience: float  # seconds in a machine's queue, after which an idle machine should have it
+    queue_timeout: float  # seconds in a machine's queue, after which an idle machine should have it
 
 
-class Answer(Struct, frozen=True, tag=True):
+class AgentReply(Struct, frozen=True, tag=True):
     worker: str  # the Dask worker's address
 
 
-class Lacking(Answer, frozen=True):
-    """Nothing was begun: the machine's daemon needs these blobs first."""
+class MissingBlobs(AgentReply, frozen=True):
+    """Lists the blobs that the machine's daemon needs before it can begin."""
 
     digests: list[str]
 
 
-class Measured(Answer, frozen=True):
+class Measured(AgentReply, frozen=True):
     records: list[bytes]
     outputs: list[Output]
 
 
-class Unfit(Answer, frozen=True):
-    """The machine can't do this as it is. Trying again there won't help for now."""
+class Declined(AgentReply, frozen=True):
+    """Says why the machine did not measure the unit. It is left out for a while."""
 
     reason: str
     cause: Cause
 
 
-AnyAnswer = Lacking | Measured | Unfit
+AnyReply = MissingBlobs | Measured | Declined

@@ -1,4 +1,4 @@
-"""Cutting a schedule into units: consecutive whole blocks, which one machine measures."""
+"""Cuts a schedule into units: consecutive whole blocks, which one machine measures."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ Unit = list[PlannedBlock]
 def blocks_of(
     schedules: Iterable[tuple[str, Sequence[Slot]]], delivered: Container[int]
 ) -> list[PlannedBlock]:
-    """The blocks that are still to be measured. `delivered` holds positions."""
+    """Lists the blocks whose positions are not among those `delivered`."""
     blocks, position = [], 0
     for experiment, slots in schedules:
         for block, members in itertools.groupby(slots, lambda slot: slot.block):
@@ -42,6 +42,8 @@ def blocks_of(
 
 
 class Backlog:
+    """Holds the blocks still to be measured, and sizes units by how long earlier ones took."""
+
     def __init__(self, blocks: Iterable[PlannedBlock]) -> None:
         self._blocks = deque(blocks)
         self._measured: dict[str, tuple[float, int]] = {}  # seconds and blocks, by experiment
@@ -50,7 +52,7 @@ class Backlog:
         return bool(self._blocks)
 
     def take(self, machines: int) -> Unit:
-        """Units shrink toward the end, so that the machines finish together."""
+        """Removes the next unit. They shrink toward the end, so the machines finish together."""
         unit = [self._blocks.popleft()]
         first, slots = unit[0], len(unit[0].slots)
         wanted = self._blocks_wanted(first.experiment, len(self._blocks) + 1, machines)
