@@ -1,4 +1,4 @@
-"""systemd's notification protocol, and logging that the journal understands."""
+"""Speaks systemd's notification protocol, and logs in a form that the journal understands."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ _JOURNAL_PRIORITIES = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4
 
 
 class Notifier:
-    """Does nothing unless NOTIFY_SOCKET is set. It unsets it, so that no child has it."""
+    """Sends the daemon's status to NOTIFY_SOCKET, if set. It unsets that, so no child has it."""
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -31,7 +31,7 @@ class Notifier:
                 self._socket.sendto("\n".join(lines).encode(), self._address)
 
     def feed_watchdog(self) -> None:
-        """Runs on the loop, so that a stuck loop is noticed."""
+        """Pings the watchdog, now and regularly. The loop does it, so that a stuck one shows."""
         if self._watchdog_seconds:
             self.notify("WATCHDOG=1")
             asyncio.get_running_loop().call_later(self._watchdog_seconds / 3, self.feed_watchdog)
@@ -46,16 +46,23 @@ def _with_priority(text: str, level: int) -> str:
     return "\n".join(f"<{_JOURNAL_PRIORITIES.get(level, 7)}>{line}" for line in text.splitlines())
 
 
+def _is_journal() -> bool:
+    """Whether stderr leads to the journal. The variable is inherited where the stream is not."""
+    with contextlib.suppress(OSError):  # stderr may be closed
+        stream = os.fstat(2)
+        return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+    return False
+
+
 def report_failure(message: str) -> None:
-    """Without a time stamp, since a client that started the daemon passes these words on."""
-    is_journal = "JOURNAL_STREAM" in os.environ
+    """Prints why the daemon can't run, with no time stamp, since a client may pass it on."""
     with contextlib.suppress(OSError):  # a full disk may be the failure
-        print(_with_priority(message, logging.ERROR) if is_journal else message, file=sys.stderr)
+        print(_with_priority(message, logging.ERROR) if _is_journal() else message, file=sys.stderr)
 
 
 def log_to_stderr() -> None:
     handler = logging.StreamHandler(sys.stderr)
-    if "JOURNAL_STREAM" in os.environ:
+    if _is_journal():
         handler.setFormatter(_JournalFormatter())
     else:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

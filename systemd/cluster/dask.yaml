@@ -1,4 +1,4 @@
-# /etc/dask/metewand.yaml. Dask runs any code sent to it, so every connection needs a certificate.
+# /etc/metewand/dask.yaml. Dask runs any code sent to it, so every connection needs a certificate.
 distributed:
   comm:
     require-encryption: true

@@ -11,9 +11,12 @@ from pathlib import Path
 import pytest
 
 from metewand_daemon.supervisor.config import load_config
+from tests.harness import METEWAND
 from tests.system.service.work import Work
 
 ROOT = Path(__file__).parents[3]
+AS_SYSTEMD_DOES = 'JOURNAL_STREAM=$(stat -L -c %d:%i /dev/stderr) exec "$@"'
+UNDER_THE_JOURNAL = ["sh", "-c", AS_SYSTEMD_DOES, "sh", *METEWAND]
 
 
 def install(destination, *settings):
@@ -61,8 +64,8 @@ def test_readiness_status_watchdog_and_stop_reach_a_notify_socket(farm):
                 if line in message.decode().splitlines():
                     return
 
-        variables = {"NOTIFY_SOCKET": "../notify", "WATCHDOG_USEC": "600000", "JOURNAL_STREAM": "8"}
-        daemon = farm.popen("daemon", "serve", env=variables)
+        variables = {"NOTIFY_SOCKET": "../notify", "WATCHDOG_USEC": "600000"}
+        daemon = farm.popen("daemon", "serve", env=variables, program=UNDER_THE_JOURNAL)
         hear("READY=1")
         client = farm.client(start=False)
         listing = client.exec(["env"])  # at once, since it is ready
@@ -82,5 +85,10 @@ def test_readiness_status_watchdog_and_stop_reach_a_notify_socket(farm):
     assert log and all(line.startswith("<6>") for line in log)
     assert farm.client().job(job.id).state == "interrupted"
 
-    refusal = farm.cli("daemon", "serve", "--config", "absent.toml", env=variables, status=78)
+
+def test_priorities_are_written_only_if_stderr_is_the_journals_stream(farm):
+    serve = "daemon", "serve", "--config", "absent.toml"
+    refusal = farm.cli(*serve, program=UNDER_THE_JOURNAL, status=78)
     assert refusal.stderr.startswith("<3>absent.toml")
+    refusal = farm.cli(*serve, env={"JOURNAL_STREAM": "8:12345"}, status=78)
+    assert refusal.stderr.startswith("absent.toml")
