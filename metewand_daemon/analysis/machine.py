@@ -1,17 +1,17 @@
-"""What in this machine's set-up makes timings noisy, and how to mend it. Nothing is changed."""
+"""Finds what in this machine's set-up makes timings noisy, and says how to mend it."""
 
+import math
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from metewand_daemon.analysis.units import format_count, format_size
+from metewand_daemon.cpus import SYSFS_CPUS, read_cpus, read_setting
 
 Status = Literal["ok", "warning", "unknown"]
 
 LOAD_LIMIT = 0.5  # runnable tasks, averaged over the last minute
-
-_CPU = "sys/devices/system/cpu"
 
 
 class Check(Struct, frozen=True):
@@ -22,13 +22,14 @@ class Check(Struct, frozen=True):
 
 
 def check_machine(root: Path = Path("/")) -> list[Check]:
-    """`root` holds the `sys` and `proc` to read."""
-    return [check(root) for check in (governor, turbo, smt, load, swap, virtualization)]
+    """Runs every check on the `sys` and `proc` under `root`, and changes nothing."""
+    checks = governor, turbo, smt, cores, quota, load, swap, virtualization
+    return [check(root) for check in checks]
 
 
 def governor(root: Path) -> Check:
-    paths = root.glob(f"{_CPU}/cpu[0-9]*/cpufreq/scaling_governor")
-    governors = [name for path in paths if (name := _read(path))]
+    paths = root.glob(f"{SYSFS_CPUS}/cpu[0-9]*/cpufreq/scaling_governor")
+    governors = [name for path in paths if (name := read_setting(path))]
     if not governors:
         return Check("governor", "unknown", "The kernel shows no frequency scaling.")
     others = [name for name in governors if name != "performance"]
@@ -39,13 +40,16 @@ def governor(root: Path) -> Check:
         "warning",
         f"The clock rate follows the load on {len(others)} of "
         f"{format_count(len(governors), 'CPU')} ({', '.join(sorted(set(others)))}).",
-        f"echo performance | sudo tee /{_CPU}/cpu*/cpufreq/scaling_governor",
+        f"echo performance | sudo tee /{SYSFS_CPUS}/cpu*/cpufreq/scaling_governor",
     )
 
 
 def turbo(root: Path) -> Check:
-    for switch, off in ((f"{_CPU}/intel_pstate/no_turbo", "1"), (f"{_CPU}/cpufreq/boost", "0")):
-        state = _read(root / switch)
+    for switch, off in (
+        (f"{SYSFS_CPUS}/intel_pstate/no_turbo", "1"),
+        (f"{SYSFS_CPUS}/cpufreq/boost", "0"),
+    ):
+        state = read_setting(root / switch)
         if state == off:
             return Check("turbo", "ok", "Turbo is off.")
         if state:
@@ -55,11 +59,11 @@ def turbo(root: Path) -> Check:
 
 
 def smt(root: Path) -> Check:
-    paths = root.glob(f"{_CPU}/cpu[0-9]*/topology/thread_siblings_list")
-    cores = {siblings for path in paths if (siblings := _read(path))}
-    if not cores:
+    paths = root.glob(f"{SYSFS_CPUS}/cpu[0-9]*/topology/thread_siblings_list")
+    groups = {siblings for path in paths if (siblings := read_setting(path))}
+    if not groups:
         return Check("smt", "unknown", "The kernel shows no CPU topology.")
-    shared = [siblings for siblings in cores if not siblings.isdigit()]
+    shared = [siblings for siblings in groups if not siblings.isdigit()]
     if not shared:
         return Check("smt", "ok", "No two CPUs share a core.")
     return Check(
@@ -67,12 +71,40 @@ def smt(root: Path) -> Check:
         "warning",
         f"Sibling CPUs share {format_count(len(shared), 'core')} (such as CPUs {min(shared)}), "
         "so work on one slows the other.",
-        f"echo off | sudo tee /{_CPU}/smt/control",
+        f"echo off | sudo tee /{SYSFS_CPUS}/smt/control",
+    )
+
+
+def cores(root: Path) -> Check:
+    online = [int(path.parent.name[3:]) for path in root.glob(f"{SYSFS_CPUS}/cpu[0-9]*/topology")]
+    if not online:
+        return Check("cores", "unknown", "The kernel shows no CPU topology.")
+    slower = sum(kind > 0 for kind in read_cpus(root, online).kinds.values())
+    if not slower:
+        return Check("cores", "ok", "The CPUs are all of one kind.")
+    return Check(
+        "cores",
+        "warning",
+        f"The CPUs are unequal: a slower kind makes up {slower} of {len(online)}.",
+        "Set `cpus` in the execution policy, which binds a run to the fastest kind first.",
+    )
+
+
+def quota(root: Path) -> Check:
+    if not read_setting(root / "proc/self/cgroup"):
+        return Check("quota", "unknown", "The kernel shows no cgroups.")
+    if (allowed := read_cpus(root).quota) == math.inf:
+        return Check("quota", "ok", "No cgroup limits the CPU time.")
+    return Check(
+        "quota",
+        "warning",
+        f"A cgroup has a CPU quota of {allowed:g}, so the kernel pauses work that uses more.",
+        "Limit which CPUs it has instead: docker's --cpuset-cpus, or systemd's AllowedCPUs.",
     )
 
 
 def load(root: Path) -> Check:
-    averages = _read(root / "proc/loadavg").split()
+    averages = read_setting(root / "proc/loadavg").split()
     if not averages:
         return Check("load", "unknown", "The kernel shows no load average.")
     finding = f"The load average over the last minute is {averages[0]}."
@@ -97,9 +129,9 @@ def swap(root: Path) -> Check:
 
 def virtualization(root: Path) -> Check:
     cpu = _fields(root / "proc/cpuinfo")
-    vendor = _read(root / "sys/class/dmi/id/sys_vendor")
-    product = _read(root / "sys/class/dmi/id/product_name")
-    hypervisor = _read(root / "sys/hypervisor/type")
+    vendor = read_setting(root / "sys/class/dmi/id/sys_vendor")
+    product = read_setting(root / "sys/class/dmi/id/product_name")
+    hypervisor = read_setting(root / "sys/hypervisor/type")
     # Only x86 has a flag for it. Elsewhere, the firmware's names and the devices have to do.
     named_as_guest = (
         any(
@@ -125,12 +157,5 @@ def virtualization(root: Path) -> Check:
 
 
 def _fields(path: Path) -> dict[str, str]:
-    lines = (line.partition(":") for line in _read(path).splitlines())
+    lines = (line.partition(":") for line in read_setting(path).splitlines())
     return {name.strip(): value.strip() for name, _, value in lines}
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:  # absent, closed to this user, or of a CPU that is offline
-        return ""

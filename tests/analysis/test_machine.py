@@ -9,6 +9,8 @@ TUNED = {
     f"{CPU}/cpu0/topology/thread_siblings_list": "0",
     f"{CPU}/cpu1/topology/thread_siblings_list": "1",
     f"{CPU}/cpufreq/boost": "0",
+    "proc/self/cgroup": "0::/bench",
+    "sys/fs/cgroup/bench/cpu.max": "max 100000",
     "proc/loadavg": "0.02 0.90 0.50 1/200 999",
     "proc/meminfo": "MemTotal: 8000 kB\nSwapTotal:   2048 kB\nSwapFree:    2048 kB",
     "proc/cpuinfo": "processor\t: 0\nflags\t\t: fpu sse2",
@@ -29,7 +31,7 @@ def checked(root, files):
 @pytest.mark.parametrize("changes", [{}, ARM | {"sys/class/dmi/id/product_name": "c7g.metal"}])
 def test_a_tuned_machine_passes_every_check(tmp_path, changes):
     checks = checked(tmp_path, TUNED | changes)
-    assert [(check.status, check.fix) for check in checks] == [("ok", None)] * 6
+    assert [(check.status, check.fix) for check in checks] == [("ok", None)] * 8
 
 
 def test_what_the_kernel_does_not_show_is_unknown_not_ok(tmp_path):
@@ -48,6 +50,8 @@ def test_what_the_kernel_does_not_show_is_unknown_not_ok(tmp_path):
         ({f"{CPU}/cpufreq/boost": "1"}, "turbo", "is on", "echo 0"),
         ({f"{CPU}/intel_pstate/no_turbo": "0"}, "turbo", "is on", "echo 1"),
         ({f"{CPU}/cpu0/topology/thread_siblings_list": "0,8"}, "smt", "0,8", "smt/control"),
+        ({"sys/devices/cpu_atom/cpus": "1"}, "cores", "1 of 2", "`cpus`"),
+        ({"sys/fs/cgroup/cpu.max": "150000 100000"}, "quota", "of 1.5", "--cpuset-cpus"),
         ({"proc/loadavg": "1.75 0.1 0.1 3/200 999"}, "load", "1.75", "Stop other work"),
         ({"proc/meminfo": "SwapTotal: 4096 kB\nSwapFree: 1024 kB"}, "swap", "3.00 MiB", "swapoff"),
         ({"proc/cpuinfo": "flags : fpu hypervisor"}, "virtualization", "virtual", "bare metal"),
