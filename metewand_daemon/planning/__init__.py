@@ -1,1 +1,1 @@
-"""From a manifest to a plan: parameters, identities, seeds, expansion and the schedule."""
+"""Turns a manifest into a plan: parameters, identities, seeds, expansion and the schedule."""

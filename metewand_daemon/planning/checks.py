@@ -1,11 +1,14 @@
-"""Plain data into a sound `Manifest`: the rules that tie one entry to another."""
+"""Builds a `Manifest` from plain data, and checks the rules that tie one entry to another."""
 
 import itertools
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from metewand_daemon.planning.commands import BUILT_IN, placeholders
-from metewand_daemon.planning.declarations import require_fit, typed_grid, typed_value
+from metewand_daemon.planning.conversion import Spelling, check_canonical, convert, manifest_type
+from metewand_daemon.planning.declarations import compose, require_fit, typed_grid, typed_value
 from metewand_daemon.planning.expansion import Axes, Selection, measured_slots, selections
 from metewand_daemon.planning.faults import Fault, KeyPath, require_key, require_name, spell, wrong
 from metewand_daemon.planning.identities import canonical
@@ -27,14 +30,13 @@ from metewand_daemon.planning.manifest import (
     Parameter,
     Problem,
 )
-from metewand_daemon.planning.shape import Spelling, check_canonical, convert, manifest_type
 from metewand_worker.values.fields import record_mismatch, show
 
 
 def build_manifest(
-    document: Any, spelling: Spelling = lambda path: None, max_nesting: int = MAX_NESTING
+    document: Any, spelling: Spelling | None = None, max_nesting: int = MAX_NESTING
 ) -> Manifest:
-    """Raises `Fault` for the first thing wrong that shows without looking at a file."""
+    """Converts and checks a document, without looking at any file. Raises the first `Fault`."""
     check_canonical(document, max_nesting)
     manifest: Manifest = convert(document, manifest_type(), (), spelling)
     manifest.environments.setdefault(DEFAULT_ENVIRONMENT, Environment())
@@ -73,7 +75,7 @@ def build_manifest(
 def code_entries(
     manifest: Manifest,
 ) -> Iterator[tuple[KeyPath, Dataset | Evaluator | Implementation]]:
-    """Every entry that can name a function, sources and an environment."""
+    """Yields every entry that can name a function, sources and an environment."""
     for name, dataset in manifest.datasets.items():
         yield ("datasets", name), dataset
     for name, problem in manifest.problems.items():
@@ -100,7 +102,7 @@ def _check_implementation(entry: Implementation, path: KeyPath) -> None:
 
 
 def _check_commands(manifest: Manifest, experiment: Experiment) -> None:
-    """A placeholder must mean one thing, on each of the experiment's datasets."""
+    """Checks that each placeholder means one thing, on each of the experiment's datasets."""
     problem = manifest.problems[experiment.problem]
     for name, dataset in itertools.product(experiment.implementations, experiment.datasets):
         entry = manifest.implementations[name]
@@ -127,6 +129,8 @@ def _check_problem(manifest: Manifest, problem: Problem, path: KeyPath) -> None:
             raise wrong((*path, key), 'needs an "evaluator" beside it, to compute the metrics.')
     for index, case in enumerate(problem.reference_cases):
         here = (*path, "reference-cases", index)
+        if isinstance(case.dataset, str) and compose(case.dataset) in manifest.datasets:
+            case = problem.reference_cases[index] = replace(case, dataset=compose(case.dataset))
         if problem.result is not None and case.expected_verdict != "invalid":
             place = (*here, "result")
             if sentence := record_mismatch(case.result, problem.result, spell(place)):
@@ -163,9 +167,9 @@ def _check_experiment(manifest: Manifest, experiment: Experiment, path: KeyPath)
     _check_commands(manifest, experiment)
     cases = experiment.cases
     _require_distinct([case.name for case in cases], (*path, "cases"), "Rename one of the cases.")
-    _settle_overrides(manifest, experiment, experiment, path)
+    _check_overrides(manifest, experiment, experiment, path)
     for index, case in enumerate(cases):
-        _settle_overrides(manifest, experiment, case, (*path, "cases", index))
+        _check_overrides(manifest, experiment, case, (*path, "cases", index))
 
     if (count := measured_slots(manifest, experiment)) > MAX_MEASURED_SLOTS:
         spelled = f"{count:,}" if count < 10**18 else "more than 10^18"
@@ -208,21 +212,21 @@ def _check_timing_scope(manifest: Manifest, experiment: Experiment, path: KeyPat
         )
 
 
-def _settle_overrides(
+def _check_overrides(
     manifest: Manifest, experiment: Experiment, layer: Overrides, path: KeyPath
 ) -> None:
-    """Check each override against its declaration, and give its values their declared types."""
+    """Checks each override against its declaration, and gives its values their declared types."""
     problem = manifest.problems[experiment.problem]
-    _settle(layer.problem_parameters, problem.parameters, (*path, "problem-parameters"))
+    _check_values(layer.problem_parameters, problem.parameters, (*path, "problem-parameters"))
     for name, overrides in layer.dataset_parameters.items():
         here = (*path, "dataset-parameters")
         _require_selected(name, experiment.datasets, manifest.datasets, here, "dataset")
-        _settle(overrides, manifest.datasets[name].parameters, (*here, name))
+        _check_values(overrides, manifest.datasets[name].parameters, (*here, name))
     for name, overrides in layer.implementation_parameters.items():
         here = (*path, "implementation-parameters")
         declared = manifest.implementations
         _require_selected(name, experiment.implementations, declared, here, "implementation")
-        _settle(overrides, declared[name].parameters, (*here, name))
+        _check_values(overrides, declared[name].parameters, (*here, name))
 
 
 def _require_selected(
@@ -237,7 +241,9 @@ def _require_selected(
     require_key(name, selected, path, noun)
 
 
-def _settle(overrides: dict[str, Override], declared: dict[str, Parameter], path: KeyPath) -> None:
+def _check_values(
+    overrides: dict[str, Override], declared: dict[str, Parameter], path: KeyPath
+) -> None:
     for name, override in overrides.items():
         require_key(name, declared, path, "parameter")
         if "grid" in override:
@@ -268,7 +274,7 @@ def _check_complete(
 
 
 def _check_cases_differ(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
-    """Lists and grids have no repeats, so only two cases can hold the same candidate."""
+    """Refuses two cases that hold the same candidate. Lists and grids have no repeats."""
     if len(experiment.cases) < 2:
         return
     owners: dict[tuple[Any, ...], int] = {}
@@ -290,7 +296,7 @@ def _check_cases_differ(manifest: Manifest, experiment: Experiment, path: KeyPat
 
 
 def _choices(entries: dict[str, Axes]) -> Iterator[tuple[Any, ...]]:
-    """Each configuration as a hashable key that starts with its entry's name."""
+    """Yields each configuration as a hashable key that starts with its entry's name."""
     for name, axes in entries.items():
         settings = ([(key, canonical(value)) for value in values] for key, values in axes.items())
         yield from itertools.product([name], *settings)

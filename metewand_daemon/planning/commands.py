@@ -1,4 +1,4 @@
-"""The placeholders in a command's words."""
+"""Finds and fills in the placeholders in a command's words."""
 
 import json
 import re
@@ -16,12 +16,12 @@ def placeholders(word: str) -> list[str]:
 
 
 def escape(word: str) -> str:
-    """A word that `fill_in` turns back into this one."""
+    """Doubles the braces that `fill_in` would take for a placeholder."""
     return re.sub(r"(?<!\$)\{[A-Za-z_][\w-]*\}", r"{\g<0>}", word)
 
 
 def fill_in(word: str, values: Mapping[str, Any]) -> str:
-    """`{name}` becomes its value, as JSON unless it is text. `{{name}}` becomes `{name}`."""
+    """Replaces `{name}` by its value, as JSON unless it is text, and `{{name}}` by `{name}`."""
 
     def spell(match: re.Match[str]) -> str:
         if match[1]:

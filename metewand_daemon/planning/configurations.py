@@ -1,4 +1,4 @@
-"""Definitions (a manifest's entries) and configurations (an entry with its parameter values)."""
+"""Identifies definitions (a manifest's entries) and configurations (those with their values)."""
 
 from functools import cache
 from typing import Any
@@ -24,7 +24,7 @@ class DatasetConfiguration(Configuration, frozen=True):
 
 
 def definition_record(name: str, entry: Entry) -> dict[str, Any]:
-    """The entry without its grids and defaults, which select runs and define nothing.
+    """Gives the entry without its grids and defaults, which select runs and define nothing.
 
     Keys at their default are left out, so a key that is new to the format renames nothing.
     """
@@ -85,12 +85,12 @@ class Configurations:
 
 
 def default_parameters(declared: dict[str, Parameter]) -> dict[str, Any]:
-    """Each parameter's default, or the first value of its grid: what a reference case gets."""
+    """Gives each parameter's default or first grid value, which a reference case gets."""
     return next(combinations(axes_of(declared)))
 
 
 def reference_dataset(manifest: Manifest, case: ReferenceCase) -> DatasetConfiguration | None:
-    """What to build for a case that names a dataset. None if `case.dataset` is the data itself."""
+    """Gives the dataset that a case names, or None if `case.dataset` is the data itself."""
     if not isinstance(case.dataset, str) or case.dataset not in manifest.datasets:
         return None
     parameters = default_parameters(manifest.datasets[case.dataset].parameters)

@@ -1,6 +1,7 @@
-"""The small languages inside a manifest (fields, overrides, names, quantities), in normal form."""
+"""Reads a manifest's fields, overrides, names and quantities into their normal forms."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,7 @@ _FUNCTION = rf"([^{_CONTROL}]+\.py|{_IDENTIFIER}(\.{_IDENTIFIER})*):{_IDENTIFIER
 # Each format of text, its pattern, and what to call it.
 TEXT_FORMATS = {
     "name": (rf"[^{_CONTROL}]+", "a name, which is one line of text"),
+    "field-name": (rf"[^{_CONTROL}]+", "a name, which is one line of text"),
     "path": (rf"[^{_CONTROL}]+", "a path"),
     "function": (_FUNCTION, "FILE.py:NAME or package.module:NAME"),
     "variable-name": (rf"[^={_CONTROL}]+", "the name of a variable"),
@@ -69,8 +71,13 @@ TEXT_FORMATS = {
 _QUANTITIES: dict[str, Callable[[str], float]] = {"duration": parse_duration, "size": parse_size}
 
 
+def compose(name: str) -> str:
+    """Gives a name in Unicode's NFC form, so that an accent is the same however it was typed."""
+    return unicodedata.normalize("NFC", name)
+
+
 def read_format(name: str, value: Any, path: KeyPath) -> Any:
-    """The normal form of a value in the named format. Reading it again changes nothing."""
+    """Gives the normal form of a value in the named format. Reading it again changes nothing."""
     if name == "field":
         return _read_schema(value, path, FIELD_OPTIONS)
     if name == "parameter":
@@ -104,7 +111,7 @@ def require_fit(value: Any, schema: Schema, path: KeyPath) -> None:
 
 
 def typed_value(value: Any, schema: Schema, path: KeyPath) -> Any:
-    """A parameter's value as its function gets it: `1` and `1.0` are one identity, so one type."""
+    """Checks a value and gives it its declared type, since `1` and `1.0` are one identity."""
     require_fit(value, schema, path)
     return _as_declared(value, schema, path)
 
@@ -210,7 +217,7 @@ def _read_nested_schemas(schema: Schema, path: KeyPath) -> None:
 
 
 def _check_satisfiable(schema: Schema, path: KeyPath) -> None:
-    """Catch constraints that would otherwise fail every attempt of a run."""
+    """Refuses constraints that would otherwise fail every attempt of a run."""
     try:
         re.compile(schema.get("pattern", ""))
     except (re.error, OverflowError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""YAML into plain data that remembers its lines.
+"""Parses YAML into plain data that remembers its lines.
 
 The values are built from the parser's events, so a document that is too deep, or whose aliases
 multiply, is refused at the line where it passes the limit and before anything is expanded.
@@ -62,7 +62,7 @@ class Node:
     depth: int = 0
 
     def find(self, path: KeyPath) -> tuple[int, "Node"]:
-        """The line and the node at the path, or as far along it as the document goes."""
+        """Gives the line and the node at the path, or as far along it as the document goes."""
         line, node = self.line, self
         for step in path:
             if step not in node.children:
@@ -235,7 +235,7 @@ class _Builder:
         return node
 
     def _merge(self, node: Node, merged: Node, line: int) -> None:
-        """A mapping's own keys win over merged ones, and an earlier merged mapping over a later."""
+        """Applies `<<`. The mapping's own keys win, and then the earlier merged mappings'."""
         is_list = isinstance(merged.value, list)
         for source in [child for _, child in merged.children.values()] if is_list else [merged]:
             if not isinstance(source.value, dict):

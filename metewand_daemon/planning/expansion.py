@@ -1,4 +1,4 @@
-"""Which parameter values an experiment selects, and how many candidates that makes."""
+"""Works out which parameter values an experiment selects, and how many candidates that makes."""
 
 import itertools
 import math
@@ -27,7 +27,7 @@ class Selection(Struct, frozen=True):
 
 
 def axes_of(declared: dict[str, Parameter], *overrides: dict[str, Override]) -> Axes:
-    """A later override replaces an earlier one, and any replaces the declared grid or default."""
+    """Gives the values to try: those of the last override, or else the declared ones."""
     axes = {}
     for layer in (declared, *overrides):
         for name, choice in layer.items():
@@ -67,7 +67,7 @@ def selections(manifest: Manifest, experiment: Experiment) -> Iterator[Selection
 
 
 def combinations(axes: Axes) -> Iterator[dict[str, Any]]:
-    """Every choice of one value per parameter. The last name varies fastest."""
+    """Yields every choice of one value per parameter. The last name varies fastest."""
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 

@@ -1,4 +1,4 @@
-"""What is wrong with a manifest and under which keys. The reader turns the keys into a line."""
+"""Words a manifest's errors, each with the keys from which the reader finds its line."""
 
 import difflib
 import re
@@ -18,7 +18,7 @@ class Fault(Exception):
 
 
 def spell(path: KeyPath) -> str:
-    """The path as it appears in a message: `experiments[0].datasets`."""
+    """Writes the path as it appears in a message: `experiments[0].datasets`."""
     steps = (
         f".{step}" if isinstance(step, str) and re.fullmatch(r"[\w-]+", step) else f"[{show(step)}]"
         for step in path
@@ -27,12 +27,12 @@ def spell(path: KeyPath) -> str:
 
 
 def wrong(path: KeyPath, complaint: str) -> Fault:
-    """A fault whose sentence has the path as its subject."""
+    """Makes a fault whose sentence has the path as its subject."""
     return Fault(path, f"{spell(path)} {complaint}")
 
 
 def suggestion(name: str, known: Collection[str]) -> str:
-    """The sentence that follows an unknown name: the nearest known one, or else all of them."""
+    """Suggests the known name nearest to an unknown one, or else lists them all."""
     folded = {_fold(other): other for other in known}
     if nearest := difflib.get_close_matches(_fold(name), folded, n=1):
         return f"Did you mean {show(folded[nearest[0]])}?"
@@ -43,14 +43,14 @@ def suggestion(name: str, known: Collection[str]) -> str:
 
 
 def require_key(key: str, known: Collection[str], path: KeyPath, noun: str = "key") -> None:
-    """Refuse a key of the mapping at `path` that is not among the known ones."""
+    """Refuses a key of the mapping at `path` that is not among the known ones."""
     if key not in known:
         message = f"unknown {noun} {show(key)} in {spell(path)}. {suggestion(key, known)}"
         raise Fault((*path, key), message)
 
 
 def require_name(name: str, known: Collection[str], path: KeyPath, noun: str) -> None:
-    """Refuse a value at `path` that should name something known."""
+    """Refuses a value at `path` that should name something known."""
     if name not in known:
         raise Fault(
             path, f"unknown {noun} {show(name)} in {spell(path)}. {suggestion(name, known)}"

@@ -1,4 +1,4 @@
-"""Identities, seeds and priorities: SHA-256 over canonical JSON (RFC 8785).
+"""Derives identities, seeds and priorities, as SHA-256 over canonical JSON (RFC 8785).
 
 Every byte hashed here is part of the version-1 formats. Changing one renames stored results.
 """
@@ -53,7 +53,7 @@ def dataset_seed(definition: str, parameters: dict[str, Any], experiment_seed: i
 def implementation_seed(
     dataset_configuration: str, problem_configuration: str, experiment_seed: int, repetition: int
 ) -> Seed:
-    """The implementation is no input, so those that are compared all get the same seed."""
+    """Derives the seed that all the implementations of one comparison share."""
     fields = {
         "dataset_configuration": dataset_configuration,
         "problem_configuration": problem_configuration,
@@ -125,7 +125,7 @@ def attempt_id(slot_id: str, retry_index: int) -> str:
 
 
 def artifact_id(data_digest: str, files: Mapping[str, str]) -> str:
-    """A built dataset: the SHA-256 of its encoded data, and of each file by relative path."""
+    """Identifies a built dataset by the SHA-256 of its encoded data and of each file."""
     # A file's name need not be valid UTF-8, which canonical JSON must be.
     named = {path.encode(errors="backslashreplace").decode(): sha for path, sha in files.items()}
     return identity("artifact", {"data": data_digest, "files": named})
@@ -164,6 +164,6 @@ def block_priority(seed: Seed, block: Block) -> str:
 
 
 def _priority(seed: Seed, *parts: bytes) -> str:
-    """In lowercase hex, which sorts as the bytes do."""
+    """Hashes the parts to lowercase hex, which sorts as the bytes do."""
     digest = bytes.fromhex(seed.derivation_digest)
     return sha256(b"\0".join((b"metewand-scheduling-priority-v1", digest, *parts))).hexdigest()

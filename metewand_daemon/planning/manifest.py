@@ -1,4 +1,4 @@
-"""A manifest as values, with its defaults filled in.
+"""The types that hold a manifest, with its defaults filled in.
 
 These types are the one statement of the manifest's keys: the reader's checks of shape and the
 JSON Schema for editors are both derived from them.
@@ -26,6 +26,7 @@ NonEmpty = Meta(min_length=1)
 
 # A format names a small language of its own, which `declarations.py` reads into a normal form.
 Name = Annotated[str, Meta(extra={"format": "name"})]
+FieldName = Annotated[str, Meta(extra={"format": "field-name"})]  # user code sees it as written
 Function = Annotated[str, Meta(extra={"format": "function"})]
 FilePath = Annotated[str, Meta(extra={"format": "path"})]
 Duration = Annotated[str, Meta(extra={"format": "duration"})]
@@ -47,7 +48,7 @@ class Dataset(Entry, frozen=True, kw_only=True):
     """Input data: what a function generates, files, or both."""
 
     function: Function | None = None
-    parameters: dict[Name, Parameter] = {}
+    parameters: dict[FieldName, Parameter] = {}
     sources: list[FilePath] = []
     environment: Name = DEFAULT_ENVIRONMENT
     files: list[FilePath] = []
@@ -60,7 +61,7 @@ class Implementation(Entry, frozen=True, kw_only=True):
     command: Annotated[list[Word], NonEmpty] | None = None
     prepare: Annotated[list[Word], NonEmpty] | None = None
     loops: Loops = 1
-    parameters: dict[Name, Parameter] = {}
+    parameters: dict[FieldName, Parameter] = {}
     sources: list[FilePath] = []
     environment: Name = DEFAULT_ENVIRONMENT
 
@@ -85,9 +86,9 @@ class ReferenceCase(Entry, frozen=True, kw_only=True):
 class Problem(Entry, frozen=True, kw_only=True):
     """What the implementations must compute, and how their results are judged."""
 
-    parameters: dict[Name, Parameter] = {}
-    result: dict[Name, Field] | None = None
-    metrics: dict[Name, Field] | None = None
+    parameters: dict[FieldName, Parameter] = {}
+    result: dict[FieldName, Field] | None = None
+    metrics: dict[FieldName, Field] | None = None
     semantics: Any = {}
     allowed_timing_scopes: Annotated[list[TimingScope], NonEmpty] = field(
         default_factory=lambda: ["prepare_and_execute"]
@@ -147,9 +148,9 @@ class WorkerTimeouts(Entry, frozen=True, kw_only=True):
 
 class Overrides(Entry, frozen=True, kw_only=True):
     name: Name
-    dataset_parameters: dict[Name, dict[Name, Override]] = {}
-    problem_parameters: dict[Name, Override] = {}
-    implementation_parameters: dict[Name, dict[Name, Override]] = {}
+    dataset_parameters: dict[Name, dict[FieldName, Override]] = {}
+    problem_parameters: dict[FieldName, Override] = {}
+    implementation_parameters: dict[Name, dict[FieldName, Override]] = {}
 
 
 class Case(Overrides, frozen=True, kw_only=True):
@@ -187,12 +188,12 @@ class Manifest(Entry, frozen=True, kw_only=True):
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    """The manifest as JSON, which is itself a valid manifest."""
+    """Writes the manifest as JSON, which is itself a valid manifest."""
     return msgspec.json.encode(manifest)
 
 
 def decode_manifest(data: bytes) -> Manifest:
-    """Read what `encode_manifest` wrote, with every check that needs no file."""
+    """Reads what `encode_manifest` wrote, with every check that needs no file."""
     from metewand_daemon.planning.checks import build_manifest  # which needs the types above
 
     try:

@@ -1,4 +1,4 @@
-"""A part of a run: some of its blocks, which another machine measures as a run of its own."""
+"""Makes a part of a run: some blocks, which another machine measures as a run of its own."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def artifact_of(built: BuiltDataset) -> str:
 
 
 def instances_of(setup: RunSetup | Part) -> dict[str, str]:
-    """The dataset instance that was built for each dataset configuration."""
+    """Maps each dataset configuration to the instance that was built for it."""
     return {
         configuration: dataset_instance_id(artifact_of(built), configuration)
         for configuration, built in setup.datasets.items()
@@ -38,7 +38,7 @@ def require_blocks(plan: Plan) -> None:
 def spec_for_part(
     spec: RunSpec, setup: RunSetup, experiment: ExperimentPlan, blocks: Sequence[Block]
 ) -> RunSpec:
-    """With only the code and data that these blocks need, and nothing of this machine's."""
+    """Cuts a spec down to what these blocks need, and leaves out this machine's own settings."""
     wanted = {block.dataset_instance for block in blocks}
     datasets = {
         configuration: setup.datasets[configuration]

@@ -1,4 +1,4 @@
-"""A manifest's experiments, expanded into candidates. Nothing here depends on built data."""
+"""Expands a manifest's experiments into candidates. Nothing here depends on built data."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.planning.configurations import Configurations
+from metewand_daemon.planning.declarations import compose
 from metewand_daemon.planning.expansion import measured_slots, selections
 from metewand_daemon.planning.faults import suggestion
 from metewand_daemon.planning.identities import (
@@ -63,8 +64,9 @@ class Plan(Struct, frozen=True):
 
 
 def select_experiments(manifest: Manifest, names: Sequence[str] = ()) -> list[Experiment]:
-    """Those named, else the default one, else all. Always in the manifest's order."""
+    """Picks the experiments named, else the default one, else all, in the manifest's order."""
     known = [experiment.name for experiment in manifest.experiments]
+    names = [name if name in known else compose(name) for name in names]
     for name in names:
         if name not in known:
             raise UsageError(f"unknown experiment {show(name)}. {suggestion(name, known)}")
@@ -73,7 +75,7 @@ def select_experiments(manifest: Manifest, names: Sequence[str] = ()) -> list[Ex
 
 
 def count_slots(manifest: Manifest, experiments: Sequence[str] = ()) -> int:
-    """The measured slots of a run, without expanding it. Refuses a run past the limit."""
+    """Counts the measured slots of a run without expanding it, and refuses one past the limit."""
     selected = select_experiments(manifest, experiments)
     count = sum(measured_slots(manifest, experiment) for experiment in selected)
     if count > MAX_MEASURED_SLOTS:
@@ -99,7 +101,7 @@ def make_plan(manifest: Manifest, experiments: Sequence[str] = ()) -> Plan:
 
 
 def describe(plan: Plan) -> dict[str, Any]:
-    """The result of the `plan` command, as plain data."""
+    """Gives the result of the `plan` command, as plain data."""
     experiments = [
         {
             "name": experiment.name,

@@ -1,4 +1,4 @@
-"""Read a manifest file, and refuse whatever can be known to be wrong without running its code."""
+"""Reads a manifest file, and refuses whatever shows to be wrong without running its code."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""An experiment's measured slots, in the order in which they run.
+"""Lists an experiment's measured slots, in the order in which they run.
 
 A slot's place in a randomized order comes from hashes of the slot alone, never from a shuffle.
 So adding slots to an experiment leaves the others in the order that they had.
@@ -41,7 +41,7 @@ class Slot(Struct, frozen=True, gc=False):
 
 
 def schedule(experiment: ExperimentPlan, instances: Mapping[str, str]) -> list[Slot]:
-    """`instances` maps each dataset configuration to the instance that was built for it."""
+    """Lists the slots in order. `instances` has what was built for each dataset configuration."""
     slots = _logical_slots(experiment, instances)
     return randomized(slots) if experiment.policy.run_order == "randomized" else list(slots)
 
@@ -49,7 +49,7 @@ def schedule(experiment: ExperimentPlan, instances: Mapping[str, str]) -> list[S
 def schedule_blocks(
     experiment: ExperimentPlan, instances: Mapping[str, str], blocks: Iterable[Block]
 ) -> list[Slot]:
-    """These blocks' slots as the whole randomized schedule has them, without making the rest."""
+    """Lists these blocks' slots as the whole randomized schedule would, without the rest."""
     members = defaultdict(list)
     for candidate in experiment.candidates:
         instance = instances.get(candidate.dataset_configuration)
@@ -71,7 +71,7 @@ def schedule_blocks(
 
 
 def randomized(slots: Iterable[Slot]) -> list[Slot]:
-    """Blocks by priority and then by their fields; within each, slots by priority and identity."""
+    """Sorts blocks by priority and then fields, and their slots by priority and identity."""
     by_priority = defaultdict(list)  # quicker than one sort on all four keys
     for slot in slots:
         by_priority[slot.block_priority].append(slot)
@@ -91,7 +91,7 @@ def _logical_slots(experiment: ExperimentPlan, instances: Mapping[str, str]) -> 
     def replication(
         dataset: str, problem: str, repetition: int
     ) -> tuple[Seed, list[tuple[Block, str]]]:
-        """The seed and the blocks that all the implementations of one comparison share."""
+        """Gives the seed and the blocks that all the implementations of one comparison share."""
         seed = identities.implementation_seed(dataset, problem, experiment.seed, repetition)
         blocks = (
             Block(instances[dataset], problem, repetition, index)

@@ -1,17 +1,17 @@
-"""The manifest's JSON Schema, for editors. The reader also checks what a schema can't say."""
+"""Derives the manifest's JSON Schema, for editors. The reader checks more than it can say."""
 
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
+from metewand_daemon.planning.conversion import format_of, manifest_type, may_be_blank
 from metewand_daemon.planning.declarations import (
     FIELD_OPTIONS,
     GRID,
     KEYWORDS,
     PARAMETER_OPTIONS,
 )
-from metewand_daemon.planning.shape import format_of, manifest_type, may_be_blank
 from metewand_worker.values.fields import TYPES, Schema
 
 _AMOUNT = r"^\s*([0-9]+(\.[0-9]+)?|\.[0-9]+)\s*"
@@ -83,6 +83,7 @@ def _reference(name: str | None) -> Schema:
 def _formats() -> dict[str, Schema]:
     return {
         "name": {"type": _SCALAR, "minLength": 1},
+        "field-name": _reference("name"),
         "path": {"type": _SCALAR, "minLength": 1},
         "variable-name": {"type": "string", "pattern": "^[^=]+$"},
         "word": {"type": _SCALAR},

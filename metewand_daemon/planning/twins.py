@@ -1,4 +1,4 @@
-"""The regression gate's manifest: each implementation beside its twin from another revision."""
+"""Makes the gate's manifest, where each implementation has a twin from another revision."""
 
 from collections.abc import Container
 from typing import TypeVar
@@ -16,7 +16,7 @@ def twin_name(name: str, revision: str) -> str:
 
 
 def with_twins(manifest: Manifest, revision: str) -> Manifest:
-    """A twin has the same parameters and stands first. A locked environment gets a twin too."""
+    """Adds a twin before each implementation, and one for each locked environment."""
     implementations, environments = dict(manifest.implementations), dict(manifest.environments)
     for name, entry in manifest.implementations.items():
         environment = entry.environment

@@ -1,4 +1,4 @@
-"""Plain data into the manifest's types, with errors in the manifest's own words.
+"""Converts plain data to the manifest's types, with errors in the manifest's own words.
 
 `msgspec.convert` would do the conversion, but its errors have no key path to find a line by, and
 suggest no name.
@@ -11,14 +11,14 @@ from typing import Any
 
 from msgspec import inspect
 
-from metewand_daemon.planning.declarations import read_format, require_fit
+from metewand_daemon.planning.declarations import compose, read_format, require_fit
 from metewand_daemon.planning.faults import KeyPath, require_key, require_name, wrong
 from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
 from metewand_daemon.planning.manifest import Manifest
 from metewand_worker.values.fields import show
 
-# The text that the number or boolean at a path was written as, if that is known.
-Spelling = Callable[[KeyPath], str | None]
+# Gives the text that the number or boolean at a path was written as.
+Spelling = Callable[[KeyPath], str]
 
 
 @cache
@@ -31,7 +31,7 @@ def format_of(kind: inspect.Type) -> str | None:
 
 
 def check_canonical(value: Any, levels: int, path: KeyPath = ()) -> None:
-    """Refuse whatever canonical JSON can't hold exactly, since identities are made of it."""
+    """Refuses whatever canonical JSON can't hold exactly, since identities are made of it."""
     if isinstance(value, dict | list):
         if not levels:
             raise wrong(path, "is past the limit on nesting.")
@@ -43,23 +43,30 @@ def check_canonical(value: Any, levels: int, path: KeyPath = ()) -> None:
         raise wrong(path, f"is {show(value)}, beyond the safe integers, ±{MAX_SAFE_INTEGER}.")
 
 
-def convert(value: Any, kind: inspect.Type, path: KeyPath, spelling: Spelling) -> Any:
+def convert(value: Any, kind: inspect.Type, path: KeyPath, spelling: Spelling | None) -> Any:
+    """Checks a value against its type, and gives its normal form.
+
+    Only a file has a `spelling`. A stored manifest keeps its names, on which its results hang.
+    """
     match kind:
         case inspect.Metadata():
-            if isinstance(kind.type, inspect.StrType) and isinstance(value, int | float):
+            if spelling and kind.type == inspect.StrType() and isinstance(value, int | float):
                 value = spelling(path) or value  # `name: 2026`, or `OMP_NUM_THREADS: 1`
+            if spelling and format_of(kind) == "name" and isinstance(value, str):
+                value = compose(value)
             return read_format(format_of(kind) or "", value, path)
         case inspect.UnionType():  # always `X | None`, and a null has already become the default
             return convert(value, kind.types[0], path, spelling)
         case inspect.StructType():
             return _convert_entry(_mapping(value, path), kind, path, spelling)
         case inspect.DictType():
-            return {
-                convert(key, kind.key_type, (*path, key), spelling): convert(
-                    item, kind.value_type, (*path, key), spelling
-                )
-                for key, item in _mapping(value, path).items()
-            }
+            entries = {}
+            for key, item in _mapping(value, path).items():
+                here = (*path, key)
+                if (name := convert(key, kind.key_type, here, spelling)) in entries:
+                    raise wrong(here, "is there twice, in two Unicode spellings. Rename one.")
+                entries[name] = convert(item, kind.value_type, here, spelling)
+            return entries
         case inspect.ListType():
             require_fit(value, {"type": "array"}, path)
             if kind.min_length and not value:
@@ -96,7 +103,7 @@ def _mapping(value: Any, path: KeyPath) -> dict[str, Any]:
 
 
 def _convert_entry(
-    mapping: dict[str, Any], kind: inspect.StructType, path: KeyPath, spelling: Spelling
+    mapping: dict[str, Any], kind: inspect.StructType, path: KeyPath, spelling: Spelling | None
 ) -> Any:
     fields = {field.encode_name: field for field in kind.fields}
     for key in mapping:
@@ -111,6 +118,6 @@ def _convert_entry(
 
 
 def may_be_blank(field: inspect.Field) -> bool:
-    """An emptied section is as good as none, but `seed:` with no value is a slip."""
+    """Whether a key with nothing under it counts as left out. A section does, `seed:` not."""
     blankable = inspect.UnionType | inspect.DictType | inspect.ListType | inspect.StructType
     return not field.required and isinstance(field.type, blankable | inspect.AnyType)
