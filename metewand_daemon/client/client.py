@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from metewand_daemon.client import autostart
+from metewand_daemon.client import autostart, forks
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.job import Job
 from metewand_daemon.errors import DaemonUnavailable, UsageError
@@ -37,10 +37,11 @@ _JOBS_PER_REQUEST = 1000
 
 
 class Client:
-    """Safe to share between threads. It connects on first use, and again after a disconnection.
+    """Queues jobs on a daemon, finds them again, and controls the daemon.
 
     With no arguments it finds the daemon as the CLI does. It starts the daemon of a state
-    directory when none is running, unless `start` is false.
+    directory when none is running, unless `start` is false. It connects on first use, and again
+    after a disconnection or a fork. Threads may share it.
     """
 
     def __init__(
@@ -60,6 +61,10 @@ class Client:
         self._may_start = start
         self._lock = threading.Lock()
         self._connection: Connection | None = None
+        forks.reset_in_child.add(self)
+
+    def reset_after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +73,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Durable jobs go on; executor calls and attached runs end."""
+        """Disconnects, which ends executor calls and attached runs. Durable jobs go on."""
         with self._lock:
             connection, self._connection = self._connection, None
         if connection:
@@ -76,12 +81,14 @@ class Client:
 
     def connect(self) -> Connection:
         connection = self._connection
-        if connection and connection.is_usable:
+        if connection and not connection.lost:
             return connection
         with self._lock:
-            if not (self._connection and self._connection.is_usable):
+            if not self._connection or self._connection.lost:
                 self._connection = autostart.connect(self.address, self._may_start)
-                weakref.finalize(self, _abandon, weakref.ref(self._connection)).atexit = False
+                weakref.finalize(
+                    self, _close_collected, weakref.ref(self._connection)
+                ).atexit = False
             return self._connection
 
     # Queueing
@@ -160,7 +167,8 @@ class Client:
         An `attached` run moves only as fast as this client reads its `events()`, and is
         interrupted if the client stops reading or goes away.
         """
-        from metewand_daemon.client import runs
+        with forks.no_fork:
+            from metewand_daemon.client import runs
 
         if isinstance(manifest, runs.Bundle):
             bundle = manifest
@@ -177,12 +185,15 @@ class Client:
 
     def check(self, manifest: str | os.PathLike[str] = "metewand.yaml") -> Job:
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
-        from metewand_daemon.client import runs
+        with forks.no_fork:
+            from metewand_daemon.client import runs
 
         return self.run(runs.bundle_file(Path(manifest), (), self.connect, check_only=True))
 
     def executor(self, pool: str = "default") -> "Executor":
-        from metewand_daemon.client.executor import Executor
+        """Makes a `concurrent.futures` executor whose calls run on `pool`."""
+        with forks.no_fork:
+            from metewand_daemon.client.executor import Executor
 
         connection = self.connect()
         connection.refuse_to_wait_from_inside()
@@ -227,7 +238,7 @@ class Client:
     # Finding jobs
 
     def job(self, id: str | int) -> Job:
-        """Raises UsageError if there is no such job."""
+        """The job with this id. Raises UsageError if there is none."""
         return Job(self.connect().ask(requests.GetJob(job=str(id)), JobInfo).job, self.connect)
 
     def latest_job(self, kinds: Sequence[JobKind] = ("run", "task", "exec")) -> Job:
@@ -286,7 +297,7 @@ class Client:
         return self.connect().ask(request, requests.Cleaned)
 
     def stop_daemon(self) -> None:
-        """Returns once the daemon is gone."""
+        """Stops the daemon, and returns once it is gone."""
         connection = self.connect()
         try:
             connection.ask(requests.Stop(), object)
@@ -296,10 +307,10 @@ class Client:
             time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left
 
 
-def _abandon(reference: weakref.ref[Connection]) -> None:
-    """A client that nothing refers to any more would otherwise keep its thread and session."""
-    if (connection := reference()) and connection.is_usable and not sys.is_finalizing():
-        connection.callbacks.add(connection.close)
+def _close_collected(reference: weakref.ref[Connection]) -> None:
+    """Closes a collected client's connection, which would keep its thread and session."""
+    if (connection := reference()) and not connection.lost and not sys.is_finalizing():
+        connection.callback_thread.add(connection.close)
 
 
 def _is_running(pid: int) -> bool:
@@ -319,7 +330,8 @@ def _refuse_unguarded_script() -> None:
 
 
 def _seconds(duration: Duration | None) -> float | None:
-    from metewand_daemon.quantities import parse_duration
+    with forks.no_fork:
+        from metewand_daemon.quantities import parse_duration
 
     try:
         return parse_duration(duration) if isinstance(duration, str) else duration
@@ -335,7 +347,8 @@ def _task_builder(
     timeout: Duration | None,
     retries: int,
 ) -> Callable[[Connection], list[TaskSpec]]:
-    from metewand_daemon.client import tasks
+    with forks.no_fork:
+        from metewand_daemon.client import tasks
 
     seconds = _seconds(timeout)
 

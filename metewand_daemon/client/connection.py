@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import zmq
 
-from metewand_daemon.client import transport
+from metewand_daemon.client import forks, transport
 from metewand_daemon.client.serial_thread import SerialThread
 from metewand_daemon.errors import (
     DaemonUnavailable,
@@ -45,7 +45,7 @@ def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
 
 
 class Pending(Generic[T]):
-    """A request that has been sent."""
+    """The reply to a request that has been sent, which `result` waits for."""
 
     def __init__(self, kind: Any) -> None:
         self._kind = kind
@@ -70,17 +70,21 @@ class Pending(Generic[T]):
 
 
 class Connection:
-    """Once lost, it stays lost: whatever was waiting fails, and the client makes a new one."""
+    """Sends requests and executor calls to a daemon, and hands out its responses.
+
+    Once lost, it stays lost: whatever was waiting fails, and the client makes a new one.
+    """
 
     def __init__(self, address: Address) -> None:
         self.address = address
         self.lost: MetewandError | None = None
         self.stored_runtimes: dict[object, str] = {}
-        # Apart, so that a callback may wait for another call's large result.
-        self.downloads = SerialThread("metewand-downloads")
-        self.callbacks = SerialThread("metewand-callbacks")
-        self.uploads = threading.Semaphore(8)  # more would pass what the daemon takes at once
-        self._pid = os.getpid()
+        # Two threads, so that a callback may wait for another call's large result.
+        self.download_thread = SerialThread("metewand-downloads")
+        self.callback_thread = SerialThread("metewand-callbacks")
+        # With more at once, the chunks in flight would pass the daemon's limits for a session.
+        self.upload_slots = threading.Semaphore(8)
+        self.download_slots = threading.Semaphore(8)
         self._transport = transport.dial(address)
         self._lock = threading.Lock()  # guards the socket and everything below
         self._numbers = itertools.count(1)
@@ -95,6 +99,7 @@ class Connection:
             self._poller.register(descriptor, select.POLLIN)
         self._reader = threading.Thread(target=self._read, name="metewand-client", daemon=True)
         self._reader.start()
+        forks.reset_in_child.add(self)
         try:
             self.welcome = self._greet()
         except BaseException:
@@ -110,11 +115,14 @@ class Connection:
                 f"The daemon at {self.address.socket} did not answer in {_GREETING_SECONDS} s."
             ) from None
 
-    @property
-    def is_usable(self) -> bool:
-        return self.lost is None and self._pid == os.getpid()
+    def reset_after_fork(self) -> None:
+        """Marks the child's copy as lost, since the socket and the threads are the parent's."""
+        self.lost = DaemonUnavailable("This connection belongs to the parent process.")
+        self._lock = threading.Lock()
+        self.callback_thread = SerialThread("metewand-callbacks")
 
     def refuse_to_wait_from_inside(self) -> None:
+        """Raises UsageError in a process that this daemon started."""
         if self.welcome.daemon in os.environ.get(INSIDE_VARIABLE, ""):
             raise UsageError(
                 "This process was started by the daemon that it wants to wait for, which could "
@@ -123,15 +131,17 @@ class Connection:
             )
 
     def ask(self, request: Request, kind: type[T]) -> T:
+        """Sends a request, and returns its reply as a `kind`."""
         return self.send(request, kind).result()
 
     def tell(self, request: Request) -> None:
+        """Sends a request, and returns once it has succeeded."""
         self.send(request, object).result()
 
     def send(self, request: Request, kind: type[T]) -> Pending[T]:
         pending: Pending[T] = Pending(kind)
         request.id = next(self._numbers)
-        message = self._encode_checked(request)
+        message = self.encode(request)
         with self._lock:
             self._raise_if_lost()
             self._send_calls()
@@ -139,9 +149,10 @@ class Connection:
             self._send(message)
         return pending
 
-    def _encode_checked(self, request: Request) -> bytes:
+    def encode(self, content: object) -> bytes:
+        """Encodes a message, or raises if the daemon couldn't take it."""
         try:
-            message = _encode(request)
+            message = _encode(content)
         except (UnicodeEncodeError, OverflowError, TypeError) as error:
             raise UsageError(f"This can't be sent to the daemon: {error}") from None
         if len(message) > requests.MIN_MESSAGE_BYTES:
@@ -157,7 +168,7 @@ class Connection:
         return next(self._numbers)
 
     def call(self, call: Call, listener: Callable[[Answer | MetewandError], None]) -> None:
-        """A lone call leaves at once; calls in quick succession are left to share a message."""
+        """Sends an executor call: at once if it is alone, or else in a message with the next."""
         with self._lock:
             self._raise_if_lost()
             self._unsent_calls.append(call)
@@ -168,6 +179,7 @@ class Connection:
                 os.eventfd_write(self._wake_up, 1)
 
     def withdraw(self, numbers: list[int]) -> list[int]:
+        """Takes back those of the calls that haven't started, and returns their numbers."""
         withdrawn = self.ask(requests.Withdraw(numbers=numbers), list[int])
         with self._lock:
             for number in withdrawn:
@@ -176,12 +188,10 @@ class Connection:
 
     @property
     def is_safe_to_ask(self) -> bool:
-        """For a finalizer, which the collector may run on any thread and under any lock."""
+        """Whether `ask` can't deadlock here. A finalizer may run on any thread, under any lock."""
         return threading.current_thread() is not self._reader and not self._lock.locked()
 
     def close(self) -> None:
-        if self._pid != os.getpid():
-            return
         self._lose(DaemonUnavailable("The client was closed."))
         if threading.current_thread() is not self._reader:
             self._reader.join()

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from metewand_daemon.client import tasks, transfer
+from metewand_daemon.client import forks, tasks, transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, SetupError
 from metewand_daemon.protocol import requests
@@ -46,8 +46,8 @@ class _CallFuture(concurrent.futures.Future[T]):
         return False
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
-        """Unless it is done already or gets cancelled, `fn` runs on the thread for callbacks."""
-        callbacks = self.connection.callbacks
+        """Has `fn` run on the callback thread, unless the call is done or gets cancelled."""
+        callbacks = self.connection.callback_thread
 
         def call(future: concurrent.futures.Future[T]) -> None:
             if future.cancelled():
@@ -64,7 +64,7 @@ class _CallFuture(concurrent.futures.Future[T]):
 
     def receive(self, answer: requests.Answer | MetewandError) -> None:
         if isinstance(answer, requests.Answer) and isinstance(answer.value, Parcel):
-            self.connection.downloads.add(functools.partial(self._settle, answer))
+            self.connection.download_thread.add(functools.partial(self._settle, answer))
         else:
             self._settle(answer)
 
@@ -105,17 +105,22 @@ def _withdraw(connection: Connection, futures: Iterable[_CallFuture[Any]]) -> No
 
 
 class Executor(concurrent.futures.Executor):
-    """Each call is a job of its own, but not a durable one: it ends with its client."""
+    """Runs calls on one of the daemon's pools. They are not stored, and end with their client."""
 
     def __init__(self, connect: Callable[[], Connection], pool: str) -> None:
         self._connect = connect
         self._pool = pool
         self._connection = connect()
         self._variables = allowed_variables(self._connection.address.is_remote)
+        self._is_shut_down = False
+        self.reset_after_fork()
+        forks.reset_in_child.add(self)
+
+    def reset_after_fork(self) -> None:
+        """Starts with a free lock and no calls: those of a parent process are its own."""
         self._lock = threading.Lock()
         self._unfinished: set[_CallFuture[Any]] = set()
         self._all_finished = threading.Condition(self._lock)
-        self._is_shut_down = False
 
     def submit(
         self, fn: Callable[P, T] | str, /, *args: P.args, **kwargs: P.kwargs
@@ -152,7 +157,7 @@ class Executor(concurrent.futures.Executor):
         return future
 
     def forget(self, future: _CallFuture[Any]) -> None:
-        """Nothing more will come for this future."""
+        """Stops counting a future among those that `shutdown` waits for."""
         self._unfinished.discard(future)
         if self._is_shut_down:
             with self._all_finished:
@@ -165,7 +170,7 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[T]:
-        """As in `ProcessPoolExecutor`: each `chunksize` items make one call."""
+        """Yields `fn` of each item, in order. Each `chunksize` items make one call."""
         if chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -187,7 +192,7 @@ class Executor(concurrent.futures.Executor):
         if wait:
             with self._all_finished:
                 self._all_finished.wait_for(lambda: not self._unfinished)
-            self._connection.callbacks.catch_up()
+            self._connection.callback_thread.catch_up()
 
 
 def _results_in_order(
@@ -204,4 +209,4 @@ def _results_in_order(
             if connection.is_safe_to_ask:
                 _withdraw(connection, futures)
             else:
-                connection.callbacks.add(functools.partial(_withdraw, connection, futures))
+                connection.callback_thread.add(functools.partial(_withdraw, connection, futures))

@@ -21,7 +21,7 @@ _RESULT_OR_NONE: Any = JobResult | None
 
 
 class Job:
-    """The job lives in the daemon's store, so any process can pick it up by its `id`."""
+    """Reads, awaits or stops a job. It lives in the daemon's store, where any process finds it."""
 
     def __init__(self, id: str, connect: Callable[[], Connection]) -> None:
         self.id = id
@@ -39,16 +39,17 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> JobInfo:
         """Waits for the job to end, however it does. Raises TimeoutError after `timeout`."""
-        return self._ending(timeout).info
+        return self._wait_for_end(timeout).info
 
     def result(self, timeout: float | None = None) -> Any:
         """A task's value, a run's attempts or a command's exit status, once it has succeeded.
 
         Raises a task's own exception, SetupError if the job could not start, or JobFailed.
         """
-        return self.unwrap(self._ending(timeout))
+        return self.unwrap(self._wait_for_end(timeout))
 
     def unwrap(self, result: JobResult) -> Any:
+        """Turns how the job ended into what `result` returns or raises."""
         info = result.info
         if result.raised:
             raise exceptions.rebuild(result.raised)
@@ -62,7 +63,7 @@ class Job:
             return values.decode(transfer.fetch_value(self._connect(), result.value))
         return list(self.attempts()) if info.kind == "run" else info.exit_status
 
-    def _ending(self, timeout: float | None) -> JobResult:
+    def _wait_for_end(self, timeout: float | None) -> JobResult:
         connection = self._connect()
         connection.refuse_to_wait_from_inside()
         seconds = None if timeout is None else min(max(timeout, 0), requests.MAX_WAIT_SECONDS)
@@ -105,6 +106,7 @@ class Job:
             position = page.position
 
     def attempts(self, failed_only: bool = False) -> Iterator[Attempt]:
+        """The attempts kept so far, in schedule order."""
         return map(msgspec.json.Decoder(Attempt).decode, self.records(failed_only))
 
     def details(self) -> RunDetails:
@@ -128,7 +130,7 @@ class Job:
                 return
 
     def cancel(self, any_user: bool = False) -> JobInfo:
-        """Returns once the job's processes are gone. A job that has ended stays as it is."""
+        """Ends the job, unless it has ended, and returns once its processes are gone."""
         return self._connect().ask(requests.Cancel(job=self.id, any_user=any_user), JobInfo)
 
     def interrupt(self) -> JobInfo:
@@ -136,4 +138,5 @@ class Job:
         return self._connect().ask(requests.Cancel(job=self.id, resumable=True), JobInfo)
 
     def resume(self, attached: bool = False) -> JobInfo:
+        """Queues an interrupted run again."""
         return self._connect().ask(requests.Resume(job=self.id, attached=attached), JobInfo)

@@ -25,7 +25,7 @@ class SerialThread:
                 self._thread.start()
 
     def catch_up(self) -> None:
-        """Waits for the calls added so far, unless it is one of them that asks."""
+        """Waits for the calls added so far. From within one of them, it returns at once."""
         if self._thread not in (None, threading.current_thread()):
             reached = threading.Event()
             self.add(reached.set)

@@ -22,13 +22,14 @@ _DIGESTS_PER_REQUEST = 20_000
 
 
 def send_value(connection: Connection, parts: Parts) -> bytes | Parcel:
+    """Returns a small value's bytes, to go in a request. A large one is uploaded."""
     if sum(map(len, parts)) <= INLINE_BYTES:
         return b"".join(parts)
     return _upload(connection, _chunks_of(parts))
 
 
 def _chunks_of(parts: Parts) -> Iterator[bytes | memoryview]:
-    """Large parts are sliced, and only small ones are copied together."""
+    """Cuts a value into chunks. Large parts are sliced, and only small ones are copied."""
     small = bytearray()
     for part in parts:
         if small and len(small) + len(part) > CHUNK_BYTES:
@@ -44,6 +45,7 @@ def _chunks_of(parts: Parts) -> Iterator[bytes | memoryview]:
 
 
 def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | memoryview:
+    """Returns a value's bytes, which it downloads if they came as a parcel."""
     if isinstance(value, bytes):
         return value
     # Fresh memory is the main cost of a large value, and costs far less in huge pages.
@@ -57,18 +59,19 @@ def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | memory
         chunk = pending.result()
         whole[offset : offset + len(chunk)] = chunk
 
-    for offset in range(0, value.size, CHUNK_BYTES):
-        request = requests.Download(name=value.name, offset=offset)
-        in_flight.append((offset, connection.send(request, memoryview)))
-        if len(in_flight) == _CHUNKS_IN_FLIGHT:
+    with connection.download_slots:
+        for offset in range(0, value.size, CHUNK_BYTES):
+            request = requests.Download(name=value.name, offset=offset)
+            in_flight.append((offset, connection.send(request, memoryview)))
+            if len(in_flight) == _CHUNKS_IN_FLIGHT:
+                take_chunk()
+        while in_flight:
             take_chunk()
-    while in_flight:
-        take_chunk()
     return memoryview(whole)
 
 
 def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) -> None:
-    """Uploads those that the daemon doesn't have yet."""
+    """Uploads the contents, given by digest, that the daemon doesn't have yet."""
     small: dict[str, bytes] = {}
     small_bytes = 0
     for digest in missing(connection, list(contents)):
@@ -113,7 +116,7 @@ def _upload(connection: Connection, chunks: Iterable[bytes | memoryview]) -> Par
     name = os.urandom(16).hex()
     size = 0
     in_flight: deque[Pending[Any]] = deque()
-    with connection.uploads:
+    with connection.upload_slots:
         for chunk in chunks:
             request = requests.Upload(name=name, offset=size, data=cast(bytes, chunk))
             in_flight.append(connection.send(request, object))
