@@ -1,9 +1,10 @@
-"""The table of commands. A command is a function that returns its exit status."""
+"""Parses the command line and runs its command, a function that returns the exit status."""
 
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from metewand_daemon import __version__
 from metewand_daemon.cli.rendering.terminal import say
@@ -33,7 +34,20 @@ _MEANT = {
 _ParseError = typer.BadParameter.__mro__[1]
 
 
+class _StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one, where Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(args.copy())
+        for option in given:
+            takes_one = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if takes_one and given.count(option) > 1:
+                ctx.fail(f"{option.opts[0]} takes one value, and was given more than once")
+        return super().parse_args(ctx, args)
+
+
 def invoke(words: list[str]) -> int:
+    """Runs the command that `words` name, and returns its exit status."""
     if not words or words[0] == "help":
         words = [*words[1:], "--help"]
     for tried, meant in _MEANT.items():
@@ -76,8 +90,11 @@ def build(names: list[str]) -> typer.Typer:
         command = getattr(import_module(f"{__package__}.commands.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
+            for subcommand in command.registered_commands:
+                subcommand.cls = _StrictCommand
         else:
-            app.command(name, context_settings=_CONTEXT_SETTINGS.get(name))(command)
+            settings = _CONTEXT_SETTINGS.get(name)
+            app.command(name, cls=_StrictCommand, context_settings=settings)(command)
     return app
 
 

@@ -1,4 +1,4 @@
-"""Where the command begins, and where every error becomes a message and an exit status."""
+"""Starts the CLI, and turns every error into a message and an exit status."""
 
 import contextlib
 import sys
@@ -53,23 +53,18 @@ def _dispatch(words: list[str], output: Output, rest: list[str]) -> int:
 
 
 def _split_output(words: list[str]) -> tuple[Output, list[str]]:
-    """Finds `--output` ahead of the parser, so that the parser's own errors follow it too."""
-    output, rest = Output.human, list[str]()
-    for index, word in enumerate(words):
-        if word == "--":
-            return output, rest + words[index:]
-        if rest[-1:] == ["--output"] and word in Output.__members__:
-            output = Output(word)
-            rest.pop()
-        elif word.startswith("--output=") and word.partition("=")[2] in Output.__members__:
-            output = Output(word.partition("=")[2])
-        else:
-            rest.append(word)
-    return output, rest
+    """Returns the first `--output` and the other words, so that the parser's errors follow it."""
+    for index, word in enumerate(words[: words.index("--")] if "--" in words else words):
+        name, is_joined, value = word.partition("=")
+        end = index + (1 if is_joined else 2)
+        value = value if is_joined else "".join(words[index + 1 : end])
+        if name == "--output" and value in Output.__members__:
+            return Output(value), words[:index] + words[end:]
+    return Output.human, words
 
 
 def _fail(output: Output, error: BaseException, code: str, status: int, message: str) -> int:
-    """An error's notes say what became of the job that the command was following."""
+    """Prints an error with its notes, which say what became of a job that was being followed."""
     message = " ".join([message, *getattr(error, "__notes__", ())])
     tell(message if status == INTERRUPTED else f"error: {message}")
     data: dict[str, Any] = {"code": code, "message": printable(message), "exit_status": status}

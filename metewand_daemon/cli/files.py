@@ -1,4 +1,4 @@
-"""Writing a result to a file."""
+"""Writes a result to a file."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(destination: Path) -> Iterator[BinaryIO]:
-    """The file gets all of the new content or keeps all of its old. A link stays a link."""
+    """Opens a file that replaces `destination` only once it is complete. A link stays a link."""
     if destination.exists() and not destination.is_file():  # a pipe or a device
         with destination.open("wb") as stream:
             yield stream

@@ -259,14 +259,15 @@ def _read_extension(code: int, data: memoryview) -> Any:
 _unpack = msgpack.Decoder(ext_hook=_read_extension).decode
 
 
-def to_jsonable(value: Any) -> Any:
+def to_jsonable(value: Any, any_integer: bool = False) -> Any:
     """The nearest form that strict JSON can hold. It is for reading, not for decoding."""
     kind = type(value)
     if value is None or kind is bool:
         return value
     if kind is int:
-        # Python refuses to print, or to parse, an integer of more than 4,300 decimal digits.
-        return value if value.bit_length() < 14_000 else hex(value)
+        # Python refuses to print, or to parse, an integer of more than 4,300 decimal digits,
+        # so `any_integer` is for a caller that has lifted that limit.
+        return value if any_integer or value.bit_length() < 14_000 else hex(value)
     if kind is float:
         if isfinite(value):
             return value
@@ -278,9 +279,9 @@ def to_jsonable(value: Any) -> Any:
 
         return b2a_base64(value, newline=False).decode()
     if kind is list or kind is tuple:
-        return [to_jsonable(item) for item in value]
+        return [to_jsonable(item, any_integer) for item in value]
     if kind is dict:
-        return _jsonable_entries(value)
+        return _jsonable_entries(value, any_integer)
     if kind is complex:  # from a complex array
         return {"real": to_jsonable(value.real), "imag": to_jsonable(value.imag)}
     try:
@@ -293,9 +294,9 @@ def to_jsonable(value: Any) -> Any:
         raise refusal.at("value") from None
 
 
-def _jsonable_entries(entries: dict[Any, Any]) -> Any:
+def _jsonable_entries(entries: dict[Any, Any], any_integer: bool) -> Any:
     from msgspec import json
 
-    pairs = [[to_jsonable(key), to_jsonable(item)] for key, item in entries.items()]
+    pairs = to_jsonable(list(entries.items()), any_integer)
     named = {key if type(key) is str else json.encode(key).decode(): item for key, item in pairs}
     return named if len(named) == len(pairs) else pairs  # 1 and "1" must both survive

@@ -171,14 +171,15 @@ def test_json_carries_control_codes_only_as_escapes(capfd):
     ("value", "expected"),
     [
         ((1, b"hi", 2**80), [1, "aGk=", 2**80]),
-        ({(1, 2): float("nan"), None: "\udcff"}, {"[1, 2]": "nan", "null": "\\udcff"}),
+        ({"huge": [10**5000]}, {"huge": [10**5000]}),
+        ({(1, 2): float("nan"), None: "\udcff"}, {"[1,2]": "NaN", "null": "\\udcff"}),
         ({1: "a", "1": "b"}, [[1, "a"], ["1", "b"]]),
-        (numpy.array([[1 + 2j]]), [["(1+2j)"]]),
-        (numpy.array([1.5], numpy.longdouble), ["1.5"]),
+        (numpy.array([[1 + 2j]]), [[{"real": 1, "imag": 2}]]),
+        (numpy.array([1.5], numpy.longdouble), [1.5]),
         (numpy.float32(0.5), 0.5),
         (
             scipy.sparse.csr_array([[0, 3]]),
-            {"shape": [1, 2], "indices": [[0], [1]], "values": [3]},
+            {"shape": [1, 2], "coords": [[0], [1]], "data": [3]},
         ),
     ],
 )

@@ -147,3 +147,10 @@ def test_status_loads_nothing_heavy_and_agrees_with_the_parser(farm):
     assert "zmq" in loaded
     assert not loaded & {"typer", "rich", "ruamel.yaml", "scipy", "metewand_daemon.planning"}
     assert quick.stdout == farm.cli("status", "--output", "json", "--", job).stdout
+
+
+def test_export_takes_its_format_from_the_files_name_unless_it_is_given(farm, release):
+    farm.cli("run")
+    assert farm.json("export", "--destination", "a.csv")["format"] == "csv"
+    assert (farm.project / "a.csv").read_text() == farm.cli("export", "--format", "csv").stdout
+    assert farm.json("export", "--destination", "a.csv", "--format", "jsonl")["format"] == "jsonl"

@@ -55,6 +55,18 @@ def test_every_command_takes_output_and_is_documented_with_its_options(cli):
         assert max(map(len, cli(*words, "--help").out.splitlines())) <= 80
 
 
+def test_every_option_that_takes_one_value_refuses_a_second(cli):
+    tried = set()
+    for words, command in leaf_commands(typer.main.get_command(app.build(list(app.COMMANDS)))):
+        for option in command.params:
+            name = option.opts[0]
+            if name.startswith("--") and not (option.is_flag or option.multiple):
+                for twice in ([name, "json", f"{name}=human"], [f"{name}=json"] * 2):
+                    assert f"{name} takes one value" in cli(*words, *twice, status=2).err
+                tried.add((*words, name))
+    assert {("status", "--output"), ("time", "--prepare"), ("daemon", "serve", "--config")} < tried
+
+
 def test_help_is_a_word_too(cli):
     assert cli("help").out == cli().out == cli("--help").out
     assert cli("help", "daemon", "stop").out == cli("daemon", "stop", "--help").out
@@ -105,6 +117,7 @@ def test_schema_prints_a_file_that_an_editor_can_use(cli):
         (["daemon", "start"], "usage", 2, "`metewand daemon serve`"),
         (["run", "other.yaml"], "usage", 2, "with --manifest"),
         (["time", "ls", "-l"], "usage", 2, "in quotes"),
+        (["export", "--destination", "a.XLSX"], "usage", 2, "writes no .xlsx"),
         (["clean"], "usage", 2, "--older-than"),
         (["compare", "1", "2", "--baseline", "a"], "usage", 2, "leave out --baseline"),
         (["submit", "t.py:f", "word"], "usage", 2, "word is not JSON"),
@@ -152,4 +165,4 @@ def test_the_server_key_is_in_the_state_directory(cli, tmp_path):
 def test_doctor_shows_each_check(cli):
     checks = only_envelope(cli("doctor", "--output", "json"))["checks"]
     shown = cli("doctor").out
-    assert len(checks) == 6 and all(f"{check['name']}:" in shown for check in checks)
+    assert len(checks) == 8 and all(f"{check['name']}:" in shown for check in checks)

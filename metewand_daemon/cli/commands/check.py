@@ -6,17 +6,10 @@ from typing import Annotated, Any
 from typer import Option
 
 from metewand_daemon.analysis.units import format_count
-from metewand_daemon.cli.options import (
-    DEFAULT_MANIFEST,
-    ManifestOption,
-    OutputOption,
-)
+from metewand_daemon.cli.options import DEFAULT_MANIFEST, ManifestOption, OutputOption
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import one_line, say
-from metewand_daemon.planning.plan import (
-    count_slots,
-    manifest_hash,
-)
+from metewand_daemon.planning.plan import count_slots, manifest_hash
 from metewand_daemon.planning.reader import read_manifest
 
 

@@ -43,7 +43,7 @@ def exec(
 
 
 def _refuse_a_shell_line(command: list[str]) -> None:
-    """Now, rather than when its turn comes."""
+    """Refuses a whole command line given as one word, which would fail only when its turn came."""
     if len(command) == 1 and " " in command[0] and not shutil.which(command[0]):
         line = shlex.quote(command[0])
         raise UsageError(

@@ -20,7 +20,13 @@ from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.job_status import find_run
 from metewand_daemon.cli.rendering.output import Output, escape_controls
 from metewand_daemon.client import Client, Job
+from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.records import Attempt
+
+_OTHER_FORMATS = (
+    *("tsv", "xls", "xlsx", "ods", "parquet", "feather", "arrow", "h5", "pkl", "db", "sqlite"),
+    *("xml", "yaml", "yml", "toml", "md", "tex", "html", "pdf", "gz", "bz2", "xz", "zst", "zip"),
+)
 
 
 class Format(StrEnum):
@@ -30,13 +36,16 @@ class Format(StrEnum):
 
 def export(
     id: LatestRunArgument = None,
-    format: Annotated[Format, Option(help="The format of the lines.")] = Format.jsonl,
+    format: Annotated[
+        Format | None, Option(help="By default, csv for a FILE.csv, and otherwise jsonl.")
+    ] = None,
     destination: Annotated[
         Path | None, Option(metavar="FILE", readable=False, help="By default, stdout.")
     ] = None,
     output: OutputOption = Output.human,
 ) -> int:
     """Print a run's attempts, one a line, in schedule order."""
+    format = format or _format_of(destination or Path())
     write = _write_jsonl if format is Format.jsonl else _write_csv
     with Client() as client:
         job = find_run(client, id)
@@ -56,6 +65,13 @@ def export(
             result["attempts"] = write(job, content := io.BytesIO())
             _show(content.getvalue(), format, result, output)
     return 0
+
+
+def _format_of(destination: Path) -> Format:
+    suffix = destination.suffix.lower().removeprefix(".")
+    if suffix in _OTHER_FORMATS:
+        raise UsageError(f"`export` writes no .{suffix}. Name a .jsonl or .csv, or add --format.")
+    return Format.csv if suffix == "csv" else Format.jsonl
 
 
 def _show(content: bytes, format: Format, result: dict[str, Any], output: Output) -> None:

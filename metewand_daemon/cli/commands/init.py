@@ -1,4 +1,4 @@
-"""`init`, and the benchmark that it writes."""
+"""`metewand init`, and the benchmark that it writes."""
 
 import os
 import shlex

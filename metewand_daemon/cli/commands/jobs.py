@@ -8,10 +8,7 @@ from typing import Annotated, cast, get_args
 from typer import Option
 
 from metewand_daemon.cli.options import OutputOption
-from metewand_daemon.cli.rendering.job_status import (
-    caption,
-    running_time,
-)
+from metewand_daemon.cli.rendering.job_status import caption, running_time
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import format_moment
 from metewand_daemon.client import Client

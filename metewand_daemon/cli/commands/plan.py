@@ -9,11 +9,7 @@ from metewand_daemon.cli.options import (
 )
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import one_line, say, say_fields
-from metewand_daemon.planning.plan import (
-    ExperimentPlan,
-    describe,
-    make_plan,
-)
+from metewand_daemon.planning.plan import ExperimentPlan, describe, make_plan
 from metewand_daemon.planning.reader import read_manifest
 
 _CANDIDATES_SHOWN = 200

@@ -2,9 +2,7 @@
 
 import msgspec
 
-from metewand_daemon.cli.options import (
-    OutputOption,
-)
+from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import say
 from metewand_daemon.planning.schema import manifest_schema

@@ -1,8 +1,6 @@
 """`time`: commands compared without a manifest."""
 
 import os
-import re
-import shlex
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,12 +8,9 @@ from typer import Argument, Option
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.shell_words import words_of
 from metewand_daemon.client import Client, builtin_runs
-from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.builtin import commands_manifest
-
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_OPERATOR = re.compile(r"[|&;<>`*]+|\$[\w{(]+|(?<!\S)~|^\w+=")
 
 
 def time(
@@ -40,8 +35,8 @@ def time(
     named: dict[str, list[str]] = {}
     for number, command in enumerate(commands, 1):
         name = " ".join("".join(it if it.isprintable() else " " for it in command).split())
-        named[f"{name} #{number}" if name in named else name] = _words_of(command, shell)
-    before = None if prepare is None else _words_of(prepare, shell)
+        named[f"{name} #{number}" if name in named else name] = words_of(command, shell)
+    before = None if prepare is None else words_of(prepare, shell)
     with Client() as client:
         # As at the prompt, the commands find the user's files and settings.
         is_local = not client.address.is_remote
@@ -50,20 +45,3 @@ def time(
         bundle = builtin_runs.bundle_in_place(manifest, client.connect())
         job = following.pinned(client, client.run(bundle, attached=True))
         return following.conclude(job, following.follow_attached(job, output), output)
-
-
-def _words_of(command: str, shell: bool) -> list[str]:
-    if not command.strip():
-        raise UsageError("A command is empty.")
-    if shell:
-        return ["sh", "-c", command]
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise UsageError(f"Can't split {command!r} into words: {error}.") from None
-    if operator := _OPERATOR.search(_QUOTED.sub("", command)):
-        raise UsageError(
-            f"{command!r} has `{operator[0]}`, which only a shell understands. Add --shell, or "
-            "quote it to pass it on as it is."
-        )
-    return words

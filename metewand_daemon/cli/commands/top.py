@@ -15,10 +15,7 @@ from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.overview import view
 from metewand_daemon.cli.rendering.progress import Estimate
-from metewand_daemon.cli.rendering.tables import (
-    render,
-    show,
-)
+from metewand_daemon.cli.rendering.tables import render, show
 from metewand_daemon.client import Client
 from metewand_daemon.protocol.overview import Overview
 
@@ -58,7 +55,7 @@ def _watch(client: Client, overview: Overview) -> None:
 
 
 def _fitted(overview: Overview, estimates: dict[str, Estimate], height: int) -> list[str]:
-    """Lists are shortened until the view fits."""
+    """Renders the view with its lists shortened until it fits the height."""
     for rows in (height, 12, 8, 6, 4, 3, 2, 1):
         if len(lines := render(*view(overview, estimates, rows))) <= height:
             break

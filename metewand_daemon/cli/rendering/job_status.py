@@ -1,4 +1,4 @@
-"""Finding a job and saying how it stands. `status` is polled, so this imports nothing heavy."""
+"""Finds a job and shows its state. `status` is polled, so this imports nothing heavy."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`--output`: text for people, or envelopes for programs."""
+"""Prints results as `--output` asks: as text for people, or as envelopes for programs."""
 
 import re
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class Output(StrEnum):
         return self is Output.human
 
     def result(self, data: Any, sentence: str | None = None) -> None:
-        """For people, prints `sentence` if there is one; anything longer is the caller's."""
+        """Prints `data` for programs, or `sentence` for people. The caller prints any table."""
         if not self.is_human:
             _write_envelopes("result", [data])
         elif sentence is not None:

@@ -21,7 +21,7 @@ _CARD_MARGIN = 4
 def view(
     overview: Overview, estimates: dict[str, Estimate], rows: int = 50
 ) -> Iterator[RenderableType]:
-    """`rows` bounds each list of lanes or jobs."""
+    """Yields the parts of the screen, with at most `rows` in each list of lanes or jobs."""
     width = terminal.width() - _CARD_MARGIN
     uptime = terminal.format_duration(time.time() - overview.started_at)
     heading = text(f"metewand: PID {overview.pid}, up {uptime}, ")

@@ -1,4 +1,4 @@
-"""What a job is doing, on stderr.
+"""Shows a job's progress on stderr.
 
 The CLI shares the machine with the measurement, so this asks the daemon once a second and does
 nothing for each event.
@@ -24,7 +24,7 @@ _CLEAR_LINE = "\r\x1b[K"
 
 
 class Estimate:
-    """The time left, at the pace seen since measuring was first seen to go on."""
+    """Estimates a run's time left from its pace since it was first seen measuring."""
 
     def __init__(self) -> None:
         self._first: tuple[float, int] | None = None
@@ -41,7 +41,7 @@ class Estimate:
 
 
 def describe(info: JobInfo, seconds_left: float | None, width: int = 0) -> str:
-    """With a bar, if `width` leaves room for one."""
+    """Returns a line on the job's progress, with a bar if `width` leaves room for one."""
     if info.waiting_for:
         return f"Job {info.job} is waiting for {one_line(info.waiting_for)}"
     if info.progress is None or info.state != "running":
@@ -65,7 +65,10 @@ def _bar(progress: Progress, length: int) -> str:
 
 @contextlib.contextmanager
 def showing_progress(job: Job, shares_screen: bool = False) -> Iterator[None]:
-    """`shares_screen` says that stdout is written meanwhile, where a redrawn line would mix in."""
+    """Shows the job's progress from a thread, for the length of the block.
+
+    `shares_screen` says that stdout is written meanwhile, where a redrawn line would mix in.
+    """
     redraws = os.isatty(STDERR) and os.environ.get("TERM") != "dumb"
     redraws &= not (shares_screen and os.isatty(terminal.STDOUT))
     done = threading.Event()
@@ -106,7 +109,7 @@ def _redraw(ticks: Iterator[tuple[JobInfo, float | None]]) -> None:
 
 
 def _print_lines(ticks: Iterator[tuple[JobInfo, float | None]]) -> None:
-    """A line when the job waits for something new, and a rare one while a run measures."""
+    """Prints a line when the job waits for something new, and a rare one while a run measures."""
     reason, last = None, time.monotonic()
     for info, seconds_left in ticks:
         if info.waiting_for:

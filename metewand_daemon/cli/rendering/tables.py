@@ -1,4 +1,4 @@
-"""Tables that fit the terminal without cutting anything off."""
+"""Lays out tables that fit the terminal without cutting anything off."""
 
 import io
 import os
@@ -49,7 +49,7 @@ def text(words: str, style: str = "") -> Text:
 
 
 def tables(key: Column, *columns: Column, width: int) -> Iterator[Table]:
-    """Empty columns are left out. Those that don't fit go to further tables, with `key` again."""
+    """Yields as many tables as the columns need, each led by `key`. Empty columns are left out."""
     fitting, used = [key], key.narrowest
     for column in columns:
         if not any(column.cells):

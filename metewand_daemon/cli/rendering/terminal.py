@@ -1,4 +1,4 @@
-"""Every byte that the CLI prints passes here, so that users' text stays text."""
+"""Writes all that the CLI prints, with the control codes in users' text spelled out."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ _COMMAND = re.compile(r"`metewand [^`\n]*`")
 
 
 def printable(text: str) -> str:
-    """The text with its control codes spelled out, as in a Python string."""
+    """Returns the text with its control codes spelled out, as in a Python string."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -22,7 +22,7 @@ def one_line(text: str) -> str:
 
 
 def write(data: bytes, descriptor: int = STDOUT) -> None:
-    """Unbuffered, so what this has returned from is delivered, and nothing is left for exit."""
+    """Writes all of `data` unbuffered, so that it has been delivered when this returns."""
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
@@ -67,7 +67,7 @@ def wrapped(text: str, descriptor: int = STDOUT, hang: int = 0) -> str:
 
 
 def say_fields(fields: dict[str, str | None]) -> None:
-    """Names and values in two columns, without those that have no value."""
+    """Prints names and values in two columns, without those that have no value."""
     indent = max(len(name) for name, value in fields.items() if value) + 2
     for name, value in fields.items():
         if value:
@@ -75,7 +75,7 @@ def say_fields(fields: dict[str, str | None]) -> None:
 
 
 def format_duration(seconds: float) -> str:
-    """For waiting times. Measurements have `analysis.units`."""
+    """Formats a waiting time. Measured times are formatted by `analysis.units`."""
     if seconds < 9.95:
         return f"{max(seconds, 0):.1f} s"
     minutes, rest = divmod(round(seconds), 60)
