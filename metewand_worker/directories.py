@@ -1,10 +1,11 @@
-"""Emptying a directory that user code has had its way with."""
+"""Emptying and removing directories in which user code may have left links and locked folders."""
 
 import os
+from collections.abc import Set
 
 
-def empty(directory: str) -> None:
-    """Links are removed, never followed, and permissions are no obstacle."""
+def empty(directory: str, spared: Set[str] = frozenset()) -> None:
+    """Removes all but the `spared` paths and their folders. Links are never followed."""
     if os.path.islink(directory):
         raise NotADirectoryError(f"{directory} was replaced with a link")
     pending, emptied = [directory], []
@@ -15,14 +16,15 @@ def empty(directory: str) -> None:
         for entry in list(os.scandir(path)):
             if entry.is_dir(follow_symlinks=False):
                 pending.append(entry.path)
-            else:
+            elif entry.path not in spared:
                 os.unlink(entry.path)
     for path in reversed(emptied[1:]):
-        os.rmdir(path)
+        if not spared or (path not in spared and not os.listdir(path)):
+            os.rmdir(path)
 
 
 def remove(path: str) -> None:
-    """Whatever is there, if anything is."""
+    """Removes a file, a link or a whole directory, if there is one."""
     if os.path.isdir(path) and not os.path.islink(path):
         empty(path)
         os.rmdir(path)

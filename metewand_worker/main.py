@@ -9,7 +9,6 @@ import sys
 import threading
 from typing import NoReturn
 
-from metewand_worker import directories
 from metewand_worker.link import messages, shared_status
 from metewand_worker.link.connection import Link
 from metewand_worker.link.messages import Done, Failed, Order, Report
@@ -18,13 +17,15 @@ from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.implementation import LoadedImplementation, load_implementation
 from metewand_worker.outcomes import FailureCode
+from metewand_worker.private_directory import PrivateDirectory
 from metewand_worker.process_state import ProcessState
-from metewand_worker.tasks.frames import Runner
+from metewand_worker.tasks.runner import Runner
 from metewand_worker.values import spill
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 
 def serve(socket: str, name: str, outbox: str) -> NoReturn:
+    """Connects to the supervisor, and carries out its orders until one says to quit."""
     handler = OrderHandler(shared_status.SharedStatus(shared_status.DESCRIPTOR), Link(socket, name))
     spill.use_outbox(outbox)
     report: Report = messages.Hello(PROTOCOL_VERSION, VERSION)
@@ -40,10 +41,12 @@ def serve(socket: str, name: str, outbox: str) -> NoReturn:
 
 
 class OrderHandler:
-    def __init__(self, shared: shared_status.SharedStatus, link: Link) -> None:
+    """Carries out orders, and holds what lasts from one to the next."""
+
+    def __init__(self, status: shared_status.SharedStatus, link: Link) -> None:
         self.link = link
-        self._status = shared
-        self._private_directory = os.getcwd()
+        self._status = status
+        self._private_directory = PrivateDirectory()
         self._pools: list[str] = []
         self._implementation: LoadedImplementation | None = None
         self._evaluators: set[FunctionRef] = set()
@@ -69,7 +72,7 @@ class OrderHandler:
                 self._pools[:] = order.pools
                 if order.sources:
                     importer.install(order.sources, order.mirror, order.bytecode_dir)
-                    for directory in (self._private_directory, *order.importable):
+                    for directory in (os.getcwd(), *order.importable):
                         importer.allow(directory)
                     if order.sources.subprocess_roots:
                         self._take_baseline()
@@ -83,7 +86,8 @@ class OrderHandler:
         return Done()
 
     def _take_baseline(self) -> None:
-        """Again after an import: that happens once, so no reset may undo what it set up."""
+        """Records the state that resets go back to: again after an import, which happens once."""
+        self._private_directory.keep_contents()
         self.baseline = ProcessState()
         self._runner = Runner(self.link, self._status, self.baseline, self._pools)
 
@@ -99,7 +103,7 @@ class OrderHandler:
             assert order.function
             self._implementation = LoadedImplementation(order.function, self._status)
             self._take_baseline()
-        return self._implementation.measure(order, self._runner)
+        return self._implementation.measure(order, self._runner.exchange)
 
     def _evaluate(self, order: messages.Evaluate) -> Report:
         from metewand_worker.measuring.evaluation import evaluate
@@ -115,11 +119,11 @@ class OrderHandler:
     def _clean_up(self, blame: FailureCode) -> None:
         with blamed_on(blame, "Can't empty the private directory: "):
             self.baseline.restore()
-            directories.empty(self._private_directory)
+            self._private_directory.empty()
 
 
 def _exit() -> NoReturn:
-    """As the interpreter would, but without waiting for threads that user code left running."""
+    """Exits as the interpreter would, but doesn't wait for threads that user code left running."""
     # Executors stop their processes here, and `multiprocessing` waits for those in `atexit`.
     for handler in reversed(getattr(threading, "_threading_atexits", ())):
         with contextlib.suppress(Exception):
@@ -134,7 +138,7 @@ def _exit() -> NoReturn:
 
 
 def _describe() -> messages.Description:
-    """Versions come from the names of metadata directories, which is far quicker than reading."""
+    """Lists the installed versions by their metadata folders' names, far quicker than reading."""
     packages: dict[str, str] = {}
     for directory in reversed(list(filter(os.path.isdir, sys.path))):
         for entry in os.listdir(directory):

@@ -1,5 +1,6 @@
 """What user code may change about its process, and the next piece of work must not inherit."""
 
+import errno
 import os
 import sys
 from typing import Any, TextIO
@@ -8,29 +9,35 @@ from typing import Any, TextIO
 _environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 _STREAMS = ("stdin", "stdout", "stderr")
+_FILES: tuple[int | str, ...] = (0, 1, 2, ".")  # the streams' descriptors and the directory
 
 
 class ProcessState:
     """The working directory, environment, CPU affinity, umask and standard streams, as of now."""
 
-    def __init__(self) -> None:
-        self._directory = os.open(".", os.O_PATH)
+    def __init__(self, outer: "ProcessState | None" = None) -> None:
+        """Borrows the descriptors of an `outer` state where it can, since waits nest deeply."""
         self._environment = _environment.copy()
         self._cpus = os.sched_getaffinity(0)
         self._umask = os.umask(0o077)
         os.umask(self._umask)
-        self._descriptors = [_duplicate(number) for number in range(3)]
+        self._owned: list[int] = []
+        lent: list[int | None] = outer._descriptors if outer else [None] * len(_FILES)
+        self._descriptors: list[int | None] = list(map(self._hold, _FILES, lent))
         self._streams: list[Any] = [sys.stdin, sys.stdout, sys.stderr]
 
     def restore(self) -> None:
-        os.fchdir(self._directory)
+        """Puts all of it back."""
+        *standard, directory = self._descriptors
+        if directory is not None:
+            os.fchdir(directory)
         if _environment != self._environment:
             os.environb.clear()
             os.environb.update(self._environment)
         if os.sched_getaffinity(0) != self._cpus:
             os.sched_setaffinity(0, self._cpus)
         os.umask(self._umask)
-        for number, descriptor in enumerate(self._descriptors):
+        for number, descriptor in enumerate(standard):
             if descriptor is not None:
                 os.dup2(descriptor, number)
         for number, stream in enumerate(self._streams):
@@ -39,16 +46,19 @@ class ProcessState:
         sys.stdin, sys.stdout, sys.stderr = self._streams
 
     def close(self) -> None:
-        for descriptor in (self._directory, *self._descriptors):
-            if descriptor is not None:
-                os.close(descriptor)
+        for descriptor in self._owned:
+            os.close(descriptor)
 
-
-def _duplicate(number: int) -> int | None:
-    try:
-        return os.dup(number)
-    except OSError:  # user code closed it
-        return None
+    def _hold(self, file: int | str, lent: int | None) -> int | None:
+        try:
+            if lent is not None and os.path.samestat(os.stat(file), os.stat(lent)):
+                return lent
+            self._owned.append(os.dup(file) if isinstance(file, int) else os.open(file, os.O_PATH))
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            return None  # user code closed it
+        return self._owned[-1]
 
 
 def _reopen(number: int) -> TextIO:
@@ -61,7 +71,10 @@ def _reopen(number: int) -> TextIO:
 
 
 def has_children() -> bool:
-    """A worker is a subreaper, so any process that it left behind is still its child."""
+    """Tells whether any process that this one started still runs, and reaps those that don't.
+
+    A worker is a subreaper, so even an orphan is still its child.
+    """
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

@@ -5,8 +5,8 @@ would put a thread of its own in the process that is being measured, and every m
 for that thread. One peer, taking turns with single frames, needs nothing else that it offers.
 """
 
+import _socket  # `socket` would add to every worker's start
 import os
-import socket
 
 import msgspec
 
@@ -18,11 +18,13 @@ _LONG, _COMMAND = 0x02, 0x04  # a frame's flags
 
 
 class Link:
+    """Sends reports and receives orders. It ends the process if the supervisor is gone."""
+
     def __init__(self, path: str, name: str) -> None:
         self._pid = os.getpid()
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(Order).decode
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket = _socket.socket(_socket.AF_UNIX)
         self._socket.setblocking(True)  # whatever default a sitecustomize has set
         address = SocketPath(path)
         self._socket.connect(address.name)

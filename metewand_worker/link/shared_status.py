@@ -7,8 +7,11 @@ import enum
 import mmap
 import os
 import struct
-from time import monotonic_ns
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
+
+from metewand_worker.clocks import Clock
 
 DESCRIPTOR = 3  # where a worker finds it
 
@@ -17,7 +20,7 @@ _TASKS_STARTED, _PHASE, _PHASE_STARTED, _WORK_STARTED = range(4)
 
 
 class Phase(enum.IntEnum):
-    """Of a measurement. Only PREPARE and EXECUTE are the work itself."""
+    """The part of a measurement that a worker is in. Only PREPARE and EXECUTE are the work."""
 
     SET_UP = 0
     PREPARE = 1
@@ -33,9 +36,12 @@ class Reading(NamedTuple):
 
 
 def create() -> int:
-    descriptor = os.memfd_create("metewand-gauge")
-    os.ftruncate(descriptor, _LAYOUT.size)
-    return descriptor
+    """Returns the descriptor of a new status: a file without a name, which any Python can make."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(bytes(_LAYOUT.size))  # not a hole, which a full disk would turn into SIGBUS
+        return os.dup(file.fileno())
 
 
 def read(descriptor: int) -> Reading:
@@ -43,6 +49,8 @@ def read(descriptor: int) -> Reading:
 
 
 class SharedStatus:
+    """The worker's end, which writes."""
+
     def __init__(self, descriptor: int) -> None:
         self._cells = memoryview(mmap.mmap(descriptor, _LAYOUT.size)).cast("q")
         os.close(descriptor)
@@ -51,10 +59,21 @@ class SharedStatus:
         self._cells[_TASKS_STARTED] += 1
 
     def begin_work(self, phase: Phase) -> None:
-        self._cells[_WORK_STARTED] = monotonic_ns()
+        self._cells[_WORK_STARTED] = Clock.wall_ns()
         self.enter(phase)
 
     def enter(self, phase: Phase) -> None:
         # The time first: a reader must never pair a new phase with an old start.
-        self._cells[_PHASE_STARTED] = monotonic_ns()
+        self._cells[_PHASE_STARTED] = Clock.wall_ns()
+        self._cells[_PHASE] = phase
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Counts our own chores amid the work as set-up, and not against the work's time limits."""
+        phase, phase_started = self._cells[_PHASE], self._cells[_PHASE_STARTED]
+        self.enter(Phase.SET_UP)
+        yield
+        pause = Clock.wall_ns() - self._cells[_PHASE_STARTED]
+        self._cells[_WORK_STARTED] += pause
+        self._cells[_PHASE_STARTED] = phase_started + pause
         self._cells[_PHASE] = phase

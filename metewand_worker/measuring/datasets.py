@@ -14,6 +14,7 @@ _DIRECTORY = "\0dataset_dir\0"  # no path has a NUL
 
 
 def pack(data: Any, directory: str) -> Value:
+    """Encodes the data, with a mark wherever it holds the path `directory`."""
     parts = values.encode_in_parts(data, "data")
     path = directory.encode("utf-8", "surrogatepass")
     if any(isinstance(part, bytes) and path in part for part in parts):
@@ -22,6 +23,7 @@ def pack(data: Any, directory: str) -> Value:
 
 
 def unpack(value: Value, directory: str) -> Any:
+    """Decodes a new copy of the data, with `directory` in place of each mark."""
     match data := spill.unpack(value):
         case tuple((str(mark), portable)) if mark == _DIRECTORY:
             return _replaced(portable, _DIRECTORY, directory)

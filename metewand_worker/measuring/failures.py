@@ -18,6 +18,7 @@ class OrderFailed(Exception):
 
 @contextmanager
 def blamed_on(code: FailureCode, prefix: str = "") -> Iterator[None]:
+    """Turns any exception inside into an `OrderFailed` with this code."""
     try:
         yield
     except OrderFailed:

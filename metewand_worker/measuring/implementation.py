@@ -1,97 +1,66 @@
 """An implementation process: one function or one instance of a class, measured many times."""
 
 import gc
-from time import monotonic_ns, process_time_ns
 from typing import Any
 
 from metewand_worker import values
+from metewand_worker.clocks import Clock
 from metewand_worker.link.messages import Measure, Measured, Value
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.loading import importer
 from metewand_worker.loading.sources import FunctionRef
-from metewand_worker.measuring import datasets
-from metewand_worker.measuring.clock import Span, rehearse, time_calls
+from metewand_worker.measuring.calls import Methods, TimedCalls, call_untimed
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.resource_usage import ResourceUsage
+from metewand_worker.measuring.stopwatch import Span
+from metewand_worker.measuring.unfinished import find_unfinished
 from metewand_worker.outcomes import Timing
-from metewand_worker.tasks.frames import Frame, Runner
+from metewand_worker.tasks.frames import Exchange, Frame
 from metewand_worker.values import spill
-
-_NO_TIME = Span(0, 0, 0)
 
 
 class LoadedImplementation:
-    def __init__(self, reference: FunctionRef, shared: SharedStatus) -> None:
-        self._status = shared
-        self._function = function = load_implementation(reference)
-        # Bound once, so that the instance may keep things in `self.result` and the like.
-        self._methods: dict[str, Any] = {}
-        if isinstance(function, type):
-            with blamed_on("implementation_failure"):
-                instance = function()
-                self._methods = {
-                    name: getattr(instance, name)
-                    for name in ("prepare", "execute", "result", "reset")
-                    if callable(getattr(function, name, None))
-                }
+    """Measures and resets one implementation, as often as it is told to."""
+
+    def __init__(self, reference: FunctionRef, status: SharedStatus) -> None:
+        self._status = status
+        function = load_implementation(reference)
+        self._methods = _instantiate(function) if isinstance(function, type) else Methods(function)
         gc.freeze()  # what was imported stays, so no later collection needs to visit it
 
-    def measure(self, order: Measure, runner: Runner) -> Measured:
-        loading_started, loading_cpu_started = monotonic_ns(), process_time_ns()
-        with blamed_on("setup_failure"):
-            data = datasets.unpack(order.data, order.context.dataset_dir)
-            arguments = data, order.context.build()
+    def measure(self, order: Measure, exchange: Exchange) -> Measured:
+        starting = Span(Clock.wall_ns() - order.process_started_ns, Clock.cpu_ns())
+        calls = TimedCalls(self._methods, order, self._status)
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
-        resources = ResourceUsage(order.helper_pids)
+        usage = ResourceUsage(order.helper_pids)
         with blamed_on("implementation_failure"):
-            with Frame(runner if order.helper_pids else None, 0, []) as frame:
-                rehearse(frame, resources)
-                output, preparing, executing = self._work(arguments, order.loops, frame, resources)
+            with Frame(exchange if order.helper_pids else None, 0, []) as frame:
+                calls.run(frame, usage)
                 self._status.enter(Phase.CONVERT)
-            peak, noise = resources.peak_rss_bytes(), resources.noise()
-            if convert := self._methods.get("result"):
-                output = convert(output)
-
-        before = _NO_TIME if order.timing_scope == "execute_only" else preparing
-        wall, cpu = before.wall_ns, before.cpu_ns
-        if order.timing_scope == "cold_end_to_end":
-            wall += loading_started - order.process_started_ns
-            cpu += loading_cpu_started
-        timing = Timing(
-            timed_wall_time_ns=wall + _per_call(executing.wall_ns, order.loops) or None,
-            implementation_time_ns=_per_call(executing.wall_ns, order.loops) or None,
-            cpu_time_ns=cpu + _per_call(executing.cpu_ns, order.loops) or None,
-            peak_rss_bytes=peak,
-            loops=order.loops,
-        )
+            peak, noise = usage.peak_rss_bytes(), usage.noise()
+            if unfinished := find_unfinished(result := calls.output):
+                raise OrderFailed(
+                    "implementation_failure",
+                    f"The call returned an unfinished {unfinished.__name__}, whose work was not "
+                    "timed. Finish it inside the call.",
+                )
+            if self._methods.result:
+                result = call_untimed(self._methods.result, result)
+        timing = _timing(order, starting, calls, peak)
         try:
-            return Measured(timing, noise, _pack_result(output, order), "reset" in self._methods)
+            return Measured(timing, noise, _pack_result(result, order), bool(self._methods.reset))
         except OrderFailed as refusal:
             refusal.timing = timing
             raise
 
     def reset(self) -> None:
-        if reset := self._methods.get("reset"):
+        if self._methods.reset:
             with blamed_on("implementation_failure", "reset() raised "):
-                reset()
-
-    def _work(
-        self, arguments: tuple[Any, Any], loops: int, frame: Frame, resources: ResourceUsage
-    ) -> tuple[Any, Span, Span]:
-        preparing = _NO_TIME
-        if not self._methods:
-            self._status.begin_work(Phase.EXECUTE)
-            output, executing = time_calls(self._function, arguments, loops, frame, resources)
-            return output, preparing, executing
-        self._status.begin_work(Phase.PREPARE)
-        if prepare := self._methods.get("prepare"):
-            _, preparing = time_calls(prepare, arguments, 1, frame, resources)
-        self._status.enter(Phase.EXECUTE)
-        output, executing = time_calls(self._methods["execute"], (), loops, frame, resources)
-        return output, preparing, executing
+                call_untimed(self._methods.reset)
 
 
 def load_implementation(reference: FunctionRef) -> Any:
+    """Imports the function or class, and refuses a class that can't be measured."""
     with blamed_on("setup_failure"):
         function = importer.load(reference)
     if isinstance(function, type) and not callable(getattr(function, "execute", None)):
@@ -99,19 +68,44 @@ def load_implementation(reference: FunctionRef) -> Any:
     return function
 
 
-def _per_call(total_ns: int, loops: int) -> int | float:
-    return total_ns if loops == 1 else total_ns / loops
+def _instantiate(kind: type) -> Methods:
+    """Binds the methods once, so that the instance may keep things in `self.result` and so on."""
+    with blamed_on("implementation_failure"):
+        instance = kind()
+        names = ("prepare", "execute", "result", "reset")
+        bound = {it: getattr(instance, it) for it in names if callable(getattr(kind, it, None))}
+        return Methods(instance=instance, **bound)
 
 
-def _pack_result(output: Any, order: Measure) -> Value:
+def _timing(order: Measure, starting: Span, calls: TimedCalls, peak: int | None) -> Timing:
+    """Adds one call's time to whatever else the timing scope counts."""
+    before = Span() if order.timing_scope == "execute_only" else calls.preparing
+    if order.timing_scope == "cold_end_to_end":
+        before = before.plus(starting)
+    others = order.loops - 1
+    wall, cpu = [total / others for total in calls.other_calls] if others else calls.first_call
+    return Timing(
+        timed_wall_time_ns=before.wall_ns + wall or None,
+        implementation_time_ns=wall or None,
+        cpu_time_ns=before.cpu_ns + cpu or None,
+        peak_rss_bytes=peak,
+        loops=order.loops,
+        first_call_ns=calls.first_call.wall_ns if others else None,
+    )
+
+
+def _pack_result(result: Any, order: Measure) -> Value:
+    """Checks and encodes the result, if anything is going to read it."""
+    if not order.is_evaluated and order.result_fields is None:
+        return b""
     try:
-        encoded = values.encode_in_parts(output, "result")
+        encoded = values.encode_in_parts(result, "result")
     except values.UnsupportedValue as error:
         raise OrderFailed("invalid_result", str(error)) from None
     if order.result_fields is not None:
         from metewand_worker.values.fields import record_mismatch
 
-        if mismatch := record_mismatch(output, order.result_fields, "result"):
+        if mismatch := record_mismatch(result, order.result_fields, "result"):
             raise OrderFailed("invalid_result", mismatch)
     with blamed_on("setup_failure"):
         return spill.pack(encoded) if order.is_evaluated else b""

@@ -2,16 +2,18 @@
 
 import os
 import resource
-from contextlib import suppress
-from time import clock_gettime_ns, monotonic_ns, process_time_ns
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+from metewand_worker.clocks import Clock
+from metewand_worker.descendants import descendants
 from metewand_worker.outcomes import Noise
 
 _TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 
 
 class ResourceUsage:
-    """Covers this process, the processes below it, living or waited for, and its lane's helpers."""
+    """What is used from now on by this process, those below it, and its lane's helpers."""
 
     def __init__(self, helper_pids: list[int]) -> None:
         self._pids = [os.getpid(), *helper_pids]
@@ -19,19 +21,28 @@ class ResourceUsage:
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
         for pid in (*self._pids, *_descendants()):
             _forget_peak(pid)
+        self._own_peak = 0
         self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._before = self._read()
 
     def others_cpu_ns(self) -> int:
+        """Returns the CPU time so far of all but this process."""
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        helpers = sum(map(clock_gettime_ns, self._helper_clocks))
+        helpers = sum(map(Clock.by_id_ns, self._helper_clocks))
         living = sum(map(_cpu_ns_of, _descendants()))
         return helpers + living + round((children.ru_utime + children.ru_stime) * 1e9)
 
+    @contextmanager
+    def peak_ignored(self) -> Iterator[None]:
+        """Keeps the memory that our own chores take out of the peak."""
+        self._own_peak = max(self._own_peak, _peak_of(os.getpid()))
+        yield
+        _forget_peak(os.getpid())
+
     def peak_rss_bytes(self) -> int | None:
-        """As for a command, the largest process counts, since forks share their memory."""
+        """Returns the largest process's peak, since forks share memory, plus each helper's."""
         own, *helpers = map(_peak_of, self._pids)
-        largest = max([own, *map(_peak_of, _descendants())])
+        largest = max(own, self._own_peak, *map(_peak_of, _descendants()))
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
         if ended != self._ended_before and ended.ru_maxrss * 1024 > largest:
             # The kernel keeps one peak for all the children that ever ended, and can't forget it.
@@ -41,6 +52,7 @@ class ResourceUsage:
         return largest + sum(helpers) or None
 
     def noise(self) -> Noise:
+        """Returns what else has happened on our CPUs."""
         window, voluntary, involuntary, waited, busy, stolen, ours = (
             after - before for after, before in zip(self._read(), self._before, strict=True)
         )
@@ -65,45 +77,40 @@ class ResourceUsage:
                 stolen += int(steal)
         scheduler = _contents("/proc/self/schedstat").split()
         return (
-            monotonic_ns(),
+            Clock.wall_ns(),
             own.ru_nvcsw + children.ru_nvcsw,
             own.ru_nivcsw + children.ru_nivcsw,
             int(scheduler[1]) if scheduler else -1,
             busy * _TICK_NS,
             stolen * _TICK_NS,
-            process_time_ns() + self.others_cpu_ns(),
+            Clock.cpu_ns() + self.others_cpu_ns(),
         )
 
 
-def _descendants() -> list[int]:
+def _descendants() -> set[int]:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:  # the usual case, for one system call
-        return []
-    family = [os.getpid()]
-    for pid in family:
-        with suppress(OSError):  # it has just ended
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                family += map(int, _contents(f"/proc/{pid}/task/{thread}/children").split())
-    return family[1:]
+        return set()
+    return descendants.below({os.getpid()})
 
 
 def _cpu_clock(pid: int) -> int:
-    """The kernel's name for the CPU clock of another process, as in clock_getcpuclockid(3)."""
+    """Returns the id of another process's CPU clock, as clock_getcpuclockid(3) does."""
     return (~pid << 3) | 2
 
 
 def _cpu_ns_of(pid: int) -> int:
-    """With the children that it has waited for."""
+    """Returns a process's CPU time, with that of the children that it has waited for."""
     try:
         waited_for = _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
-        return clock_gettime_ns(_cpu_clock(pid)) + sum(map(int, waited_for)) * _TICK_NS
+        return Clock.by_id_ns(_cpu_clock(pid)) + sum(map(int, waited_for)) * _TICK_NS
     except OSError:
         return 0
 
 
 def _forget_peak(pid: int) -> None:
-    """So that a reused process reports this attempt's peak, and not an earlier one's."""
+    """Resets a process's peak memory, so that a reused one doesn't report an earlier attempt's."""
     try:
         descriptor = os.open(f"/proc/{pid}/clear_refs", os.O_WRONLY)
     except OSError:  # not every kernel has it

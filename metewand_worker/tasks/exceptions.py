@@ -26,6 +26,7 @@ class RemoteTraceback(Exception):
 
 
 def message_of(error: BaseException) -> str:
+    """Returns the exception's text, even if its `__str__` raises."""
     try:
         return printable(str(error))
     except BaseException:
@@ -33,7 +34,7 @@ def message_of(error: BaseException) -> str:
 
 
 def printable(text: str, limit: int = 32_000) -> str:
-    """Text that fits in a record: bounded, and without lone surrogates."""
+    """Makes text fit for a record: bounded, and without lone surrogates."""
     if len(text) > limit:
         left_out = len(text) - limit
         text = f"{text[: limit // 2]}\n[{left_out} characters left out]\n{text[-limit // 2 :]}"
@@ -41,6 +42,7 @@ def printable(text: str, limit: int = 32_000) -> str:
 
 
 def capture(error: BaseException) -> Raised:
+    """Puts an exception in a form that can be sent."""
     from metewand_worker.loading.importer import format_traceback
 
     traceback = printable(format_traceback(error))
@@ -64,6 +66,7 @@ def _arguments_of(error: BaseException) -> bytes | None:
 
 
 def rebuild(raised: Raised) -> Exception:
+    """Makes a captured exception again: as it was if its class is built in, or as a TaskError."""
     error: Exception = TaskError(raised.class_name, raised.message)
     kind = getattr(builtins, raised.class_name, None)
     if raised.arguments is not None and isinstance(kind, type) and issubclass(kind, Exception):

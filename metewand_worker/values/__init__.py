@@ -11,53 +11,49 @@ from typing import Any
 
 from msgspec import msgpack
 
-MAX_BYTES = 4 << 30
-MAX_DEPTH = 200
+from metewand_worker.values.format import (
+    ARRAY,
+    ARRAY_SCALAR,
+    BIG_INTEGER,
+    MAX_BYTES,
+    MAX_DEPTH,
+    SPARSE,
+    SURROGATE_TEXT,
+    TUPLE,
+    Unencodable,
+    UnsupportedValue,
+    too_large,
+    unsupported_type,
+)
 
-# Extension type codes.
-TUPLE, BIG_INTEGER, SURROGATE_TEXT, ARRAY, ARRAY_SCALAR, SPARSE = range(1, 7)
+__all__ = [
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "Parts",
+    "UnsupportedValue",
+    "decode",
+    "encode",
+    "encode_in_parts",
+    "to_jsonable",
+]
 
 _NUMBERS = frozenset({type(None), bool, int, float})
 _SCALARS = _NUMBERS | {str, bytes}
 _NOT_PLAIN = MAX_BYTES + 1  # a weight that nothing plain may have
 _LONG = 16  # from here on, set(map(type, ...)) beats a loop
-_WAY_OUT = (
-    "Values are None, bool, int, float, bytes or str; a list, tuple or dict of values; a NumPy "
-    "array or scalar; or a SciPy sparse array, but no subclass of these. Convert it, or write it "
-    "to a file (for a dataset, in context.dataset_dir)."
-)
 
 Parts = list[bytes | memoryview]
 
 _pack = msgpack.Encoder().encode
 
 
-class UnsupportedValue(TypeError):
-    """The value can't be sent to another process. The message says which part, and why."""
-
-
-class Unencodable(Exception):
-    """Why a part can't be encoded. It collects the keys that lead there as it unwinds."""
-
-    def __init__(self, problem: str, way_out: str = _WAY_OUT) -> None:
-        self.problem = problem
-        self.way_out = way_out
-        self.steps: list[str] = []
-
-    def at(self, place: str) -> UnsupportedValue:
-        steps = self.steps[::-1]
-        if len(steps) > 12:
-            steps[8:-3] = ["..."]
-        return UnsupportedValue(f"{place}{''.join(steps)} {self.problem}. {self.way_out}")
-
-
 def encode(value: Any, place: str = "value") -> bytes:
-    """Encode `value`, which errors call `place`."""
+    """Encodes `value`, which errors call `place`."""
     return b"".join(encode_in_parts(value, place))
 
 
 def encode_in_parts(value: Any, place: str = "value") -> Parts:
-    """As `encode`, for writing out at once: a part may be an array's own memory."""
+    """Encodes `value` in parts, to be written out at once: one may be an array's own memory."""
     if type(value) in _NUMBERS or _weigh((value,), MAX_DEPTH) < MAX_BYTES // 9:
         try:
             return [_pack(value)]
@@ -72,12 +68,12 @@ def encode_in_parts(value: Any, place: str = "value") -> Parts:
 
 
 def decode(data: bytes | memoryview | bytearray) -> Any:
-    """Rebuild a value, which shares no memory with `data`."""
+    """Rebuilds a value, which shares no memory with `data`."""
     return _unpack(data)
 
 
 def _weigh(items: Any, levels: int) -> int:
-    """Count the items and characters in `items`, or give _NOT_PLAIN.
+    """Counts the items and characters in `items`, or gives _NOT_PLAIN.
 
     None of those takes more than nine bytes, so a light value is known to be within the limit.
     """
@@ -110,6 +106,8 @@ def _header(count: int, short: int, wide: bytes) -> bytes:
 
 
 class _Writer:
+    """Encodes a value that isn't plain, piece by piece."""
+
     __slots__ = ("enclosing", "parts", "size")
 
     def __init__(self) -> None:
@@ -218,19 +216,6 @@ class _Writer:
         self._close_extension(code, opened)
 
 
-def unsupported_type(value: Any) -> Unencodable:
-    kind = type(value)
-    module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
-    return Unencodable(f"is of type {module}{kind.__qualname__}, which can't be sent")
-
-
-def too_large() -> Unencodable:
-    return Unencodable(
-        f"takes the value past the limit of {MAX_BYTES >> 30} GiB",
-        "Write it to a file (for a dataset, in context.dataset_dir).",
-    )
-
-
 def _show_key(key: Any) -> str:
     import reprlib
 
@@ -260,7 +245,7 @@ _unpack = msgpack.Decoder(ext_hook=_read_extension).decode
 
 
 def to_jsonable(value: Any, any_integer: bool = False) -> Any:
-    """The nearest form that strict JSON can hold. It is for reading, not for decoding."""
+    """Converts a value to the nearest form that strict JSON can hold. There is no way back."""
     kind = type(value)
     if value is None or kind is bool:
         return value

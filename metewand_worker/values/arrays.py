@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy
 
-from metewand_worker import values
+from metewand_worker.values.format import (
+    ARRAY,
+    ARRAY_SCALAR,
+    MAX_BYTES,
+    SPARSE,
+    Unencodable,
+    too_large,
+    unsupported_type,
+)
 
 _SPARSE_CLASSES = frozenset(
     f"{layout}_{kind}"
@@ -16,21 +24,21 @@ _SPARSE_CLASSES = frozenset(
 
 
 def take_apart(value: Any) -> tuple[int, list[Any], bytes | memoryview | None]:
-    """The extension type, a description made of values, and the raw data if there is any."""
+    """Returns the extension type, a description made of values, and the raw data if any."""
     if type(value) is numpy.ndarray:
         dtype = _describe_whole(value.dtype)
-        if value.nbytes > values.MAX_BYTES:
-            raise values.too_large()
+        if value.nbytes > MAX_BYTES:
+            raise too_large()
         if not value.flags.forc:
             value = value.copy("K")  # a slice of a Fortran array stays in Fortran order
         order = "F" if value.flags.fnc else "C"
-        return values.ARRAY, [dtype, list(value.shape), order], _raw(value, order)
+        return ARRAY, [dtype, list(value.shape), order], _raw(value, order)
     if _is_scalar(value):
         data = value.tobytes()[: value.dtype.itemsize]  # an empty string gives one character
-        return values.ARRAY_SCALAR, [_describe_whole(value.dtype)], data
+        return ARRAY_SCALAR, [_describe_whole(value.dtype)], data
     if _is_sparse(value):
-        return values.SPARSE, [type(value).__name__, list(value.shape), _sparse_parts(value)], None
-    raise values.unsupported_type(value)
+        return SPARSE, [type(value).__name__, list(value.shape), _sparse_parts(value)], None
+    raise unsupported_type(value)
 
 
 def build_array(data: memoryview, description: Any, shape: list[int], order: Any) -> Any:
@@ -75,12 +83,12 @@ def build_sparse(name: str, shape: list[int], parts: dict[str, Any]) -> Any:
 
 
 def to_builtins(value: Any) -> Any:
-    """One step towards JSON: lists, dicts and numbers in place of NumPy's and SciPy's types."""
+    """Puts lists, dicts and numbers in place of NumPy's and SciPy's types, one level deep."""
     if _is_sparse(value):
         entries = value.tocoo()
         return {"shape": value.shape, "coords": _coordinates(entries), "data": entries.data}
     if type(value) is not numpy.ndarray and not _is_scalar(value):
-        raise values.unsupported_type(value)
+        raise unsupported_type(value)
     array = numpy.asarray(value)
     if array.dtype.names is not None:
         return list(array) if array.ndim else {name: array[name] for name in array.dtype.names}
@@ -119,7 +127,7 @@ def _coordinates(entries: Any) -> tuple[Any, ...]:
 
 
 def _raw(array: Any, order: str) -> memoryview:
-    """The memory of a contiguous array, as bytes."""
+    """Views the memory of a contiguous array as bytes."""
     return memoryview(array.ravel(order).view(numpy.uint8) if array.nbytes else b"")
 
 
@@ -131,7 +139,7 @@ def _describe_whole(dtype: Any) -> Any:
                 return description
         except TypeError:
             pass  # a dtype that another library defines
-    raise values.Unencodable(f"has the NumPy dtype {dtype}, which can't be sent")
+    raise Unencodable(f"has the NumPy dtype {dtype}, which can't be sent")
 
 
 def _describe(dtype: Any) -> Any:

@@ -56,13 +56,13 @@ _SHOWN_CHOICES = 10
 
 
 def mismatch(value: object, schema: Schema, place: str) -> str | None:
-    """A sentence on the first way in which the value at `place` breaks the schema, if it does."""
+    """Describes the first way in which the value at `place` breaks the schema, if it does."""
     fault = _fault(value, schema)
     return fault and place + fault
 
 
 def record_mismatch(value: object, fields: dict[str, Schema], place: str) -> str | None:
-    """The same for a dict that has these fields and no others."""
+    """Describes the first way in which a value is not a dict of these fields and no others."""
     schema = {
         "type": "object",
         "properties": fields,
@@ -73,7 +73,7 @@ def record_mismatch(value: object, fields: dict[str, Schema], place: str) -> str
 
 
 def show(value: object) -> str:
-    """A short description of any value, safe to print on a terminal."""
+    """Describes any value briefly, in text that is safe to print on a terminal."""
     value = _unboxed(value)
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
@@ -97,7 +97,7 @@ def _is_sparse(value: object) -> bool:
 
 
 def _unboxed(value: Any) -> Any:
-    """A NumPy scalar, or an array of no dimensions, as the Python value that it holds."""
+    """Returns the Python value that a NumPy scalar, or an array of no dimensions, holds."""
     if type(value) in _KINDS or not _is_numpy(value) or getattr(value, "ndim", None) != 0:
         return value
     if value.dtype.kind == "f":
@@ -143,7 +143,7 @@ def _choices(values: Iterable[object]) -> str:
 
 
 def _comparable(value: Any) -> Hashable:
-    """A key that is equal where JSON values are: 1 is 1.0, but not true."""
+    """Returns a key that is equal where JSON values are: 1 is 1.0, but not true."""
     value = _unboxed(value)
     kind = _kind(value)
     if kind == "array":
@@ -243,7 +243,7 @@ def _item_fault(array: Any, length: int, items: Schema) -> str | None:
 
 
 def _all_fit(array: Any, items: Schema) -> bool:
-    """Vouch for every item without a loop in Python. False means only "look at each"."""
+    """Vouches for every item without a loop in Python. False means only "look at each"."""
     if type(array) in _KINDS:
         return _sequence_fits(array, items)
     for length in array.shape[1:]:

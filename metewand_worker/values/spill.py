@@ -16,18 +16,19 @@ _numbers = itertools.count()
 
 
 def use_outbox(directory: str | None) -> None:
-    """Large values go to this directory. The supervisor takes them from there."""
+    """Sets the directory that large values are written to, for the supervisor to take."""
     global _outbox
     _outbox = directory
 
 
 def encode_arguments(positional: Sequence[Any], keywords: Mapping[str, Any]) -> values.Parts:
-    # An array of two, encoded apart so that an error can say which argument it means.
+    """Encodes a call's arguments as a pair, each half apart so that an error can name it."""
     named = values.encode_in_parts(keywords, "kwargs") if keywords else [b"\x80"]
     return [b"\x92", *values.encode_in_parts(list(positional), "args"), *named]
 
 
 def pack(parts: values.Parts) -> Value:
+    """Joins an encoded value's parts, in a file if they are large."""
     if sum(map(len, parts)) <= INLINE_BYTES or _outbox is None:
         return b"".join(parts)
     path = f"{_outbox}/{next(_numbers)}"
@@ -36,8 +37,12 @@ def pack(parts: values.Parts) -> Value:
     return Spilled(path)
 
 
+def size_of(value: Value) -> int:
+    return len(value) if isinstance(value, bytes) else os.path.getsize(value.path)
+
+
 def unpack(value: Value) -> Any:
-    """A copy that shares nothing with any other."""
+    """Decodes a copy that shares nothing with any other."""
     if isinstance(value, bytes):
         return values.decode(value)
     with open(value.path, "rb", buffering=0) as file:

@@ -63,6 +63,9 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
             pass
 
         constant = 3
+
+        def judge(data, result, context):
+            pass
     """)
     bench.farm.write("bad_import.py", "import no_such_module\ndef solve(data, context): pass")
     bench.farm.write("dying_import.py", "import os\nos._exit(3)\ndef solve(data, context): pass")
@@ -86,6 +89,7 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
             "dying_import": ("implementation_crash", "status 3"),
             "idle": None,
         },
+        evaluator="judge",
         implementations={
             name: {"function": f"{name}.py:solve"} for name in ("bad_import", "dying_import")
         },

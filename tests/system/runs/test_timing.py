@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.system.runs.bench import ALL_SCOPES, experiment
+from tests.system.runs.bench import ALL_SCOPES, assert_outcomes, experiment
 
 
 def test_each_timing_scope_counts_its_own_phases_and_no_others(bench):
@@ -60,12 +60,12 @@ def test_a_cold_start_is_one_call_in_a_process_started_for_that_attempt(bench):
         assert attempt.timing.loops == 1
 
 
-def test_loops_time_many_calls_on_the_same_data_and_report_one(bench):
+def test_loops_time_many_calls_and_report_one(bench):
     bench.code("""
         def fixed(data, context):
-            data.append(0)
+            context.seed32 += 1
             burn(0.01)
-            return len(data) - 3
+            return context.seed32 - context.seed % 2**32
 
         def tiny(data, context):
             context.seed32 += 1
@@ -163,3 +163,166 @@ def test_a_functions_subprocesses_count_whether_or_not_they_have_ended(bench):
     assert all(each.timing.cpu_time_ns >= 100e6 for each in (pooled, large, small))
     assert all(each.timing.peak_rss_bytes > 100 << 20 for each in (pooled, large))
     assert small.timing.peak_rss_bytes is None  # hidden by the earlier child's
+
+
+def test_work_that_a_function_returns_undone_is_done_on_the_clock(bench):
+    bench.code("""
+        import asyncio, concurrent.futures, types
+
+        def work(_=None):
+            time.sleep(0.02)
+            return 1
+
+        async def coroutine(data, context):
+            await asyncio.sleep(0.021)
+            return [1]
+
+        def generator(data, context):
+            yield work()
+
+        async def async_generator(data, context):
+            yield work()
+
+        class Awaitable:
+            def __await__(self):
+                return coroutine(0, 0).__await__()
+
+        @types.coroutine
+        def old_style(data, context):
+            return (yield from coroutine(0, 0))
+
+        async def forgets_a_task(data, context):
+            asyncio.create_task(coroutine(0, 0))
+            return [1]
+
+        async def returns_a_map(data, context):
+            return map(work, [0])
+
+        wrapped = lambda data, context: coroutine(data, context)
+        awaitable = lambda data, context: Awaitable()
+        mapped = lambda data, context: map(work, [0])
+        future = lambda *_: concurrent.futures.ThreadPoolExecutor().submit(lambda: [work()])
+
+        def judge(data, result, context):
+            assert result == [1]
+    """)
+    names = "coroutine generator async_generator old_style forgets_a_task returns_a_map wrapped"
+    names += " awaitable mapped future"
+    attempts = bench.run_cleanly(experiment(names), evaluator="judge")
+    looped = "wrapped generator async_generator forgets_a_task"
+    attempts += bench.run_cleanly(
+        experiment(looped), implementations={name: {"loops": 4} for name in looped.split()}
+    )
+    for attempt in attempts:
+        assert attempt.timing.implementation_time_ns >= 20e6, attempt.implementation
+        assert (attempt.timing.first_call_ns or 20e6) >= 20e6, attempt.implementation
+
+
+def test_every_method_and_kind_of_function_may_be_a_coroutine_or_a_generator(bench):
+    bench.code("""
+        import asyncio
+
+        async def generate(context):
+            yield 3
+            yield 4
+
+        class Client:
+            async def prepare(self, data, context):
+                await asyncio.sleep(0.021)
+                self.data, self.questions, self.answers = data, asyncio.Queue(), asyncio.Queue()
+                self.server = asyncio.create_task(self.serve())
+            async def serve(self):
+                while True:
+                    await self.answers.put(2 * await self.questions.get())
+            async def execute(self):
+                for number in self.data:
+                    await self.questions.put(number)
+                    yield await self.answers.get()
+            async def result(self, output):
+                return sum(output)
+            def reset(self):
+                yield self.server.cancel()
+                note("reset")
+
+        async def judge(data, result, context):
+            return {"total": result}
+    """)
+    attempts = bench.run_cleanly(
+        experiment("Client", repetitions=2, policy={"worker_reuse": True}), evaluator="judge"
+    )
+    assert [each.metrics for each in attempts] == [{"total": 14}] * 2
+    assert len(bench.notes("reset")) == 1
+    timing = attempts[0].timing
+    assert timing.timed_wall_time_ns - timing.implementation_time_ns >= 20e6
+
+
+def test_a_result_that_nobody_reads_may_be_anything_but_unfinished_work(bench):
+    bench.code("""
+        import asyncio, collections, dataclasses, threading
+
+        @dataclasses.dataclass
+        class Model:
+            parts: object
+
+        def anything(data, context):
+            data.append(data)
+            return Model([{1}, collections.Counter("aa"), data, open(os.devnull), threading.Lock()])
+
+        async def finished_tasks(data, context):
+            return await asyncio.wait([asyncio.create_task(asyncio.sleep(0))])
+
+        def hides_a_map(data, context):
+            return {"parts": [Model(map(abs, data))]}
+
+        def leaves_a_thread(data, context):
+            thread = threading.Thread(target=wait_until, args=["never"], daemon=True)
+            thread.start()
+            return thread
+
+        async def leaves_a_task(data, context):
+            asyncio.create_task(asyncio.Event().wait())
+
+        async def fails():
+            raise KeyError("unseen")
+
+        async def forgets_a_failure(data, context):
+            asyncio.create_task(fails())
+    """)
+    expected = {
+        "anything": None,
+        "finished_tasks": None,
+        "hides_a_map": ("implementation_failure", "unfinished map"),
+        "leaves_a_thread": ("implementation_failure", "unfinished Thread"),
+        "leaves_a_task": ("implementation_failure", "asyncio task for Event.wait"),
+        "forgets_a_failure": ("implementation_failure", "unseen"),
+    }
+    assert_outcomes(bench.run(experiment(" ".join(expected))), expected)
+
+
+def test_code_that_replaces_the_clock_everywhere_gets_the_true_time_and_its_time_limit(bench):
+    bench.code("""
+        def freeze():
+            "As freezegun does, and for the CPU's clocks too."
+            real = [it for name, it in vars(time).items() if name.endswith("_ns")]
+            for module in list(sys.modules.values()):
+                for name, value in list(vars(module).items()):
+                    if any(value is it for it in real):
+                        setattr(module, name, lambda *_: 10**18)
+
+        class Frozen:
+            def prepare(self, data, context):
+                freeze()
+            def execute(self):
+                burn(0.03)
+
+        class Stuck(Frozen):
+            def execute(self):
+                wait_until("never")
+    """)
+    frozen, stuck = bench.run(
+        experiment("Frozen"),
+        experiment("Stuck", "limited", policy={"timeout": "0.2s"}),
+    )
+    assert 30e6 <= frozen.timing.implementation_time_ns <= frozen.context.noise.window_ns
+    assert frozen.timing.cpu_time_ns >= 30e6
+    assert stuck.failure.code == "scientific_timeout"
