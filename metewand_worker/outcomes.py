@@ -23,6 +23,7 @@ FailureCode = Literal[
     "task_failure",
     "task_crash",
     "command_failure",
+    "dependency_failed",
     "timeout",
     "cancelled",
     "interrupted",

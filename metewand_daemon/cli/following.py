@@ -38,13 +38,13 @@ def announce(job: Job, output: Output) -> int:
     return 0
 
 
-def follow_attached(job: Job, output: Output, cursor: int = 0) -> JobInfo:
+def follow_attached(job: Job, output: Output, skipped_attempts: int = 0) -> JobInfo:
     """Is the event sink of an attached and `pinned` run, to its end. Ctrl-C interrupts the run.
 
     Afterwards `job.attempts()` has what it measured.
     """
     try:
-        return _follow_events(job, output, cursor)
+        return _follow_events(job, output, skipped_attempts)
     except KeyboardInterrupt as stop:
         state = job.interrupt().state
         stop.add_note(
@@ -89,9 +89,9 @@ def _leaving_it(job: Job) -> Iterator[None]:
         raise
 
 
-def _follow_events(job: Job, output: Output, cursor: int = 0) -> JobInfo:
+def _follow_events(job: Job, output: Output, skipped_attempts: int = 0) -> JobInfo:
     with showing_progress(job, shares_screen=output is Output.jsonl):
-        for page in job.event_pages(cursor):  # asking for the next page acknowledges this one
+        for page in job.event_pages(skipped_attempts):  # asking for the next acknowledges this
             output.events(page)
     return job.info()
 

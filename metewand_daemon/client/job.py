@@ -79,15 +79,15 @@ class Job:
         for page in self.event_pages():
             yield from page
 
-    def event_pages(self, cursor: int = 0) -> Iterator[list[Event]]:
-        """As `events`, in groups. Asking for the next group acknowledges the one before.
-
-        Each attempt has two events, so `cursor` is twice the number of attempts to skip.
-        """
+    def event_pages(self, skipped_attempts: int = 0) -> Iterator[list[Event]]:
+        """Gives the events in groups. Asking for the next group acknowledges the one before."""
+        cursor = 0
         connection = self._connect()
         connection.refuse_to_wait_from_inside()
         while True:
-            request = requests.ReadEvents(job=self.id, cursor=cursor)
+            request = requests.ReadEvents(
+                job=self.id, cursor=cursor, skipped_attempts=skipped_attempts
+            )
             page = connection.ask(request, requests.EventPage)
             yield page.events
             if page.events[-1].event == "job_finished":

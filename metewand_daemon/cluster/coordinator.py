@@ -64,7 +64,7 @@ def coordinate(daemon: Client, job_id: str) -> None:
 def _delivered(daemon: Client, job: Job) -> set[int]:
     progress, cursor = job.info().progress, 0
     positions: set[int] = set()
-    while progress and cursor < 2 * progress.finished:
+    while progress and len(positions) < progress.finished:
         page = daemon.connect().ask(
             requests.ReadEvents(job=job.id, cursor=cursor), requests.EventPage
         )

@@ -8,7 +8,7 @@ Each batch goes through these phases, and the next begins only after the last:
     running      Step, on one lane a position      step_done, until every attempt has ended
     committing   Commit: all its outcomes          committed, then Publish: the terminal events
 
-If the event sink fails, a batch that is running is finished and kept, and no other is begun.
+If a foreground run's client is lost, the running batch is finished and kept, and no other begun.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -93,7 +93,7 @@ class Batches:
         self._batches = batches
         self._bookmark = bookmark
         self._batch: Batch | None = None
-        self._sink_has_failed = False
+        self._is_client_lost = False
         self._is_complete = False
         self._lanes: list[Lane] = []
         self._busy: dict[int, Steps] = {}
@@ -105,7 +105,7 @@ class Batches:
         return self._retire_excess_lanes()
 
     def acknowledged(self) -> list[Instruction]:
-        """The sink has the start events."""
+        """The client has the start events."""
         if self.phase != "announcing":
             return []
         assert self._batch
@@ -119,8 +119,8 @@ class Batches:
         self._busy = {index: self._lanes[index].attempt(work) for index, work in enumerate(works)}
         return [next(steps) for steps in self._busy.values()]
 
-    def sink_failed(self) -> list[Instruction]:
-        self._sink_has_failed = True
+    def client_lost(self) -> list[Instruction]:
+        self._is_client_lost = True
         return self._retire_excess_lanes() if self.phase == "announcing" else []
 
     def step_done(self, lane: int, result: StepResult) -> list[Instruction]:
@@ -144,7 +144,7 @@ class Batches:
         return [Publish(self._batch), *self.start()]
 
     def _retire_excess_lanes(self) -> list[Instruction]:
-        batch = None if self._sink_has_failed else self._batch
+        batch = None if self._is_client_lost else self._batch
         bound = batch.works[0].experiment.policy.max_concurrency if batch else 0
         if excess := self._lanes[bound:]:
             self.phase = "retiring"

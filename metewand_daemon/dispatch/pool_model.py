@@ -21,6 +21,7 @@ class Pool:
     def __init__(self, name: str, settings: PoolSettings) -> None:
         self.name = name
         self.settings = settings
+        self.size = settings.size  # or less, while the system refuses more processes
         self.workers: set[PoolWorker] = set()  # from the order to start one until it is gone
         self.idle: list[PoolWorker] = []  # longest idle first
         self.children: Line[Task] = Line()

@@ -11,6 +11,7 @@ A waiter whose child is still queued runs that child itself, rather than sleep.
 - A crash anywhere in a tree ends the whole tree, whoever happened to be running what.
 - A pool starts workers on demand, up to its size. A worker serves one runtime; when the work in
   line needs another and there is no room, the worker that has idled longest makes way.
+- When the system refuses a process, the pool makes do with those that it has, and blames no job.
 """
 
 import heapq
@@ -55,7 +56,7 @@ class Pools:
         return instructions
 
     def queue_changed(self) -> None:
-        """Jobs were added, or the gate that holds them has opened."""
+        """Jobs were added, or whatever held them has let go."""
         for pool in self.pools.values():
             self._dispatch(pool)
 
@@ -78,6 +79,27 @@ class Pools:
     def worker_ready(self, worker: PoolWorker) -> None:
         if worker.state == "starting":
             self._rest(worker)
+
+    def worker_refused(self, worker: PoolWorker) -> None:
+        """The system had no process, memory or descriptor to spare for starting it."""
+        pool = worker.pool
+        assert pool
+        pool.workers.remove(worker)
+        pool.size = len(pool.workers)
+        if not pool.workers:
+            self.stop_idle_workers()
+        self.queue_changed()
+
+    def restore_sizes(self) -> None:
+        """Lets the pools try again for the workers that the system refused."""
+        for pool in self.pools.values():
+            pool.size = pool.settings.size
+        self.queue_changed()
+
+    def stop_idle_workers(self) -> None:
+        for pool in self.pools.values():
+            for worker in pool.idle.copy():
+                self._stop(worker)
 
     def submitted(
         self, worker: PoolWorker, children: Iterable[ChildSpec], wait_for: Sequence[int], now: float
@@ -132,7 +154,7 @@ class Pools:
             self._rest(worker)
 
     def worker_gone(self, worker: PoolWorker, how: str, had_begun: bool) -> None:
-        """`how` ends a sentence about the worker. `had_begun` is about the last task sent to it."""
+        """The worker has exited. `how` ends a sentence on it; `had_begun` is of its last task."""
         pool, stack, state = worker.pool, worker.stack, worker.state
         worker.state, worker.stack = "stopping", []
         if pool:
@@ -228,7 +250,7 @@ class Pools:
     # Workers
 
     def _dispatch(self, pool: Pool) -> None:
-        while pool.idle or len(pool.workers) < pool.settings.size:
+        while pool.idle or len(pool.workers) < pool.size:
             if not self._serve_the_line(pool):
                 return
 
@@ -252,7 +274,7 @@ class Pools:
                 coming = _workers_to_come(pool)
             if coming[runtime]:
                 coming[runtime] -= 1
-            elif len(pool.workers) < pool.settings.size:
+            elif len(pool.workers) < pool.size:
                 self._start_worker(pool, runtime)
             elif coming[_VACANCY]:
                 coming[_VACANCY] -= 1
@@ -263,7 +285,7 @@ class Pools:
         return False
 
     def _line_of(self, pool: Pool) -> Iterator[Task]:
-        """Only a job of a higher priority overtakes a child."""
+        """Gives the pool's waiting tasks in order. Only a higher priority overtakes a child."""
         roots = (cast(Task, cast(TaskJob, job).root) for job in self._queue.admitted(pool.name))
         if not pool.children.length:
             return roots
@@ -298,7 +320,7 @@ class Pools:
             self._instructions.append(StopWorker(worker))
 
     def _blame_start(self, pool: Pool, runtime: Hashable, how: str) -> None:
-        """Some job must answer for a failed start, or a broken interpreter is tried for ever."""
+        """Counts a failed start against a job, or a broken interpreter would be tried for ever."""
         for task, _ in zip(self._line_of(pool), range(pool.settings.size), strict=False):
             if task.job.runtime == runtime:
                 task.job.failed_starts += 1
@@ -337,7 +359,7 @@ _VACANCY = object()
 
 
 def _workers_to_come(pool: Pool) -> Counter[Hashable]:
-    """Those starting, by runtime, and the places that those stopping will leave."""
+    """Counts those starting, by runtime, and the places that those stopping will leave."""
     return Counter(
         worker.runtime if worker.state == "starting" else _VACANCY
         for worker in pool.workers

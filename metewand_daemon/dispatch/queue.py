@@ -3,7 +3,8 @@
 - Within a pool, jobs start by priority and then by submission. Pools don't hold each other up.
 - A job without a pool (a run or a command) runs alone: after every job ahead of it has ended,
   and before any job behind it starts.
-- `paused` holds all queued jobs. Nothing here ever holds a running job's children.
+- `paused` holds all queued jobs, and `holds_tasks` those of the pools, for another daemon's sake.
+  Nothing here ever holds a running job's children.
 """
 
 import heapq
@@ -14,11 +15,12 @@ from metewand_daemon.dispatch.line import Line
 
 
 class Place:
-    """A place in the queue."""
+    """One try of a job, or an executor's call, in the queue."""
 
-    __slots__ = ("pool", "priority", "rank")
+    __slots__ = ("job_id", "pool", "priority", "rank")
 
     def __init__(self, pool: str | None, priority: int) -> None:
+        self.job_id: int | None = None  # a call has none
         self.pool = pool
         self.priority = priority
         self.rank = (0, 0)  # lower is ahead
@@ -27,6 +29,7 @@ class Place:
 class JobQueue:
     def __init__(self, pools: Iterable[str]) -> None:
         self.paused = False
+        self.holds_tasks = False
         self.running: dict[Place, None] = {}
         self.has_the_machine: Place | None = None
         self._exclusive: Line[Place] = Line()
@@ -55,12 +58,12 @@ class JobQueue:
             self.has_the_machine = job
 
     def put_back(self, job: Place) -> None:
-        """The job's worker died before starting it, so it keeps its place."""
+        """Queues a job again, in its old place, since its worker died before starting it."""
         self.remove(job)
         self.add_in_place_of(job, job)
 
     def add_in_place_of(self, job: Place, earlier: Place) -> None:
-        """Only other jobs that came back can be ahead of one that has started before."""
+        """Queues a job at the rank of an earlier try. Only others that came back are ahead."""
         job.rank = earlier.rank
         self._lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
 
@@ -74,11 +77,16 @@ class JobQueue:
 
     def next_in(self, pool: str) -> Place | None:
         job = self._lines[pool].first()
-        return job if job and self._admits(job) else None
+        return job if job and not self.holds_tasks and self._admits(job) else None
 
     def admitted(self, pool: str) -> Iterator[Place]:
         """The pool's jobs that lack only a worker, in order."""
-        return itertools.takewhile(self._admits, self._lines[pool])
+        return itertools.takewhile(self._admits, () if self.holds_tasks else self._lines[pool])
+
+    def has_due_tasks(self) -> bool:
+        """Whether some pool's job could start, were it not for `holds_tasks`."""
+        firsts = (line.first() for pool, line in self._lines.items() if pool)
+        return any(job and self._admits(job) for job in firsts)
 
     def next_exclusive(self) -> Place | None:
         if not self._exclusive.length or self.paused or self.running:
@@ -91,13 +99,13 @@ class JobQueue:
         if self.has_the_machine:
             return self.has_the_machine
         if job.pool is not None:
-            gate = self._exclusive.first()
-            return gate if gate and gate.rank < job.rank else None
+            alone = self._exclusive.first()
+            return alone if alone and alone.rank < job.rank else None
         first = next(itertools.chain(self.running, self))
         return None if first is job else first
 
     def _admits(self, job: Place) -> bool:
         if self.paused or self.has_the_machine:
             return False
-        gate = self._exclusive.first()
-        return gate is None or job.rank < gate.rank
+        alone = self._exclusive.first()
+        return alone is None or job.rank < alone.rank

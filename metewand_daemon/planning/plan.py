@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -61,6 +61,26 @@ class Plan(Struct, frozen=True):
     benchmark: str
     manifest_hash: str
     experiments: list[ExperimentPlan]
+
+
+class Entries(NamedTuple):
+    """The names of some of a manifest's entries."""
+
+    datasets: set[str]
+    problems: set[str]
+    implementations: set[str]
+
+
+def entries_used(manifest: Manifest, plan: Plan | None) -> Entries:
+    """Gives the entries that a plan uses, or without a plan all of them."""
+    if plan is None:
+        return Entries({*manifest.datasets}, {*manifest.problems}, {*manifest.implementations})
+    used = [each for experiment in plan.experiments for each in experiment.candidates]
+    return Entries(
+        {each.dataset for each in used},
+        {each.problem for each in used},
+        {each.implementation for each in used},
+    )
 
 
 def select_experiments(manifest: Manifest, names: Sequence[str] = ()) -> list[Experiment]:

@@ -156,7 +156,8 @@ class GetRun(JobRequest):
 class ReadEvents(JobRequest, kw_only=True):
     """Replies once there are events from `cursor` on, and acknowledges all before: `EventPage`."""
 
-    cursor: Index = 0
+    cursor: Index = 0  # opaque, but for the first
+    skipped_attempts: Index = 0  # so many attempts' events are left out at the start
 
 
 class EventPage(Struct, frozen=True, kw_only=True):
@@ -265,6 +266,7 @@ class Clean(Request, kw_only=True):
 
     older_than: float
     any_user: bool = False
+    has_the_machine: bool = False  # the sender is the job that it would otherwise wait for
 
 
 class Cleaned(Struct, frozen=True, kw_only=True):

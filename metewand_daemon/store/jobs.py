@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from metewand_daemon.dispatch.jobs import Ending
 from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import (
     JobInfo,
     JobKind,
@@ -21,10 +23,8 @@ from metewand_daemon.protocol.jobs import (
     TaskSpec,
 )
 from metewand_daemon.store import outputs
-from metewand_daemon.store.outputs import KeptOutput
+from metewand_daemon.store.pages import fill_page
 from metewand_worker.outcomes import Failure, Raised
-
-_PAGE_BYTES = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_failure = msgspec.msgpack.Decoder(Failure).decode
@@ -59,17 +59,6 @@ class QueuedJob(Struct, frozen=True, gc=False):
     retries_left: int
 
 
-class Ending(Struct, frozen=True):
-    state: JobState
-    failure: Failure | None = None
-    value: bytes | Parcel | None = None
-    raised: Raised | None = None
-    exit_status: int | None = None
-    outputs: list[KeptOutput] = []
-    cut_off_a_batch: bool = False
-    resumes_at_start: bool = False
-
-
 def setting(connection: sqlite3.Connection, name: str) -> Any:
     return connection.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()[0]
 
@@ -81,7 +70,7 @@ def set_paused(connection: sqlite3.Connection, paused: bool) -> None:
 def add(
     connection: sqlite3.Connection, jobs: Sequence[NewJob], user: str, attached: bool
 ) -> list[QueuedJob | int]:
-    """Each new job, or the id of the job that already has its key."""
+    """Stores the jobs, and gives each, or the id of the job that already has its key."""
     now = time.time()
     return [_add(connection, job, user, attached, now) for job in jobs]
 
@@ -180,20 +169,16 @@ def infos(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobInfo]:
 
 
 def results(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobResult]:
-    """Of the first jobs: as many as fit in a page."""
-    found, size = [], 0
-    for job in jobs:
-        *row, raised, value = _row(connection, f"{_INFO}, raised, value", job)
-        found.append(
-            JobResult(
-                info=_info_of(row),
-                value=value and _decode_value(value),
-                raised=raised and _decode_raised(raised),
-            )
+    """Gives the results of the first jobs, as many as fit in a page."""
+    rows = fill_page(_row(connection, f"{_INFO}, raised, value", job) for job in jobs)
+    return [
+        JobResult(
+            info=_info_of(row),
+            value=value and _decode_value(value),
+            raised=raised and _decode_raised(raised),
         )
-        if (size := size + len(value or raised or b"")) > _PAGE_BYTES:
-            break
-    return found
+        for *row, raised, value in rows
+    ]
 
 
 def latest(

@@ -1,47 +1,9 @@
-"""Captured output: the head and tail of a stream, and where they are kept."""
+"""The table of captured output."""
 
 import sqlite3
 
-from msgspec import Struct
-
-_PAGE_BYTES = 1 << 20
-
-
-class Capture:
-    """Keeps the first and the last `limit / 2` bytes of what is written."""
-
-    __slots__ = ("_half", "_tail", "head", "size")
-
-    def __init__(self, limit: int) -> None:
-        self._half = limit // 2
-        self.size = 0
-        self.head = bytearray()
-        self._tail = bytearray()
-
-    def write(self, data: bytes) -> None:
-        self.size += len(data)
-        room = self._half - len(self.head)
-        self.head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: -self._half]
-
-    def kept(self, source: str, slot: str | None = None) -> "KeptOutput":
-        return KeptOutput(source, slot, self.size, bytes(self.head), bytes(self._tail))
-
-
-class KeptOutput(Struct, frozen=True):
-    source: str
-    slot: str | None
-    size: int
-    head: bytes
-    tail: bytes
-
-    def since(self, offset: int = 0) -> bytes:
-        """What there is from `offset` in the stream on, with a line in place of what is gone."""
-        tail_start = self.size - len(self.tail)
-        gap = tail_start - max(offset, len(self.head))
-        notice = f"\n[{gap:,} bytes left out]\n".encode() if gap > 0 else b""
-        return self.head[offset:] + notice + self.tail[max(offset - tail_start, 0) :]
+from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.store.pages import fill_page
 
 
 def add(connection: sqlite3.Connection, job: int, outputs: list[KeptOutput]) -> None:
@@ -59,10 +21,4 @@ def page(connection: sqlite3.Connection, job: int, number: int) -> list[KeptOutp
         "ORDER BY number LIMIT 1000",
         (job, number),
     )
-    outputs, size = [], 0
-    for row in rows:
-        outputs.append(KeptOutput(*row))
-        if (size := size + len(row[3]) + len(row[4])) > _PAGE_BYTES:
-            break
-    rows.close()
-    return outputs
+    return [KeptOutput(*row) for row in fill_page(rows)]

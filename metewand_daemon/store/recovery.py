@@ -2,8 +2,9 @@
 
 import sqlite3
 
+from metewand_daemon.dispatch.jobs import Ending, interruption
 from metewand_daemon.store import jobs
-from metewand_daemon.store.jobs import Ending, QueuedJob
+from metewand_daemon.store.jobs import QueuedJob
 from metewand_worker.outcomes import Failure
 
 MAX_DEATHS_IN_SET_UP = 10
@@ -33,13 +34,3 @@ def recover(connection: sqlite3.Connection) -> list[QueuedJob]:
         "WHERE state = 'interrupted' AND resumes_at_start"
     )
     return jobs.queued(connection)
-
-
-def interruption(job: int, kind: str, attached: bool, retries_left: int, cause: str) -> Ending:
-    """A detached run goes on by itself, and a task only if it was given retries."""
-    goes_on = retries_left > 0 or (kind == "run" and not attached)
-    if goes_on:
-        cause += " The job goes on when the daemon is back."
-    elif kind == "run":
-        cause += f" `metewand resume {job}` continues the run."
-    return Ending("interrupted", Failure("interrupted", cause), resumes_at_start=goes_on)

@@ -1,6 +1,5 @@
-"""A run's set-up, its place in its schedule, its attempts and their events."""
+"""A run's set-up, its place in its schedule, and its attempts."""
 
-import itertools
 import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,13 +8,11 @@ import msgspec
 
 from metewand_daemon.dispatch.batches import Bookmark
 from metewand_daemon.errors import UsageError
-from metewand_daemon.protocol.jobs import Event, RunDetails, RunSetup, RunSpec
+from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.jobs import RunDetails, RunSetup, RunSpec
 from metewand_daemon.protocol.requests import AttemptPage
 from metewand_daemon.store import jobs, outputs
-from metewand_daemon.store.outputs import KeptOutput
-
-_PAGE_BYTES = 1 << 20
-_PAGE_ATTEMPTS = 1000
+from metewand_daemon.store.pages import fill_page
 
 
 class AttemptRow(NamedTuple):
@@ -26,23 +23,6 @@ class AttemptRow(NamedTuple):
     implementation: str
     failure_code: str | None = None
     record: bytes = b""
-
-    def started(self) -> Event:
-        return Event(
-            event="attempt_started",
-            slot=self.slot,
-            position=self.position,
-            experiment=self.experiment,
-            implementation=self.implementation,
-        )
-
-    def finished(self) -> Event:
-        return msgspec.structs.replace(
-            self.started(),
-            event="attempt_finished",
-            status="failed" if self.failure_code else "accepted",
-            failure_code=self.failure_code,
-        )
 
 
 def details(connection: sqlite3.Connection, job: int) -> RunDetails:
@@ -64,7 +44,7 @@ def save_setup(
 
 
 def begin_dispatch(connection: sqlite3.Connection, job: int) -> Bookmark:
-    """From now on, the daemon's death counts against the batch at the run's position."""
+    """Gives the run's position. From now on, the daemon's death counts against the batch there."""
     connection.execute("UPDATE jobs SET is_dispatching = 1 WHERE id = ?", (job,))
     query = "SELECT finished, cut_offs, unclean_cut_offs FROM jobs WHERE id = ?"
     return Bookmark(*connection.execute(query, (job,)).fetchone())
@@ -95,37 +75,7 @@ def attempts(
         f"{'AND failure_code IS NOT NULL' if failed_only else ''} ORDER BY position",
         (job, position),
     )
-    records, size = [], 0
-    for found, record in rows:
-        records.append(record)
-        position = found + 1
-        if (size := size + len(record)) > _PAGE_BYTES:
-            break
-    rows.close()
-    return AttemptPage(records=records, position=position)
-
-
-def events(connection: sqlite3.Connection, job: int, cursor: int) -> list[Event]:
-    """Some events from `cursor` on.
-
-    A batch of k attempts that arrived after p others has the events from 2p on: k starts, then k
-    ends.
-    """
-    batch = connection.execute(
-        "SELECT arrival - lane FROM attempts WHERE job = ? AND arrival = ?", (job, cursor // 2)
-    ).fetchone()
-    if batch is None:
-        return []
-    rows = connection.execute(
-        "SELECT arrival - lane, position, lane, slot, experiment, implementation, failure_code "
-        "FROM attempts WHERE job = ? AND arrival >= ? ORDER BY arrival",
-        (job, batch[0]),
+    page = fill_page(rows)
+    return AttemptPage(
+        records=[record for _, record in page], position=page[-1][0] + 1 if page else position
     )
-    found: list[Event] = []
-    for _, group in itertools.groupby(rows, lambda row: row[0]):
-        members = [AttemptRow(*row[1:]) for row in group]
-        found += [row.started() for row in members] + [row.finished() for row in members]
-        if len(found) > 2 * _PAGE_ATTEMPTS:
-            break
-    rows.close()
-    return found[cursor - 2 * batch[0] :]

@@ -19,7 +19,7 @@ from metewand_worker.loading.sources import File, Sources
 
 
 def check_paths(files: Mapping[str, File], are_absolute: bool) -> None:
-    """A path from a client must not lead out of the directory that it is put in."""
+    """Refuses any path that would lead out of the directory that it is put in."""
     for path in files:
         parts = (path.removeprefix("/") if are_absolute else path).split("/")
         if path.startswith("/") != are_absolute or "\0" in path or {"", ".", ".."} & set(parts):
@@ -94,7 +94,7 @@ class Checkouts:
         self._in_use: weakref.WeakValueDictionary[bytes, Checkout] = weakref.WeakValueDictionary()
 
     def of(self, sources: Sources) -> Checkout:
-        """Equal snapshots give the same object, so it can stand for them in a worker's key."""
+        """Gives a snapshot's checkout: one object for equal snapshots, so it can be a key."""
         key = hashlib.sha256(msgspec.msgpack.encode(sources, order="deterministic")).digest()
         checkout = self._in_use.get(key)
         if checkout is None:

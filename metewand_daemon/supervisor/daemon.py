@@ -1,7 +1,8 @@
-"""The supervisor's life on the loop: open, serve until told to stop, and stop in order."""
+"""Builds the supervisor's parts, serves until told to stop, and stops in order."""
 
 import asyncio
 import contextlib
+import functools
 import os
 import resource
 import signal
@@ -10,32 +11,56 @@ from typing import NoReturn
 
 import zmq
 
+from metewand_daemon.dispatch.jobs import Closed, Jobs, Paused
+from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE
+from metewand_daemon.protocol.requests import Welcome
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
+from metewand_daemon.supervisor.background import Spawn, background_tasks, start_threads
 from metewand_daemon.supervisor.checkouts import Checkouts
 from metewand_daemon.supervisor.config import Config
+from metewand_daemon.supervisor.failures import log
+from metewand_daemon.supervisor.idleness import IdleWatch
+from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
+from metewand_daemon.supervisor.jobs.exclusive import ExecJob
+from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
-from metewand_daemon.supervisor.jobs.scheduler import Board
+from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
+from metewand_daemon.supervisor.jobs.recorder import JobRecorder
+from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
+from metewand_daemon.supervisor.pools.manager import PoolManager
+from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
+from metewand_daemon.supervisor.processes.cpus import usable_cpus
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.processes.workers import Workers
+from metewand_daemon.supervisor.runs.job import RunJob
+from metewand_daemon.supervisor.runs.preparation import Preparation
+from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
+from metewand_daemon.supervisor.server.admission import Admission
+from metewand_daemon.supervisor.server.cleaning import Cleaner
+from metewand_daemon.supervisor.server.content import Content
 from metewand_daemon.supervisor.server.curve_auth import CurveAuthenticator, remote_user
-from metewand_daemon.supervisor.server.handlers import Desk
+from metewand_daemon.supervisor.server.executor_calls import ExecutorCalls
+from metewand_daemon.supervisor.server.handlers import Handlers
+from metewand_daemon.supervisor.server.job_control import JobControl
+from metewand_daemon.supervisor.server.queries import Queries
 from metewand_daemon.supervisor.server.sessions import Listener, local_user
-from metewand_daemon.supervisor.site import Site, log
+from metewand_daemon.supervisor.server.transfers import Transfers
 from metewand_daemon.supervisor.state_dir import StateDir, claim_socket
 from metewand_daemon.supervisor.systemd import Notifier
-from metewand_worker.version import VERSION
+from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
-_STATUS_DELAY_SECONDS = 0.5
 _LAST_REPLIES_SECONDS = 2.0
 
 
 class Daemon:
+    """The one place that knows every part. Each part is given only those that it uses."""
+
     def __init__(
         self, config: Config, state_dir: StateDir, umask: int, exits_when_idle: bool
     ) -> None:
@@ -43,158 +68,176 @@ class Daemon:
         self._config = config
         self._state_dir = state_dir
         self._umask = umask
-        self._exits_when_idle = exits_when_idle
+        self._idle_exit = config.idle_exit if exits_when_idle else None
         self._notifier = Notifier()
         self._should_stop = asyncio.Event()
-        self._doors: list[Listener] = []
-        self._idle_timer: asyncio.TimerHandle | None = None
-        self._will_take_stock = False
-        self._status = ""
+        self._opened = contextlib.AsyncExitStack()
+        self._listeners: list[Listener] = []
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 loop.add_signal_handler(number, self._should_stop.set)
-        with contextlib.ExitStack() as opened:
-            context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-            opened.callback(context.destroy)
-            site = await self._open_site(context, opened)
-            self._board = Board(site)
-            self._board.queue.paused = bool(await site.database.read(jobs.setting, "paused"))
-            self._desk = Desk(self._board, self._should_stop.set)
-            await self._desk.admission.recover()
+        start_threads()
+        async with self._opened:
+            await self._open_store_and_processes()
+            self._build_parts(await self._opened.enter_async_context(background_tasks()))
+            paused = Paused(bool(await self._database.read(jobs.setting, "paused")))
+            recovered = await self._admission.recover(await self._recorder.recover())
             self._state_dir.reserve.keep()
-            await self._open_doors(site, context, opened)
-
+            await self._listen()
             log.info(
                 "metewand %s serves %s as process %d.", VERSION, self._state_dir.path, os.getpid()
             )
-            self._board.on_change = self._note_change
-            self._board.farm.dispatch()
-            self._status = self._describe()
-            self._notifier.notify("READY=1", f"STATUS={self._status}", patience=10)
+            self._scheduler.apply(paused, *recovered)
+            del recovered  # or these jobs would stay in memory for good
+            self._notifier.notify("READY=1", f"STATUS={self._idle_watch.status()}", patience=10)
             self._notifier.feed_watchdog()
             await self._should_stop.wait()
             await self._stop()
 
-    async def _open_site(
-        self, context: zmq.Context[zmq.Socket[bytes]], opened: contextlib.ExitStack
-    ) -> Site:
-        state_dir = self._state_dir
-        database = Database(state_dir.database, state_dir.reserve)
-        opened.callback(database.close)
-        daemon_id = await database.read(jobs.setting, "id")
-        if state_dir.may_have_orphans and (count := kill_orphans(daemon_id, state_dir.path)):
+    async def _open_store_and_processes(self) -> None:
+        state_dir, opened = self._state_dir, self._opened
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        opened.callback(self._context.destroy)
+        self._database = Database(state_dir.database, state_dir.reserve)
+        opened.callback(self._database.close)
+        self._blobs = Blobs(state_dir.blobs, state_dir.scratch)
+        self._id: str = await self._database.read(jobs.setting, "id")
+        if state_dir.may_have_orphans and (count := kill_orphans(self._id, state_dir.path)):
             log.warning("Killed %d processes that the last daemon's jobs had left.", count)
-        processes = Spawner(state_dir.processes_lock, self._umask, _die_with_the_warden)
-        opened.callback(processes.close)
+        self._spawner = Spawner(
+            state_dir.processes_lock,
+            self._umask,
+            _base_environment(self._id, state_dir),
+            self._config.max_output_bytes,
+            _die_with_the_warden,
+        )
+        opened.callback(self._spawner.close)
         # After the warden has started, so that users' processes keep the usual limit.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        workers = Workers(context, state_dir, processes, _base_environment(daemon_id, state_dir))
-        opened.callback(workers.router.close)
-        blobs = Blobs(state_dir.blobs, state_dir.scratch)
+        self._workers = Workers(self._context, state_dir, self._spawner)
+        opened.callback(self._workers.router.close)
+
+    def _build_parts(self, spawn: Spawn) -> None:
+        config, state_dir, stop = self._config, self._state_dir, self._should_stop.set
+        database, blobs, spawner, workers = (
+            self._database,
+            self._blobs,
+            self._spawner,
+            self._workers,
+        )
         checkouts = Checkouts(state_dir, blobs)
-        return Site(
-            daemon_id, self._config, state_dir, database, blobs, checkouts, processes, workers
+        runtimes = Runtimes(blobs, checkouts, config.max_snapshot_bytes)
+        environments = UvEnvironments(state_dir, blobs, spawner)
+        datasets_dir = state_dir.scratch / "datasets"
+        preparation = Preparation(database, blobs, checkouts, workers, environments, datasets_dir)
+
+        queue = JobQueue(config.pools)
+        pools = self._pools = PoolManager(config.pools, queue, workers, spawn, config.max_job_time)
+        sharing = MachineSharing(queue, pools)
+        recorder = self._recorder = JobRecorder(database, queue, state_dir.started_tasks)
+        watch = self._idle_watch = IdleWatch(
+            queue, self._notifier, self._idle_exit, self._is_idle, stop
+        )
+        scheduler = Scheduler(Jobs(queue), queue, pools, sharing, recorder, watch.note_change)
+        self._scheduler, report = scheduler, scheduler.apply
+
+        def make_job(
+            stored: jobs.QueuedJob, runtime: TaskRuntime | None, attached: bool
+        ) -> LiveJob:
+            if runtime:
+                return DurableTask(stored, report, spawn, pools, blobs, runtime)
+            exclusive = stored, report, spawn, config.max_job_time
+            if stored.kind == "exec":
+                return ExecJob(*exclusive, spawner, state_dir.new_path("command"))
+            return RunJob(*exclusive, attached, database, preparation, spawner, self._id)
+
+        self._admission = Admission(config, database, blobs, runtimes, pools, scheduler, make_job)
+        self._handlers = Handlers(
+            Queries(scheduler, queue, pools, database, self._welcome()),
+            Content(blobs, runtimes),
+            self._admission,
+            JobControl(scheduler, database),
+            ExecutorCalls(queue, pools, state_dir.new_path, config.max_queued_jobs),
+            Cleaner(state_dir, database, blobs, environments, sharing),
+            spawn,
+            stop,
         )
 
-    async def _open_doors(
-        self, site: Site, context: zmq.Context[zmq.Socket[bytes]], opened: contextlib.ExitStack
-    ) -> None:
-        config = self._config
+    def _welcome(self) -> Welcome:
+        return Welcome(
+            protocol=PROTOCOL_VERSION,
+            version=VERSION,
+            daemon=self._id,
+            pid=os.getpid(),
+            state_dir=str(self._config.state_dir),
+            pools=list(self._config.pools),
+            cpus=usable_cpus(),
+            max_message_bytes=self._config.max_message_bytes,
+            max_snapshot_bytes=self._config.max_snapshot_bytes,
+        )
 
-        def new_door(identify: Callable[[zmq.Frame], str]) -> Listener:
-            self._doors.append(
-                Listener(site, context, identify, self._desk.receive, self._note_change)
-            )
-            opened.callback(self._doors[-1].close)
-            return self._doors[-1]
-
+    async def _listen(self) -> None:
+        config, state_dir = self._config, self._state_dir
         if config.metrics:
             from metewand_daemon.supervisor.metrics import serve_metrics
 
-            opened.callback((await serve_metrics(*config.metrics, self._desk.readers.gauges)).close)
+            self._opened.callback((await serve_metrics(*config.metrics, self._pools.gauges)).close)
         if config.remote:
-            authenticator = CurveAuthenticator(context, config.remote)
-            opened.callback(authenticator.close)
-            authenticator.open(new_door(remote_user))
-        local = new_door(local_user).router
+            authenticator = CurveAuthenticator(self._context, config.remote)
+            self._opened.callback(authenticator.close)
+            authenticator.open(self._new_listener(remote_user), state_dir.path)
+        local = self._new_listener(local_user).router
         mode = 0o660 if config.is_shared_with_group else 0o600
-        local.bind_path(self._state_dir.socket, mode)
-        if (
-            config.extra_socket
-            and config.extra_socket.resolve() != self._state_dir.socket.resolve()
-        ):
+        local.bind_path(state_dir.socket, mode)
+        if config.extra_socket and config.extra_socket.resolve() != state_dir.socket.resolve():
             claim_socket(config.extra_socket, config.is_shared_with_group)
             local.bind_path(config.extra_socket, mode)
 
+    def _new_listener(self, identify: Callable[[zmq.Frame], str]) -> Listener:
+        listener = Listener(
+            self._context,
+            self._config.max_message_bytes,
+            functools.partial(Transfers, self._blobs, self._state_dir.new_path),
+            identify,
+            self._handlers.receive,
+            self._idle_watch.note_change,
+        )
+        self._opened.callback(listener.close)
+        self._listeners.append(listener)
+        return listener
+
+    def _is_idle(self) -> bool:
+        return self._scheduler.is_empty and not any(each.sessions for each in self._listeners)
+
     async def _stop(self) -> None:
         log.info("Stopping.")
+        self._idle_watch.close()
         self._notifier.notify("STOPPING=1", "STATUS=Stopping")
-        board = self._board
-        board.queue.paused = True
-        board.express.take_back()
-        for listener in self._doors:
+        for listener in self._listeners:
             listener.router.unlink()
-        self._desk.close()
-        cut_off = [
-            job
-            for job in board.live.values()
-            if job.place in board.queue.running
-            or job.is_attached
-            or job.place not in board.by_place
-        ]
-        for job in cut_off:
-            job.interrupt("The daemon was stopped.")
-        for job in cut_off:
-            await board.wait_for_end(job.stored.id)
+        self._scheduler.apply(Closed())
+        self._recorder.take_back()
+        self._handlers.close()
+        for job in self._scheduler.jobs_in("running", "remote", "finishing"):
+            await self._scheduler.wait_for_end(job.id)
         # Those who waited for these jobs are now being answered; the others will wait in vain.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_REPLIES_SECONDS):
-                await board.site.database.settled()
-
-    def _note_change(self) -> None:
-        """Called at every event, so it only arranges for a look a little later."""
-        if not self._will_take_stock and (self._exits_when_idle or self._notifier.is_heard):
-            self._will_take_stock = True
-            asyncio.get_running_loop().call_later(_STATUS_DELAY_SECONDS, self._take_stock)
-
-    def _take_stock(self) -> None:
-        self._will_take_stock = False
-        if (status := self._describe()) != self._status and not self._should_stop.is_set():
-            self._status = status
-            self._notifier.notify(f"STATUS={status}")
-        if self._idle_timer:
-            self._idle_timer.cancel()
-        if self._exits_when_idle and self._is_idle():
-            loop = asyncio.get_running_loop()
-            self._idle_timer = loop.call_later(self._config.idle_exit, self._leave_if_idle)
-
-    def _is_idle(self) -> bool:
-        return not self._board.live and not any(listener.sessions for listener in self._doors)
-
-    def _leave_if_idle(self) -> None:
-        if self._is_idle():
-            self._should_stop.set()
-
-    def _describe(self) -> str:
-        queue = self._board.queue
-        counts = f"{len(queue.running)} running, {queue.length} queued"
-        if queue.paused:
-            return f"Paused: {counts}"
-        return counts if queue.running or queue.length else "Idle"
+                await self._database.settled()
 
 
 def _die_with_the_warden() -> NoReturn:
-    """As abruptly, so that a batch which keeps killing the warden counts as an unclean cut-off."""
+    """Exits as abruptly, so that a batch which kills the warden counts as an unclean cut-off."""
     log.critical("The warden was killed, and with it every worker. The next daemon recovers.")
     os._exit(MetewandError.exit_status)
 
 
 def _base_environment(daemon_id: str, state_dir: StateDir) -> dict[str, str]:
-    """What every process gets, besides its submitter's variables."""
+    """Gives the variables that every process gets, besides its submitter's variables."""
     user = user_name(os.geteuid())
     inherited = {
         name: os.environ[name]

@@ -19,7 +19,7 @@ def user_name(uid: int) -> str:
 
 
 def interpreter_path(python: str | None) -> str:
-    """A remote client may give a bare name, or none for the daemon's own."""
+    """Finds an interpreter. A remote client may give a bare name, or none for the daemon's own."""
     if python is None or "/" in python or "\0" in python:
         return python or sys.executable
     return shutil.which(python) or f"/usr/bin/{python}"

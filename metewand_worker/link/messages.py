@@ -175,6 +175,7 @@ class Submit(Message):
 class Finished(Message):
     outcome: Outcome
     left_processes: bool
+    left_threads: bool = False
 
 
 Order = (

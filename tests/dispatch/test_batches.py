@@ -43,7 +43,7 @@ class World:
     def __init__(self, stages, random, failures=0.0, sink_fails_at=None, bookmark=None):
         bookmark = bookmark or Bookmark()
         self.events, self.commits, self.started, self.failed_slots = [], [], 0, set()
-        self.announced_before_the_sink_failed = self.end = None
+        self.announced_before_the_client_lost = self.end = None
         self._random, self._failures = random, failures
         self._machine = Batches(batches_of(stages, describe, bookmark), bookmark)
         self._processes, self._busy, self._pending, self._lanes = {}, set(), [], set()
@@ -53,8 +53,8 @@ class World:
             if self.end:
                 break
             if turn == sink_fails_at:
-                self.announced_before_the_sink_failed = len(self.commits) + self._is_acknowledged
-                self._take(self._machine.sink_failed())
+                self.announced_before_the_client_lost = len(self.commits) + self._is_acknowledged
+                self._take(self._machine.client_lost())
             else:
                 self._take(self._pending.pop(random.randrange(len(self._pending)))())
         assert not self._processes and not self._busy and not self._lanes
@@ -89,7 +89,7 @@ class World:
                     self.end = instruction
 
     def _acknowledge(self):
-        self._is_acknowledged = self.announced_before_the_sink_failed is None
+        self._is_acknowledged = self.announced_before_the_client_lost is None
         return self._machine.acknowledged()
 
     def _commit(self, commit):
@@ -181,8 +181,8 @@ def test_a_failed_sink_keeps_what_was_dispatched_and_resuming_does_the_rest(
     stages, random, turn, cut_offs
 ):
     first = World(stages, random, 0.1, sink_fails_at=turn)
-    if first.announced_before_the_sink_failed is not None:
-        assert len(first.commits) == first.announced_before_the_sink_failed
+    if first.announced_before_the_client_lost is not None:
+        assert len(first.commits) == first.announced_before_the_client_lost
     assert first.end.is_complete == (first.slots == schedule_of(stages))
 
     second = World(stages, random, 0.1, bookmark=Bookmark(len(first.slots), cut_offs, cut_offs))

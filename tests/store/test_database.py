@@ -5,12 +5,13 @@ import time
 
 import pytest
 
+from metewand_daemon.dispatch.jobs import Ending
 from metewand_daemon.errors import StorageError
 from metewand_daemon.protocol.jobs import ExecSpec, Submission
 from metewand_daemon.store import cleaning, jobs, recovery, runs
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.database import Database
-from metewand_daemon.store.jobs import Ending, NewJob
+from metewand_daemon.store.jobs import NewJob
 from metewand_daemon.store.reserve import Reserve
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metewand_daemon.store.outputs import Capture
+from metewand_daemon.protocol.captures import Capture
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -19,5 +19,5 @@ def resume(
         progress = job.resume(attached=not detach).progress
         if detach:
             return following.announce(job, output)
-        cursor = 2 * progress.finished if progress else 0
-        return following.conclude(job, following.follow_attached(job, output, cursor), output)
+        kept = progress.finished if progress else 0
+        return following.conclude(job, following.follow_attached(job, output, kept), output)

@@ -1,100 +1,115 @@
 """Jobs that have the machine to themselves. A command is the simple kind; `runs` has the other."""
 
 import asyncio
+import functools
 from abc import abstractmethod
+from contextlib import AsyncExitStack
+from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from metewand_daemon.errors import SetupError
+from metewand_daemon.dispatch.jobs import Aborted, Ending, Stopped
+from metewand_daemon.dispatch.queue import Place
 from metewand_daemon.protocol.jobs import ExecSpec, JobSpec
-from metewand_daemon.store import jobs
-from metewand_daemon.store.jobs import Ending, QueuedJob
+from metewand_daemon.store.jobs import QueuedJob
+from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.checkouts import remove_soon
+from metewand_daemon.supervisor.deadlines import Deadline, job_limit
+from metewand_daemon.supervisor.failures import failure_from, log
+from metewand_daemon.supervisor.jobs.live_job import LiveJob, Report
 from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
-from metewand_daemon.supervisor.jobs.scheduler import Board, Gate, LiveJob
 from metewand_daemon.supervisor.pools.runtimes import variables_or_own
-from metewand_daemon.supervisor.processes.spawner import Process
-from metewand_daemon.supervisor.site import log
+from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_worker.outcomes import Failure
 
 
 class ExclusiveJob(LiveJob):
-    def __init__(self, board: Board, stored: QueuedJob) -> None:
-        super().__init__(board, stored)
-        self.site = board.site
-        self.place = Gate(stored.priority, self._start)
-        self._work: asyncio.Task[Ending] | None = None
-        self._abortion: Ending | None = None
+    """Runs `work` in a task of its own, and reports its end only after its clean-up."""
+
+    def __init__(
+        self,
+        stored: QueuedJob,
+        report: Report,
+        spawn: Spawn,
+        max_job_time: float | None,
+        is_attached: bool = False,
+    ) -> None:
+        super().__init__(stored, report, is_attached)
+        self._priority = stored.priority
+        self._spawn = spawn
+        self._max_job_time = max_job_time
+        self._cancel_scope: asyncio.Timeout | None = None
 
     @abstractmethod
-    async def work(self, spec: JobSpec) -> Ending:
-        """May be cancelled at any point."""
+    async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
+        """Does the job. It may be cancelled anywhere, but what it leaves on `clean_up` isn't."""
 
-    @abstractmethod
-    async def wind_up(self, ending: Ending) -> Ending:
-        """Ends every process of the job, and adds to the ending what is known only then."""
+    def complete(self, ending: Ending) -> Ending:
+        """Adds to the ending what is known only once every process is gone."""
+        return replace(ending, outputs=self.take_output())
 
-    def abort(self, ending: Ending) -> None:
-        if self._abortion:
-            return
-        self._abortion = ending
-        if self._work:
-            self._work.cancel()
-        else:
-            self.board.queue.remove(self.place)
-            del self.board.by_place[self.place]
-            self.board.finish(self, ending)
-            self.board.farm.dispatch()
+    def new_place(self) -> Place:
+        return Place(None, self._priority)
 
-    def _start(self, obstacle: SetupError | None) -> None:
-        self._work = self.site.spawn(self._begin(obstacle))
-        self.site.spawn(self._see_through(self._work))
+    def begin(self, recorded: asyncio.Future[JobSpec]) -> None:
+        log.info("Job %d (%s) started.", self.id, self.kind)
+        self._spawn(self._run(recorded))
 
-    async def _begin(self, obstacle: SetupError | None) -> Ending:
-        if obstacle:
-            raise obstacle
-        log.info("Job %d (%s) started.", self.stored.id, self.stored.kind)
-        spec = await self.site.database.write(jobs.start, self.stored.id)
-        self.site.version += 1
-        limit = self.site.time_limit(spec.timeout if isinstance(spec, ExecSpec) else None)
-        loop = asyncio.get_running_loop()
-        timer = limit and loop.call_later(limit[0], self.abort, Ending("failed", limit[1]))
+    def kill(self) -> None:
+        if self._cancel_scope:
+            self._cancel_scope.reschedule(0)
+
+    async def _run(self, recorded: asyncio.Future[JobSpec]) -> None:
         try:
-            return await self.work(spec)
-        finally:
-            if timer:
-                timer.cancel()
+            async with AsyncExitStack() as clean_up:
+                ending = await self._work_until_aborted(await recorded, clean_up)
+        except Exception as error:
+            ending = Ending("failed", failure_from(error))
+        log.info("Job %d (%s) %s.", self.id, self.kind, ending.state)
+        self.report(Stopped(self, self.complete(ending)))
 
-    async def _see_through(self, work: asyncio.Task[Ending]) -> None:
-        await asyncio.wait([work])
-        if work.cancelled():
-            assert self._abortion
-            ending = self._abortion
-        elif error := work.exception():
-            ending = Ending("failed", self.site.failure_from(error))
-        else:
-            ending = work.result()
-        ending = await self.wind_up(ending)
-        log.info("Job %d (%s) %s.", self.stored.id, self.stored.kind, ending.state)
-        self.board.finish(self, ending)
+    async def _work_until_aborted(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
+        timeout = spec.timeout if isinstance(spec, ExecSpec) else None
+        if limit := job_limit(timeout, self._max_job_time):
+            time_out = functools.partial(self.report, Aborted(self, Ending("failed", limit[1])))
+            clean_up.callback(Deadline(limit[0], time_out).cancel)
+        try:
+            async with asyncio.timeout(None) as self._cancel_scope:
+                return self.abortion or await self.work(spec, clean_up)
+        except TimeoutError:
+            if not self.abortion:
+                raise
+            return self.abortion
+        finally:
+            self._cancel_scope = None
 
 
 class ExecJob(ExclusiveJob):
-    _process: Process | None = None
+    """Runs one command."""
 
-    async def work(self, spec: JobSpec) -> Ending:
+    def __init__(
+        self,
+        stored: QueuedJob,
+        report: Report,
+        spawn: Spawn,
+        max_job_time: float | None,
+        spawner: Spawner,
+        private_directory: Path,
+    ) -> None:
+        super().__init__(stored, report, spawn, max_job_time)
+        self._spawner = spawner
+        self._private_directory = private_directory
+
+    async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
         assert isinstance(spec, ExecSpec)
-        site = self.site
-        name = site.processes.new_name()
         if spec.directory is None:
-            (site.state_dir.scratch / name).mkdir()
-        directory = spec.directory or str(site.state_dir.scratch / name)
-        environment = site.workers.base_environment | variables_or_own(spec.variables)
-        self.capture = site.new_capture()
-        process = self._process = site.processes.spawn(
-            name, spec.command, environment | {HELD_VARIABLE: "1"}, directory, self.capture
-        )
-        process.on_output = self.notify
+            self._private_directory.mkdir()
+            clean_up.push_async_callback(remove_soon, self._private_directory)
+        directory = spec.directory or str(self._private_directory)
+        variables = variables_or_own(spec.variables) | {HELD_VARIABLE: "1"}
+        process = self._spawner.spawn(spec.command, variables, directory)
+        clean_up.push_async_callback(process.stop)
+        self.capture, process.on_output = process.capture, self.notify
         await process.gone()
         if process.status is None:
             message = f'Can\'t run "{spec.command[0]}" in {directory}: {process.error}.'
@@ -103,10 +118,3 @@ class ExecJob(ExclusiveJob):
             failure = Failure("command_failure", f"The command {process.how_it_ended}.")
             return Ending("failed", failure, exit_status=process.status)
         return Ending("succeeded", exit_status=0)
-
-    async def wind_up(self, ending: Ending) -> Ending:
-        if self._process:
-            self._process.kill()
-            await self._process.gone()
-            await remove_soon(self.site.state_dir.scratch / self._process.name)
-        return msgspec.structs.replace(ending, outputs=self.take_output())

@@ -1,6 +1,5 @@
 """Carries a `Pools` machine's instructions to real workers, and their reports back."""
 
-import asyncio
 import functools
 import time
 from collections.abc import Callable, Hashable
@@ -9,20 +8,22 @@ from typing import Any, cast
 from metewand_daemon.dispatch import pool_model
 from metewand_daemon.dispatch.pool_model import ChildSpec, TaskJob
 from metewand_daemon.dispatch.pools import WARNING_INTERVAL, Pools
-from metewand_daemon.store.outputs import Capture
+from metewand_daemon.protocol.captures import Capture
+from metewand_daemon.supervisor.deadlines import Deadline
+from metewand_daemon.supervisor.failures import log
 from metewand_daemon.supervisor.processes.workers import Worker, discard
-from metewand_daemon.supervisor.site import log
 from metewand_worker.link import messages
 from metewand_worker.link.messages import Spilled, Value
 from metewand_worker.loading.sources import FunctionRef
 
 Payload = tuple[FunctionRef, Value, bool]  # the function, its arguments, and `RunTask.each`
+Send = Callable[[Payload], None]
 
 
 class TaskTree(TaskJob):
-    """A job as the driver needs it. Subclasses say what happens at its start and end."""
+    """A root task and its descendants. Subclasses say what happens at its start and end."""
 
-    __slots__ = ("capture", "clock", "directory", "spilled")
+    __slots__ = ("capture", "deadline", "directory", "spilled")
 
     def __init__(
         self, pool: str, priority: int, runtime: Hashable, name: str, directory: str | None
@@ -30,15 +31,15 @@ class TaskTree(TaskJob):
         super().__init__(pool, priority, runtime, name, None)
         self.directory = directory
         self.capture: Capture | None = None
-        self.clock: asyncio.TimerHandle | None = None  # runs out at its time limit
+        self.deadline: Deadline | None = None
         self.spilled: list[Spilled] = []
 
     def stop_clock(self) -> None:
-        if self.clock:
-            self.clock.cancel()
-            self.clock = None
+        if self.deadline:
+            self.deadline.cancel()
+            self.deadline = None
 
-    def begin(self, send: Callable[[Payload], None]) -> None:
+    def begin(self, send: Send) -> None:
         """A worker is ready for the root task, and waits until `send` is called."""
 
     def was_put_back(self) -> None:
@@ -55,14 +56,14 @@ class PoolDriver:
     def __init__(
         self,
         pools: Pools,
-        hire: Callable[[pool_model.PoolWorker], None],
+        start_worker: Callable[[pool_model.PoolWorker], None],
         replaces_untidy_workers: bool = True,
     ) -> None:
-        """`hire` starts a worker for a place in a pool, and calls `attach`."""
+        """`start_worker` must call `attach` with the process for that place in a pool."""
         self.pools = pools
         self.workers: dict[pool_model.PoolWorker, Worker] = {}
         self.after_each_event: Callable[[], None] = lambda: None
-        self._hire = hire
+        self._start_worker = start_worker
         self._replaces_untidy_workers = replaces_untidy_workers
         self._is_acting = False
 
@@ -71,9 +72,12 @@ class PoolDriver:
         worker.on_task_report = functools.partial(self._receive, place, worker)
 
     def act(self) -> None:
-        """Carries out what the last events called for. Those may cause further events."""
-        if self._is_acting:
-            return
+        """Carries out what the last events called for, and then calls `after_each_event`."""
+        if not self._is_acting:  # or else the call that is under way will
+            self.carry_out()
+            self.after_each_event()
+
+    def carry_out(self) -> None:
         self._is_acting = True
         try:
             while instructions := self.pools.take_instructions():
@@ -81,7 +85,6 @@ class PoolDriver:
                     self._carry_out(instruction)
         finally:
             self._is_acting = False
-        self.after_each_event()
 
     def _carry_out(self, instruction: pool_model.Instruction) -> None:
         match instruction:
@@ -96,7 +99,7 @@ class PoolDriver:
             case pool_model.ResumeTask():
                 self.workers[instruction.worker].tell(messages.Resume(instruction.outcomes))
             case pool_model.StartWorker():
-                self._hire(instruction.worker)
+                self._start_worker(instruction.worker)
             case pool_model.StopWorker():
                 if worker := self.workers.get(instruction.worker):
                     worker.process.kill()
@@ -153,6 +156,7 @@ class PoolDriver:
             outcome = _claim(worker, report.outcome, None if is_root else tree)
             is_untidy = report.left_processes and self._replaces_untidy_workers
             if len(place.stack) == 1:
+                worker.has_stray_threads = report.left_threads
                 worker.process.drain()
                 if not report.left_processes:
                     worker.process.capture = worker.process.on_output = None
@@ -161,7 +165,7 @@ class PoolDriver:
 
 
 def _claim(worker: Worker, value: messages.Outcome, tree: TaskTree | None) -> Any:
-    """A value that stays inside `tree` goes when it is read, or at the latest with the tree."""
+    """Takes over a large value. One that stays inside `tree` goes when read, or with the tree."""
     if not isinstance(value, Spilled):
         return value
     claimed = cast(Spilled, worker.claim(value, is_disposable=tree is not None))

@@ -1,50 +1,99 @@
-"""The daemon's named pools: their workers' lives, and their gauges."""
+"""The daemon's named pools: starting and suspending their workers, and reading their gauges."""
 
 import asyncio
+import errno
+import functools
+import signal
+from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
-from metewand_daemon.dispatch import pool_model
+from metewand_daemon.dispatch.pool_model import PoolSettings, PoolWorker
 from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.overview import PoolGauges
+from metewand_daemon.supervisor.background import Spawn
+from metewand_daemon.supervisor.deadlines import Deadline, job_limit
+from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.pools.driver import PoolDriver, TaskTree
 from metewand_daemon.supervisor.pools.runtimes import WorkerKey
-from metewand_daemon.supervisor.processes.workers import Worker, WorkerLost
-from metewand_daemon.supervisor.site import Site
+from metewand_daemon.supervisor.processes.workers import Worker, WorkerLost, Workers
 from metewand_worker.outcomes import Failure
 
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_SHORTAGE_SECONDS = 1.0  # until the system is asked again
 
-class Farm:
-    def __init__(self, site: Site) -> None:
-        self.queue = JobQueue(site.config.pools)
-        self.pools = Pools(site.config.pools, self.queue)
-        self.driver = PoolDriver(self.pools, self._hire)
-        self._site = site
+
+class PoolManager:
+    def __init__(
+        self,
+        settings: Mapping[str, PoolSettings],
+        queue: JobQueue,
+        workers: Workers,
+        spawn: Spawn,
+        max_job_time: float | None,
+    ) -> None:
+        self._queue = queue
+        self._machine = Pools(settings, queue)
+        self._driver = PoolDriver(self._machine, self._start_worker)
+        self._workers = workers
+        self._spawn = spawn
+        self._max_job_time = max_job_time
+        self._is_suspended = False
+        self._has_met_shortage = False
+        self._next_try: asyncio.TimerHandle | None = None
+
+    def after_each_dispatch(self, callback: Callable[[], None]) -> None:
+        self._driver.after_each_event = callback
 
     def require_pool(self, name: str) -> None:
-        if name not in self.pools.pools:
-            known = ", ".join(self.pools.pools)
+        if name not in self._machine.pools:
+            known = ", ".join(self._machine.pools)
             raise UsageError(f'The daemon has no pool "{name[:80]}". It has: {known}.')
 
     def dispatch(self) -> None:
-        self.pools.queue_changed()
-        self.driver.act()
+        """Starts whatever the queue allows now."""
+        self._machine.queue_changed()
+        self._driver.act()
 
-    def fail(self, tree: TaskTree, failure: Failure) -> None:
-        self.pools.fail(tree, failure)
-        self.driver.act()
+    def begin(self, tree: TaskTree, timeout: float | None) -> Capture:
+        """Starts the clock of a tree whose root is about to be sent, and its output's capture."""
+        if limit := job_limit(timeout, self._max_job_time):
+            tree.deadline = Deadline(limit[0], functools.partial(self._time_out, tree, limit[1]))
+        tree.capture = self._workers.new_capture()
+        return tree.capture
 
-    def start_clock(self, tree: TaskTree, timeout: float | None) -> None:
-        if limit := self._site.time_limit(timeout):
-            seconds, failure = limit
-            loop = asyncio.get_running_loop()
-            tree.clock = loop.call_later(seconds, self._time_out, tree, failure)
+    def fail(self, trees: Iterable[TaskTree], failure: Failure) -> None:
+        for tree in trees:
+            self._machine.fail(tree, failure)
+        self.dispatch()
 
-    def _time_out(self, tree: TaskTree, failure: Failure) -> None:
-        running = dict.fromkeys(worker.stack[-1].name for worker in tree.workers if worker.stack)
-        message = f"{failure.message} It was running {', '.join(running)}."
-        self.fail(tree, Failure(failure.code, message))
+    @property
+    def has_stray_threads(self) -> bool:
+        """Whether a finished task has left a thread in some worker."""
+        return any(worker.has_stray_threads for worker in self._driver.workers.values())
+
+    def suspend(self) -> bool:
+        """Stops the idle workers from running, and says whether they are out of the way yet.
+
+        Where processes are scarce they are ended instead, or a run could start none of its own.
+        """
+        if self._has_met_shortage and self._driver.workers:
+            self._machine.stop_idle_workers()
+            self._driver.carry_out()
+            return False
+        self._set_suspended(True)
+        return True
+
+    def resume(self) -> None:
+        self._set_suspended(False)
+
+    def obstacle(self, name: str) -> str:
+        """What a job waits for, if the queue would let it start."""
+        pool = self._machine.pools[name]
+        short = ", since the system refuses more processes" * (pool.size < pool.settings.size)
+        return f'a worker in the pool "{name}"{short}'
 
     def gauges(self) -> list[PoolGauges]:
         return [
@@ -61,44 +110,71 @@ class Farm:
                 reclaimed=pool.reclaimed,
                 refused_to_nest=pool.refused_to_nest,
                 max_size=pool.settings.size,
-                queued_jobs=self.queue.waiting_in(name),
+                queued_jobs=self._queue.waiting_in(name),
             )
-            for name, pool in self.pools.pools.items()
+            for name, pool in self._machine.pools.items()
         ]
 
-    def _hire(self, place: pool_model.PoolWorker) -> None:
-        worker_key = cast(WorkerKey, place.runtime)
-        try:
-            worker = self._site.workers.start(worker_key.launch, self._site.new_capture())
-        except OSError as error:
-            how = f"got no directory. {self._site.explain(error)}"
-            asyncio.get_running_loop().call_soon(self._report_gone, place, how, False)
-            return
-        self.driver.attach(place, worker)
-        self._site.spawn(self._attend(place, worker, worker_key))
+    def _set_suspended(self, is_suspended: bool) -> None:
+        if is_suspended != self._is_suspended:
+            self._is_suspended = is_suspended
+            for worker in self._driver.workers.values():
+                worker.process.signal(signal.SIGSTOP if is_suspended else signal.SIGCONT)
 
-    async def _attend(
-        self, place: pool_model.PoolWorker, worker: Worker, worker_key: WorkerKey
-    ) -> None:
+    def _time_out(self, tree: TaskTree, failure: Failure) -> None:
+        running = dict.fromkeys(worker.stack[-1].name for worker in tree.workers if worker.stack)
+        message = f"{failure.message} It was running {', '.join(running)}."
+        self.fail([tree], Failure(failure.code, message))
+
+    def _start_worker(self, place: PoolWorker) -> None:
+        key = cast(WorkerKey, place.runtime)
+        try:
+            worker = self._workers.start(key.launch)
+        except OSError as error:
+            how = f"got no directory. {explain(error)}"
+            asyncio.get_running_loop().call_soon(self._report_gone, place, how, False, error.errno)
+            return
+        self._driver.attach(place, worker)
+        self._spawn(self._watch(place, worker, key))
+
+    async def _watch(self, place: PoolWorker, worker: Worker, key: WorkerKey) -> None:
+        """Makes a new worker ready for tasks, and tells the pool when it has gone."""
         how = None
         try:
             await worker.greet(None)
-            await worker.install(worker_key.checkout, pools=list(self.pools.pools))
+            await worker.install(key.checkout, pools=list(self._machine.pools))
         except WorkerLost as lost:
             how = f"was stopped. {lost.kill_reason.message}" if lost.kill_reason else lost.how
         except OSError as error:
-            how = f"got no sources. {self._site.explain(error)}"
+            how = f"got no sources. {explain(error)}"
             worker.process.kill()
         else:
             worker.process.capture = None
-            self.pools.worker_ready(place)
-            self.driver.act()
+            self._machine.worker_ready(place)
+            self._driver.act()
         await worker.process.gone()
-        del self.driver.workers[place]
+        del self._driver.workers[place]
         if worker.kill_reason and not how:
             how = f"was stopped ({worker.kill_reason.message.rstrip('.')})"
-        self._report_gone(place, how or worker.process.how_it_ended, worker.began_last_task)
+        process = worker.process
+        self._report_gone(place, how or process.how_it_ended, worker.began_last_task, process.errno)
 
-    def _report_gone(self, place: pool_model.PoolWorker, how: str, had_begun: bool) -> None:
-        self.pools.worker_gone(place, how, had_begun)
-        self.driver.act()
+    def _report_gone(self, place: PoolWorker, how: str, had_begun: bool, code: int | None) -> None:
+        if code in _SHORTAGES:
+            self._note_shortage(how)
+            self._machine.worker_refused(place)
+        else:
+            self._machine.worker_gone(place, how, had_begun)
+        self._driver.act()
+
+    def _note_shortage(self, how: str) -> None:
+        if not self._has_met_shortage:
+            log.warning("A worker %s. The pools go on with those that they have.", how)
+        self._has_met_shortage = True
+        loop = asyncio.get_running_loop()
+        self._next_try = self._next_try or loop.call_later(_SHORTAGE_SECONDS, self._try_again)
+
+    def _try_again(self) -> None:
+        self._next_try = None
+        self._machine.restore_sizes()
+        self._driver.act()

@@ -1,8 +1,8 @@
-"""The runtimes that clients register for their tasks."""
+"""Runtimes: the interpreter, variables, directory and sources that a client registers for tasks."""
 
 import asyncio
 import os
-import site as python_site
+import site
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,14 +12,13 @@ import msgspec
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Runtime, blobs_of
-from metewand_daemon.store.blobs import Pins
+from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.supervisor import path_checks
-from metewand_daemon.supervisor.checkouts import Checkout, check_paths
+from metewand_daemon.supervisor.checkouts import Checkout, Checkouts, check_paths
 from metewand_daemon.supervisor.processes.workers import Launch
-from metewand_daemon.supervisor.site import Site
 from metewand_worker.loading.sources import Sources
 
-_OWN_SITES = (*python_site.getsitepackages(), python_site.getusersitepackages())
+_OWN_SITES = (*site.getsitepackages(), site.getusersitepackages())
 
 
 @dataclass(eq=False)
@@ -39,10 +38,12 @@ class TaskRuntime:
 
 
 class Runtimes:
-    """A runtime is stored as a blob, and is in memory while a session or a job holds it."""
+    """Stores runtimes as blobs, and keeps each in memory while a session or a job holds it."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, blobs: Blobs, checkouts: Checkouts, max_snapshot_bytes: int) -> None:
+        self._blobs = blobs
+        self._checkouts = checkouts
+        self._max_snapshot_bytes = max_snapshot_bytes
         self._by_name: weakref.WeakValueDictionary[str, TaskRuntime] = weakref.WeakValueDictionary()
         self._worker_keys: weakref.WeakValueDictionary[object, WorkerKey] = (
             weakref.WeakValueDictionary()
@@ -63,11 +64,11 @@ class Runtimes:
         path_checks.check_directory(runtime.directory)
         path_checks.check_variables(runtime.variables)
         if runtime.sources:
-            check_sources(self._site, runtime.sources, pins)
-        return self._site.blobs.add_bytes(msgspec.msgpack.encode(runtime), pins)
+            check_sources(runtime.sources, self._max_snapshot_bytes, self._blobs, pins)
+        return self._blobs.add_bytes(msgspec.msgpack.encode(runtime), pins)
 
     def _load(self, name: str, pins: Pins) -> Runtime:
-        blobs = self._site.blobs
+        blobs = self._blobs
         unknown = UsageError(f"There is no runtime {name}. Send `register_runtime` first.")
         if not blobs.has(name, pins):
             raise unknown
@@ -91,7 +92,7 @@ class Runtimes:
             # A client that names no interpreter can't see what is installed for the daemon's.
             stamp = _own_packages() if runtime.python is None else None
             if (found := in_use.get(stamp)) is None:
-                checkout = self._site.checkouts.of(runtime.sources or Sources("", {}))
+                checkout = self._checkouts.of(runtime.sources or Sources("", {}))
                 key = launch, id(checkout), runtime.packages, stamp
                 found = in_use[stamp] = self._worker_keys.setdefault(
                     key, WorkerKey(launch, checkout)
@@ -104,27 +105,26 @@ class Runtimes:
 
 
 def _own_packages() -> tuple[int, ...]:
-    """Every installer touches the directory that it installs into."""
+    """Gives a token that changes with each install, which touches the site directory."""
     return tuple(os.stat(each).st_ctime_ns for each in _OWN_SITES if os.access(each, os.F_OK))
 
 
 def variables_or_own(variables: dict[str, str]) -> dict[str, str]:
-    """A client that sends none, as a remote one does, gets the daemon's."""
+    """Gives the client's variables, or the daemon's if it sent none, as a remote one does."""
     return variables or allowed_variables(is_remote=False)
 
 
-def check_sources(site: Site, sources: Sources, pins: Pins) -> None:
+def check_sources(sources: Sources, limit: int, blobs: Blobs, pins: Pins) -> None:
     check_paths(sources.files, are_absolute=True)
     digests = [file.digest for file in sources.files.values()]
-    require_blobs(site, digests, pins)
-    size = sum(site.blobs.path(digest).stat().st_size for digest in digests)
-    if size > site.config.max_snapshot_bytes:
+    require_blobs(digests, blobs, pins)
+    size = sum(blobs.path(digest).stat().st_size for digest in digests)
+    if size > limit:
         raise LimitExceeded(
-            f"The sources take {size:,} bytes, and the daemon's `max_snapshot_size` is "
-            f"{site.config.max_snapshot_bytes:,}."
+            f"The sources take {size:,} bytes, and the daemon's `max_snapshot_size` is {limit:,}."
         )
 
 
-def require_blobs(site: Site, digests: list[str], pins: Pins) -> None:
-    if missing := site.blobs.missing(digests, pins):
+def require_blobs(digests: list[str], blobs: Blobs, pins: Pins) -> None:
+    if missing := blobs.missing(digests, pins):
         raise UsageError(f"The blob {missing[0]} has not been uploaded.")

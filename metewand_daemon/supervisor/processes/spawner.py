@@ -1,4 +1,4 @@
-"""Child processes, as the loop sees them: started and killed through the warden."""
+"""Starts and signals child processes through the warden, and captures their output."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from metewand_daemon.store.outputs import Capture
+from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.supervisor.processes import warden
 from metewand_worker.outcomes import describe_exit
 
@@ -27,7 +27,7 @@ _MAX_PIPE_BYTES = 1 << 20  # as far as an unprivileged writer can grow it
 
 
 class Process:
-    """`ended` resolves once the process and all its descendants are gone."""
+    """A child of the warden. `ended` resolves once it and all its descendants are gone."""
 
     def __init__(self, owner: "Spawner", name: str, output: int, capture: Capture) -> None:
         self.name = name
@@ -36,6 +36,7 @@ class Process:
         self.started = asyncio.Event()  # once those two are known, or never will be
         self.status: int | None = None
         self.error: str | None = None  # why it could not be started
+        self.errno: int | None = None
         self.capture: Capture | None = capture  # None discards the output
         self.on_output: Callable[[], None] | None = None
         self.was_killed = False
@@ -56,9 +57,17 @@ class Process:
     def kill(self) -> None:
         if self.status is not None:
             self.finish()
-        elif not self.was_killed and not self.ended.done():
-            self._owner.send({"name": self.name})
+        elif not self.was_killed:
+            self.signal(signal.SIGKILL)
         self.was_killed = True
+
+    def signal(self, number: int) -> None:
+        if not self.ended.done():
+            self._owner.send({"name": self.name, "signal": number})
+
+    async def stop(self) -> None:
+        self.kill()
+        await self.gone()
 
     async def gone(self) -> None:
         await asyncio.shield(self.ended)
@@ -98,7 +107,18 @@ class Process:
 
 
 class Spawner:
-    def __init__(self, lock: int, umask: int, on_warden_lost: Callable[[], NoReturn]) -> None:
+    """The supervisor's end of the warden's socket."""
+
+    def __init__(
+        self,
+        lock: int,
+        umask: int,
+        base_environment: Mapping[str, str],
+        max_output_bytes: int,
+        on_warden_lost: Callable[[], NoReturn],
+    ) -> None:
+        self.base_environment = base_environment
+        self._max_output_bytes = max_output_bytes
         self.loop = asyncio.get_running_loop()
         self._umask = umask
         self._on_warden_lost = on_warden_lost
@@ -121,32 +141,36 @@ class Spawner:
     def new_name(self) -> str:
         return f"p{next(self._numbers)}"
 
+    def new_capture(self) -> Capture:
+        return Capture(self._max_output_bytes)
+
     def spawn(
         self,
-        name: str,
         command: Sequence[str],
-        environment: Mapping[str, str],
+        variables: Mapping[str, str],
         directory: str,
-        capture: Capture,
         *,
+        name: str | None = None,
         cpus: Sequence[int] = (),
         respects_permissions: bool = False,
         shared: int | None = None,
     ) -> Process:
-        """stdout and stderr share one pipe, which keeps their order. `shared` becomes fd 3."""
+        """Starts a process, whose stdout and stderr share a pipe. `shared` becomes its fd 3."""
+        name = name or self.new_name()
+        others = [] if shared is None else [os.dup(shared)]
         output, writer = os.pipe()
         os.set_blocking(output, False)
-        process = self._running[name] = Process(self, name, output, capture)
+        process = self._running[name] = Process(self, name, output, self.new_capture())
         order = {
             "name": name,
             "command": command,
-            "environment": environment,
+            "environment": {**self.base_environment, **variables},
             "directory": directory,
             "cpus": cpus,
             "umask": self._umask,
             "respects_permissions": respects_permissions,
         }
-        self.send(order, [writer] if shared is None else [writer, os.dup(shared)])
+        self.send(order, [writer, *others])
         return process
 
     def send(self, order: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
@@ -155,7 +179,7 @@ class Spawner:
             self._flush()
 
     def close(self) -> None:
-        """Returns once every process is gone, the warden too."""
+        """Ends every process, the warden too, and returns once they are gone."""
         self.loop.remove_reader(self._socket)
         self.loop.remove_writer(self._socket)
         self._socket.close()
@@ -173,7 +197,7 @@ class Spawner:
             except ConnectionError:
                 self._lose_warden()
             except OSError as error:
-                self.loop.call_soon(self._handle, {"name": order["name"], "error": error.strerror})
+                self.loop.call_soon(self._handle, warden.refusal(order["name"], error))
             self._unsent.popleft()
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -201,6 +225,7 @@ class Spawner:
             process.started.set()
         elif ended := self._running.pop(report["name"], None):
             ended.status, ended.error = report.get("status"), report.get("error")
+            ended.errno = report.get("errno")
             if ended.status in _SHUTDOWN_STATUSES and not ended.was_killed:
                 self.loop.call_later(_SHUTDOWN_GRACE_SECONDS, ended.finish)
             else:

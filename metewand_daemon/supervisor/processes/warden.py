@@ -106,30 +106,19 @@ class Warden:
                 self._spawn(order, descriptors)
             elif pid := self._pids.get(order["name"]):
                 with contextlib.suppress(OSError):
-                    os.killpg(pid, signal.SIGKILL)
+                    os.killpg(pid, order["signal"])
 
     def _spawn(self, order: dict[str, Any], descriptors: list[int]) -> None:
-        name, warden = order["name"], os.getpid()
-        complaint, complain = os.pipe()
-        started_ns = time.monotonic_ns()
+        name, started_ns = order["name"], time.monotonic_ns()
         try:
-            pid = os.fork()
-        except OSError as refusal:
-            pid, error = 0, str(refusal)
-        else:
-            if pid == 0:
-                _become(order, descriptors, warden, complain)
-        for descriptor in (complain, *descriptors):
-            os.close(descriptor)
-        with open(complaint) as file:  # which `exec` closes
-            error = file.read() if pid else error
-        if error:
-            if pid:
-                os.waitpid(pid, 0)
-            self._report(name=name, error=error)
+            pid = _start(order, descriptors)
+        except OSError as error:
+            self._report(**refusal(name, error))
         else:
             self._names[pid], self._pids[name] = name, pid
             self._report(name=name, pid=pid, started_ns=started_ns)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
     def _reap(self) -> None:
         ended = {}
@@ -145,6 +134,26 @@ class Warden:
 
     def _report(self, **report: object) -> None:
         self._supervisor.send(json.dumps(report).encode())
+
+
+def refusal(name: str, error: OSError) -> dict[str, Any]:
+    """Makes the report that a process could not be started."""
+    return {"name": name, "error": error.strerror, "errno": error.errno}
+
+
+def _start(order: dict[str, Any], descriptors: list[int]) -> int:
+    """Forks, and returns once the child has become the command."""
+    warden, (complaint, complain) = os.getpid(), os.pipe()
+    with open(complaint) as file:  # which `exec` closes
+        try:
+            if (pid := os.fork()) == 0:
+                _become(order, descriptors, warden, complain)
+        finally:
+            os.close(complain)
+        if reason := file.read():
+            os.waitpid(pid, 0)
+            raise OSError(*json.loads(reason))
+    return pid
 
 
 def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain: int) -> NoReturn:
@@ -172,7 +181,8 @@ def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain
             os.close(descriptor)
         os.execvpe(order["command"][0], order["command"], order["environment"])
     except BaseException as error:
-        os.write(complain, ascii(getattr(error, "strerror", None) or error)[1:-1].encode())
+        reason = getattr(error, "errno", None), getattr(error, "strerror", None) or str(error)
+        os.write(complain, json.dumps(reason).encode())
     finally:
         os._exit(127)
 

@@ -11,8 +11,8 @@ import zmq
 from msgspec import Struct
 
 import metewand_worker
-from metewand_daemon.store.outputs import Capture
 from metewand_daemon.supervisor.checkouts import Checkout, remove_soon
+from metewand_daemon.supervisor.deadlines import Deadline
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.router import Router
 from metewand_daemon.supervisor.state_dir import StateDir
@@ -49,7 +49,9 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    def __init__(self, workers: "Workers", launch: Launch, capture: Capture) -> None:
+    """One worker process, which answers each order with a report."""
+
+    def __init__(self, workers: "Workers", launch: Launch) -> None:
         self.name = workers.spawner.new_name()
         self.id = os.urandom(12).hex()  # unique across daemons too, unlike its name and pid
         self.launch = launch
@@ -57,6 +59,7 @@ class Worker:
         # Takes the reports of a task's exchanges, which don't answer an `ask`.
         self.on_task_report: Callable[[messages.Submit | messages.Finished], None] | None = None
         self.is_quitting = False
+        self.has_stray_threads = False  # that its last task left running
         self.tasks_sent = 0
         self.began_last_task = False  # known once it has ended
         self._workers = workers
@@ -71,15 +74,13 @@ class Worker:
         os.makedirs(private)
         os.mkdir(self._outbox)
         confinement = dict.fromkeys(_PRIVATE_VARIABLES if launch.is_confined else (), private)
-        environment = workers.base_environment | confinement | dict(launch.variables)
         self._status = shared_status.create()
         socket = str(workers.state_dir.worker_socket)
         self.process = workers.spawner.spawn(
-            self.name,
             [launch.python, "-P", "-u", _BOOT_SCRIPT, socket, self.name, self._outbox],
-            environment,
+            confinement | dict(launch.variables),
             private,
-            capture,
+            name=self.name,
             cpus=launch.cpus,
             respects_permissions=launch.is_confined,
             shared=self._status,
@@ -90,7 +91,7 @@ class Worker:
     async def greet(self, timeout: float | None) -> None:
         seconds = timeout or HELLO_SECONDS
         late = Failure("phase_timeout", f"The worker did not start within {seconds:g} s (`hello`).")
-        timer = asyncio.get_running_loop().call_later(seconds, self.kill_with, late)
+        timer = Deadline(seconds, lambda: self.kill_with(late))
         try:
             hello = await self._hello
             await self.process.started.wait()  # the warden's word may come after the worker's
@@ -122,7 +123,7 @@ class Worker:
         self._workers.router.send(self._peer, _encode(order))
 
     def ask(self, order: Order) -> asyncio.Future[Report]:
-        """Resolves with the report, or raises WorkerLost once the process is gone."""
+        """Sends an order. Resolves with the report, or with WorkerLost if the process ends."""
         answer: asyncio.Future[Report] = self._workers.spawner.loop.create_future()
         if self.process.ended.done():
             answer.set_exception(WorkerLost(self.process.how_it_ended, self.kill_reason))
@@ -165,11 +166,10 @@ class Worker:
         self.process.kill()
 
     async def quit(self, timeout: float | None) -> None:
-        """Lets its `atexit` handlers run, but not for ever."""
+        """Asks it to exit, and kills it if its `atexit` handlers take too long."""
         self.is_quitting = True
         self.tell(messages.Quit())
-        loop = asyncio.get_running_loop()
-        timer = loop.call_later(timeout or SHUTDOWN_SECONDS, self.process.kill)
+        timer = Deadline(timeout or SHUTDOWN_SECONDS, self.process.kill)
         await self.gone()
         timer.cancel()
 
@@ -180,7 +180,7 @@ class Worker:
 
     def _last_words(self) -> str:
         capture = self.process.capture
-        said = capture.kept("").since()[-2000:].decode(errors="replace").strip() if capture else ""
+        said = capture.text()[-2000:] if capture else ""
         if "Unknown option: -P" in said:
             return f": {self.launch.python} is older than Python 3.11"
         return f". {self.launch.python} said: {said.rstrip('.')}" if said else ""
@@ -199,22 +199,23 @@ class Worker:
 
 
 class Workers:
+    """Starts workers, and passes each message on their socket to its sender's `Worker`."""
+
     def __init__(
         self,
         context: zmq.Context[zmq.Socket[bytes]],
         state_dir: StateDir,
         spawner: Spawner,
-        base_environment: dict[str, str],
     ) -> None:
         self.state_dir = state_dir
         self.spawner = spawner
-        self.base_environment = base_environment
+        self.new_capture = spawner.new_capture
         self.by_peer: dict[bytes, Worker] = {}
         self.router = Router(context, self._receive)
         self.router.bind_path(state_dir.worker_socket, 0o600)
 
-    def start(self, launch: Launch, capture: Capture) -> Worker:
-        worker = Worker(self, launch, capture)
+    def start(self, launch: Launch) -> Worker:
+        worker = Worker(self, launch)
         self.by_peer[worker.name.encode()] = worker
         return worker
 

@@ -1,4 +1,4 @@
-"""From a lane's outcome to the attempt's record, with its provenance."""
+"""Makes an attempt's record, with its provenance, from a lane's outcome."""
 
 import functools
 import hashlib
@@ -16,20 +16,20 @@ from metewand_daemon.planning.plan import ExperimentPlan
 from metewand_daemon.planning.schedule import SCHEDULING_POLICY_VERSION, warmup_slot_id
 from metewand_daemon.protocol import records
 from metewand_daemon.protocol.records import Attempt, Enforcement, Environment, Host
-from metewand_daemon.supervisor.runs.prepared_run import Materials
+from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_worker.version import VERSION
 
 
-class Recorder:
-    def __init__(self, materials: Materials) -> None:
-        self._materials = materials
-        self._blueprint = materials.crew.blueprint
-        self._artifacts = {key: artifact_of(it) for key, it in materials.setup.datasets.items()}
+class AttemptRecords:
+    def __init__(self, run: PreparedRun, daemon_id: str) -> None:
+        self._run = run
+        self._daemon_id = daemon_id
+        self._artifacts = {key: artifact_of(it) for key, it in run.setup.datasets.items()}
         self._surroundings: dict[
             tuple[str, str], tuple[Host, Environment, dict[str, Enforcement]]
         ] = {}
 
-    def attempt(
+    def make(
         self, batch: Batch, lane: int, outcome: Outcome, started_at: float, finished_at: float
     ) -> Attempt:
         work, measurement = batch.works[lane], outcome.measurement
@@ -54,12 +54,12 @@ class Recorder:
                 block=slot.block,
             ),
             worker_reuse=records.WorkerReuse(outcome.process, _warm_ups(work, outcome)),
-            sources=self._blueprint.spec.implementations[candidate.implementation].sources.digest,
+            sources=self._run.spec.implementations[candidate.implementation].sources.digest,
             controls=controls,
             host=host,
             environment=environment,
             dataset_artifact=self._artifacts[candidate.dataset_configuration],
-            pinned_cpus=list(self._blueprint.controls[experiment.name].cpus_of(lane)) or None,
+            pinned_cpus=list(self._run.controls[experiment.name].cpus_of(lane)) or None,
             noise=measurement.noise,
             started_at=started_at,
             finished_at=max(started_at, finished_at),
@@ -93,14 +93,14 @@ class Recorder:
     ) -> tuple[Host, Environment, dict[str, Enforcement]]:
         key = experiment.name, implementation
         if key not in self._surroundings:
-            name = self._blueprint.manifest.implementations[implementation].environment
-            installed = self._materials.setup.environments[name]
-            variables = self._blueprint.variables(name, experiment)
+            name = self._run.manifest.implementations[implementation].environment
+            installed = self._run.setup.environments[name]
+            variables = self._run.variables(name, experiment)
             packages = hashlib.sha256(msgspec.json.encode(installed.packages)).hexdigest()
             self._surroundings[key] = (
-                _host(self._materials.site.id, installed.python.split()[0]),
+                _host(self._daemon_id, installed.python.split()[0]),
                 Environment(name, installed.path, variables, packages),
-                self._blueprint.controls[experiment.name].record(variables),
+                self._run.controls[experiment.name].record(variables),
             )
         return self._surroundings[key]
 
@@ -132,7 +132,7 @@ def _host(daemon: str, python: str) -> Host:
 
 @functools.cache
 def _cpu_model() -> str:
-    """Arm kernels give no name, only the numbers of the maker and the part."""
+    """Names the CPU. Arm kernels give only the numbers of the maker and the part."""
     lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
     facts = {key.strip(): value.strip() for key, _, value in lines}
     numbers = [f"{key} {facts[key]}" for key in ("CPU implementer", "CPU part") if key in facts]

@@ -12,28 +12,32 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from metewand_daemon.protocol.jobs import Code
-from metewand_daemon.supervisor.runs.planned_run import Blueprint
+from metewand_daemon.planning.manifest import Manifest
+from metewand_daemon.protocol.jobs import Code, RunSpec
 
 
-def prefer_build(blueprint: Blueprint, environment: str) -> None:
+def prefer_build(spec: RunSpec, manifest: Manifest, environment: str, python: str) -> RunSpec:
     """Takes the built packages out of the snapshots that run in this environment."""
-    built = _built_files(Path(blueprint.pythons[environment]).parents[1])
-    spec, manifest = blueprint.spec, blueprint.manifest
+    built = _built_files(Path(python).parents[1])
+    generators, evaluators = dict(spec.generators), dict(spec.evaluators)
+    implementations = dict(spec.implementations)
     for name, code in spec.generators.items():
         if manifest.datasets[name].environment == environment:
-            spec.generators[name] = _without(built, code)
+            generators[name] = _without(built, code)
     for name, code in spec.evaluators.items():
         if (entry := manifest.problems[name].evaluator) and entry.environment == environment:
-            spec.evaluators[name] = _without(built, code)
+            evaluators[name] = _without(built, code)
     for name, code in spec.implementations.items():
         if (it := manifest.implementations[name]).environment == environment:
             words = [*(it.command or ()), *(it.prepare or ())]
-            spec.implementations[name] = _without(built, code, words)
+            implementations[name] = _without(built, code, words)
+    return replace(
+        spec, generators=generators, evaluators=evaluators, implementations=implementations
+    )
 
 
 def _built_files(prefix: Path) -> set[str]:
-    """Of the distributions that came from a directory, relative to site-packages."""
+    """Lists the files of distributions built from a directory, relative to site-packages."""
     sites = [str(each) for each in prefix.glob("lib/*/site-packages")]
     return {
         str(file)

@@ -5,22 +5,22 @@ import math
 import msgspec
 
 from metewand_daemon.dispatch.lanes import Step, Work
+from metewand_daemon.planning.parts import instances_of
 from metewand_daemon.planning.schedule import schedule
 from metewand_daemon.supervisor.runs.lane import LaneProcesses
-from metewand_daemon.supervisor.runs.prepared_run import Materials
-from metewand_daemon.supervisor.runs.worker_group import StepFailed
+from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
+from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
 
 TARGET_NS = 10_000_000
 _MAX_GROWTH = 100
 _TRIES = 2  # the first call of a process is often much the slowest
 
 
-async def calibrate(materials: Materials, instances: dict[str, str]) -> dict[str, int]:
-    """By candidate. One that fails gets 1, and its attempts will show why."""
-    blueprint = materials.crew.blueprint
-    entries = blueprint.manifest.implementations
+async def calibrate(run: PreparedRun, workers: WorkerGroup) -> dict[str, int]:
+    """Gives the counts by candidate. One that fails gets 1, and its attempts will show why."""
+    entries, instances = run.manifest.implementations, instances_of(run.setup)
     loops: dict[str, int] = {}
-    for experiment in blueprint.plan.experiments:
+    for experiment in run.plan.experiments:
         if experiment.policy.timing_scope == "cold_end_to_end":
             continue
         automatic = [
@@ -35,12 +35,12 @@ async def calibrate(materials: Materials, instances: dict[str, str]) -> dict[str
         for slot in schedule(once, instances):
             candidate = slot.specification.candidate.id
             if candidate not in loops:
-                loops[candidate] = await _calibrate(materials, materials.describe(experiment, slot))
+                loops[candidate] = await _calibrate(run, workers, run.describe(experiment, slot))
     return loops
 
 
-async def _calibrate(materials: Materials, work: Work) -> int:
-    lane = LaneProcesses(0, materials, lambda _: 0)
+async def _calibrate(run: PreparedRun, workers: WorkerGroup, work: Work) -> int:
+    lane = LaneProcesses(0, run, workers, lambda _: 0)
     loops = 1
     try:
         if (await lane.perform(Step(0, "start", work))).failure:

@@ -5,30 +5,33 @@ import math
 import shutil
 from typing import Any
 
+from metewand_daemon.dispatch.jobs import Ending
 from metewand_daemon.planning.commands import placeholders
 from metewand_daemon.planning.configurations import default_parameters, reference_dataset
 from metewand_daemon.planning.manifest import Implementation, Problem, ReferenceCase
-from metewand_daemon.protocol.jobs import Code
-from metewand_daemon.store.jobs import Ending
-from metewand_daemon.store.outputs import KeptOutput
-from metewand_daemon.supervisor.runs.datasets import DatasetBuilder
-from metewand_daemon.supervisor.runs.prepared_run import dataset_dir, function_of
-from metewand_daemon.supervisor.runs.worker_group import Crew, StepFailed
+from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.jobs import BuiltDataset, Code
+from metewand_daemon.supervisor.runs.datasets import Datasets
+from metewand_daemon.supervisor.runs.planned_run import PlannedRun
+from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
 from metewand_worker import values
 from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure, FailureCode
 
 
 class Checker:
-    def __init__(self, crew: Crew, builder: DatasetBuilder, outputs: list[KeptOutput]) -> None:
-        self._crew = crew
-        self._builder = builder
+    def __init__(
+        self, run: PlannedRun, workers: WorkerGroup, datasets: Datasets, outputs: list[KeptOutput]
+    ) -> None:
+        self._run = run
+        self._workers = workers
+        self._datasets = datasets
         self._outputs = outputs
         self._faults: list[tuple[str, Failure]] = []
-        self._built: dict[str, messages.Value] = {}
+        self._built: dict[str, BuiltDataset] = {}
 
     async def check(self) -> Ending:
-        manifest, spec = self._crew.blueprint.manifest, self._crew.blueprint.spec
+        manifest, spec = self._run.manifest, self._run.spec
         for name, code in spec.generators.items():
             await self._load(f"datasets.{name}", code, manifest.datasets[name].environment)
         for name, code in spec.implementations.items():
@@ -59,9 +62,9 @@ class Checker:
             await self._ask(place, code, environment, messages.Load(code.function), "prepare")
 
     def _find_programs(self, place: str, entry: Implementation) -> None:
-        """Only those to be found on PATH, since `prepare` may be what makes any other."""
-        launch = self._crew.blueprint.launch(entry.environment)
-        path = (self._crew.site.workers.base_environment | dict(launch.variables)).get("PATH")
+        """Looks for the programs that come from PATH. `prepare` may be what makes any other."""
+        launch = self._run.launch(entry.environment)
+        path = ({**self._workers.base_environment, **dict(launch.variables)}).get("PATH")
         for program, *_ in filter(None, (entry.prepare, entry.command)):
             is_on_path = "/" not in program and not placeholders(program)
             if is_on_path and not shutil.which(program, path=path):
@@ -71,43 +74,42 @@ class Checker:
     async def _ask(
         self, place: str, code: Code, environment: str, order: messages.Order, phase: str
     ) -> messages.Report | None:
-        crew, capture = self._crew, self._crew.site.new_capture()
+        group, capture = self._workers, self._workers.new_capture()
         report, workers = None, []
         try:
-            workers.append(await crew.hire(crew.blueprint.launch(environment), code, capture))
-            report = await crew.ask(workers[0], order, phase, "setup_failure")
+            workers.append(await group.start(self._run.launch(environment), code, capture))
+            report = await group.ask(workers[0], order, phase, "setup_failure")
         except StepFailed as failed:
             self._faults.append((place, failed.failure))
-        await crew.dismiss(workers)
-        if capture.size:
-            self._outputs.append(capture.kept(place))
+        await group.quit(workers)
+        capture.keep_in(self._outputs, place)
         return report
 
     async def _try_case(
         self, place: str, code: Code, problem: Problem, case: ReferenceCase
     ) -> None:
-        assert problem.evaluator
+        assert problem.evaluator and code.function
         data, directory = await self._data_of(case)
         parameters = default_parameters(problem.parameters)
         context = messages.ContextFields({}, parameters, 0, problem.semantics, directory)
         result = values.encode(case.result)
-        order = messages.Evaluate(function_of(code), data, result, context, problem.metrics)
+        order = messages.Evaluate(code.function, data, result, context, problem.metrics)
         report = await self._ask(place, code, problem.evaluator.environment, order, "evaluate")
         if isinstance(report, messages.Evaluated):
             for difference in _differences(case, report):
                 self._faults.append((place, Failure("evaluator_failure", difference)))
 
     async def _data_of(self, case: ReferenceCase) -> tuple[messages.Value, str]:
-        crew = self._crew
-        dataset = reference_dataset(crew.blueprint.manifest, case)
+        dataset = reference_dataset(self._run.manifest, case)
         if dataset is None:
             return values.encode(case.dataset), "."
         if dataset.id not in self._built:
-            built = await self._builder.build(
-                dataset.name, dataset.id, dataset.parameters, dataset.seed.value
+            self._built[dataset.id] = built = await self._datasets.build(
+                self._run, dataset.name, dataset.id, dataset.parameters, dataset.seed.value
             )
-            self._built[dataset.id] = messages.Spilled(str(crew.site.blobs.path(built.data)))
-        return self._built[dataset.id], str(dataset_dir(crew, dataset.id))
+            await self._datasets.lay_out({dataset.id: built})
+        data = self._datasets.data_of(self._built[dataset.id])
+        return data, str(self._datasets.directory_of(dataset.id))
 
 
 def _differences(case: ReferenceCase, report: messages.Evaluated) -> list[str]:

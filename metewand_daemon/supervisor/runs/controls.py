@@ -28,14 +28,14 @@ class Controls:
         return max(self._per_lane - 1, 0)
 
     def cpus_of(self, lane: int) -> tuple[int, ...]:
-        """Each lane has its own, unless there are too few; then lanes share evenly."""
+        """Gives a lane's CPUs: its own, unless there are too few, and lanes share evenly."""
         places = range(lane * self._per_lane, (lane + 1) * self._per_lane)
         return tuple(sorted(self._cpus[place % len(self._cpus)] for place in places))
 
     def variables(
         self, submitted: Mapping[str, str], declared: Mapping[str, str]
     ) -> dict[str, str]:
-        """`threads` overrules the manifest's variables; the count that `cpus` implies doesn't."""
+        """Adds the thread counts. `threads` overrules the manifest's variables; `cpus` doesn't."""
         count = self._policy.threads or self._per_lane
         if not count:
             return {**submitted, **declared}
@@ -46,7 +46,7 @@ class Controls:
         return {**submitted, **threads, **declared}
 
     def record(self, variables: Mapping[str, str]) -> dict[str, Enforcement]:
-        """For each control that the policy asks for."""
+        """Says how firmly each control that the policy asks for holds."""
         policy = self._policy
         record: dict[str, Enforcement] = {}
         if policy.timeout:

@@ -1,141 +1,160 @@
-"""What a run settles before scheduling: its interpreters, its datasets and its loop counts."""
+"""Builds a run's datasets, and lays out their files for its workers."""
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar, TypeVarTuple
 
 from msgspec.structs import replace
 
 from metewand_daemon.errors import SetupError
-from metewand_daemon.planning.plan import Candidate
-from metewand_daemon.protocol.jobs import BuiltDataset, Installed
+from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.jobs import BuiltDataset
 from metewand_daemon.store.blobs import Blobs, Pins
-from metewand_daemon.store.outputs import KeptOutput
 from metewand_daemon.supervisor import checkouts
-from metewand_daemon.supervisor.runs.prepared_run import dataset_dir, function_of
-from metewand_daemon.supervisor.runs.worker_group import Crew, StepFailed
-from metewand_worker import values
+from metewand_daemon.supervisor.runs.planned_run import PlannedRun
+from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
+from metewand_worker import directories, values
 from metewand_worker.link import messages
 from metewand_worker.loading.sources import File
-from metewand_worker.outcomes import Failure
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
-async def describe_environments(crew: Crew) -> dict[str, Installed]:
-    described = {}
-    for name, python in crew.blueprint.pythons.items():
-        try:
-            worker = await crew.hire(crew.blueprint.launch(name), None, crew.site.new_capture())
-            report = await crew.ask(worker, messages.Describe(), "hello", "setup_failure")
-        except StepFailed as failed:
-            raise _set_up_failure(f'The environment "{name}" does not work', failed) from None
-        assert isinstance(report, messages.Description)
-        described[name] = Installed(path=python, python=report.python, packages=report.packages)
-        await crew.dismiss([worker])
-    return described
+class Datasets:
+    """Each file is copied out of the store once, however many configurations have it.
 
+    That copy is moved from one generator's directory to the next for as long as none changes it.
+    For measuring, when nothing may be written, the configurations get hard links to it.
+    """
 
-def changes_between(before: Mapping[str, Installed], now: Mapping[str, Installed]) -> list[str]:
-    changes = []
-    for name, old in before.items():
-        new = now[name]
-        if old.python != new.python:
-            changes.append(f"{new.path} was Python {old.python} and is {new.python}")
-        for package in sorted(old.packages | new.packages):
-            was, is_now = (each.packages.get(package, "absent") for each in (old, new))
-            if was != is_now:
-                changes.append(f"{package} was {was} and is {is_now}")
-    return list(dict.fromkeys(changes))
-
-
-class DatasetBuilder:
-    def __init__(self, crew: Crew, pins: Pins, outputs: list[KeptOutput]) -> None:
+    def __init__(
+        self, root: Path, blobs: Blobs, workers: WorkerGroup, outputs: list[KeptOutput]
+    ) -> None:
         """What generators write is added to `outputs`, even if they fail."""
-        self._crew = crew
-        self._blobs = crew.site.blobs
-        self._pins = pins
+        self._root = root
+        self._blobs = blobs
+        self._workers = workers
         self._outputs = outputs
+        self._pins = Pins()
+        self._idle: dict[tuple[str, File], Path] = {}  # copies that no directory has now
+        self._laid_out: dict[tuple[str, File], Path] = {}
+        self._file_work: asyncio.Future[Any] | None = None
 
-    async def build_for(self, candidate: Candidate) -> BuiltDataset:
-        return await self.build(
-            candidate.dataset,
-            candidate.dataset_configuration,
-            candidate.parameters.dataset,
-            candidate.dataset_seed.value,
-        )
+    def directory_of(self, configuration: str) -> Path:
+        return self._root / configuration[-24:]
+
+    def data_of(self, built: BuiltDataset) -> messages.Value:
+        return messages.Spilled(str(self._blobs.path(built.data)))
 
     async def build(
-        self, name: str, configuration: str, parameters: dict[str, object], seed: int
+        self, run: PlannedRun, name: str, configuration: str, parameters: dict[str, Any], seed: int
     ) -> BuiltDataset:
-        """Each in a new process, so that no dataset depends on which were built before it."""
-        crew = self._crew
-        directory = dataset_dir(crew, configuration)
-        files = crew.blueprint.spec.dataset_files.get(name, {})
-        await crew.in_thread(checkouts.lay_out, files, directory, self._blobs)
+        """Builds one configuration, in a new process, so that none depends on those before it."""
+        files = run.spec.dataset_files.get(name, {})
         data: messages.Value = values.encode(None)
-        if crew.blueprint.manifest.datasets[name].function:
+        if run.manifest.datasets[name].function:
+            directory = self.directory_of(configuration)
+            given = await self._in_thread(self._fill, directory, files)
             context = messages.ContextFields(parameters, {}, seed, {}, str(directory))
-            data = await self._generate(name, context)
-            files = await crew.in_thread(_store_files, directory, self._blobs, self._pins)
-        await crew.in_thread(checkouts.seal, directory)
+            data = await self._generate(run, name, context)
+            files = await self._in_thread(self._collect, directory, given)
         if isinstance(data, bytes):
-            digest = await asyncio.to_thread(self._blobs.add_bytes, data, self._pins)
+            digest = await self._in_thread(self._blobs.add_bytes, data, self._pins)
         else:
-            digest = await asyncio.to_thread(self._blobs.take, Path(data.path), self._pins)
+            digest = await self._in_thread(self._blobs.take, Path(data.path), self._pins)
         return BuiltDataset(data=digest, files=files)
 
-    async def restore(self, configuration: str, built: BuiltDataset) -> None:
-        directory = dataset_dir(self._crew, configuration)
-        await self._crew.in_thread(checkouts.lay_out, built.files, directory, self._blobs)
-        await self._crew.in_thread(checkouts.seal, directory)
+    async def lay_out(self, datasets: Mapping[str, BuiltDataset]) -> None:
+        """Makes each configuration's read-only directory."""
+        for configuration, built in datasets.items():
+            await self._in_thread(self._publish, self.directory_of(configuration), built.files)
 
-    async def _generate(self, name: str, context: messages.ContextFields) -> messages.Value:
-        crew, capture = self._crew, self._crew.site.new_capture()
-        launch = crew.blueprint.launch(crew.blueprint.manifest.datasets[name].environment)
+    async def close(self) -> None:
+        if self._file_work:
+            await asyncio.gather(self._file_work, return_exceptions=True)
+        self._pins.digests.clear()
+        await checkouts.remove_soon(self._root)
+
+    async def _in_thread(self, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Does file work that `close` waits for, since a thread can't be cancelled."""
+        self._file_work = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+        result: T = await asyncio.shield(self._file_work)
+        return result
+
+    async def _generate(
+        self, run: PlannedRun, name: str, context: messages.ContextFields
+    ) -> messages.Value:
+        workers, code = self._workers, run.spec.generators[name]
+        launch, capture = run.launch(run.manifest.datasets[name].environment), workers.new_capture()
         # Or else data that was drawn from a set of strings would be new in every run.
         variables = {"PYTHONHASHSEED": "0"} | dict(launch.variables)
         launch = replace(launch, variables=tuple(variables.items()))
-        code = crew.blueprint.spec.generators[name]
+        assert code.function
         try:
-            worker = await crew.hire(launch, code, capture)
-            order = messages.Materialize(function_of(code), context)
-            report = await crew.ask(worker, order, "materialize", "setup_failure")
+            worker = await workers.start(launch, code, capture)
+            order = messages.Materialize(code.function, context)
+            report = await workers.ask(worker, order, "materialize", "setup_failure")
             assert isinstance(report, messages.Built)
             data = worker.claim(report.data, is_disposable=False)
-            await crew.dismiss([worker])
+            await workers.quit([worker])
         except StepFailed as failed:
             given = f" with {context.parameters}" if context.parameters else ""
-            raise _set_up_failure(f'The dataset "{name}"{given} was not built', failed) from None
+            raise failed.in_set_up(f'The dataset "{name}"{given} was not built') from None
         finally:
-            if capture.size:
-                self._outputs.append(capture.kept(f"dataset {name}"))
+            capture.keep_in(self._outputs, f"dataset {name}")
         return data
 
+    def _fill(self, directory: Path, files: Mapping[str, File]) -> dict[tuple[int, ...], File]:
+        """Puts the files in a directory, and gives them by their signatures."""
+        directory.mkdir(parents=True)
+        for name, file in files.items():
+            (target := directory / name).parent.mkdir(parents=True, exist_ok=True)
+            if copy := self._idle.pop((name, file), None):
+                copy.rename(target)
+            elif copy := self._laid_out.get((name, file)):
+                target.hardlink_to(copy)
+            else:
+                checkouts.lay_out({name: file}, directory, self._blobs)
+        return {_signature(directory / name): file for name, file in files.items()}
 
-def _set_up_failure(what: str, failed: StepFailed) -> StepFailed:
-    cause = failed.failure
-    return StepFailed(Failure("setup_failure", f"{what}: {cause.message}", cause.traceback))
+    def _publish(self, directory: Path, files: Mapping[str, File]) -> None:
+        self._fill(directory, files)
+        self._laid_out |= {(name, file): directory / name for name, file in files.items()}
+        checkouts.seal(directory)
 
-
-def _store_files(directory: Path, blobs: Blobs, pins: Pins) -> dict[str, File]:
-    """Leaves the directory as a resumed run would lay it out: no links, no empty directories."""
-    files = {}
-    for parent, directories, names in os.walk(directory, topdown=False):
-        for path in sorted(Path(parent, name) for name in directories + names):
-            if path.is_dir() and not path.is_symlink():
-                if not os.listdir(path):
-                    path.rmdir()
-                continue
-            name = str(path.relative_to(directory))
-            if not path.is_file() or not name.isprintable():
-                raise SetupError(
-                    f"The generator left {name!r} in dataset_dir, which can hold only directories "
-                    "and files with printable names."
+    def _collect(self, directory: Path, given: Mapping[tuple[int, ...], File]) -> dict[str, File]:
+        """Stores what a generator has left, and removes its directory."""
+        files = {}
+        for parent, inner, names in os.walk(directory):
+            os.chmod(parent, 0o700)
+            links = [name for name in inner if Path(parent, name).is_symlink()]
+            for path in (Path(parent, name) for name in links + names):
+                name = str(path.relative_to(directory))
+                if not path.is_file() or not name.isprintable():
+                    raise SetupError(
+                        f"The generator left {name!r} in dataset_dir, which can hold only "
+                        "directories and files with printable names."
+                    )
+                files[name] = given.get(_signature(path)) or File(
+                    self._blobs.add_copy(path, self._pins), bool(path.stat().st_mode & 0o100)
                 )
-            file = File(blobs.add_copy(path, pins), bool(path.stat().st_mode & 0o100))
-            files[name] = file
-            if path.is_symlink() or path.stat().st_nlink > 1:
-                path.unlink()
-                checkouts.lay_out({name: file}, directory, blobs)
-            path.chmod(0o500 if file.executable else 0o400)
-    return dict(sorted(files.items()))
+        for name, file in files.items():
+            path = directory / name
+            if (
+                not path.is_symlink()
+                and path.stat().st_nlink == 1
+                and (name, file) not in self._idle
+            ):
+                path.chmod(0o500 if file.executable else 0o400)
+                self._idle[name, file] = path.rename(self._root / os.urandom(8).hex())
+        directories.remove(str(directory))
+        return dict(sorted(files.items()))
+
+
+def _signature(path: Path) -> tuple[int, ...]:
+    """Gives numbers that change whenever the file does."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,183 +1,126 @@
-"""A run as a job: its recent events, and the client that is their sink."""
+"""A run as a job: set it up, measure it here or on a cluster, and say how it ended."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
 
-from metewand_daemon.errors import MetewandError
-from metewand_daemon.protocol.jobs import Cluster, Event, JobSpec, RunSpec
+from metewand_daemon.dispatch.jobs import Aborted, Ending, WentRemote, interruption
+from metewand_daemon.protocol.jobs import JobSpec, RunSpec
 from metewand_daemon.protocol.overview import LaneView
-from metewand_daemon.protocol.requests import EventPage, ReadEvents
-from metewand_daemon.store import jobs, recovery, runs
-from metewand_daemon.store.jobs import Ending, QueuedJob
+from metewand_daemon.store import jobs, runs
+from metewand_daemon.store.database import Database
+from metewand_daemon.store.jobs import QueuedJob
+from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.jobs.exclusive import ExclusiveJob
-from metewand_daemon.supervisor.jobs.scheduler import Board
-from metewand_daemon.supervisor.runs.cluster import Coordination
-from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.jobs.live_job import Report
+from metewand_daemon.supervisor.processes.spawner import Spawner
+from metewand_daemon.supervisor.runs import cluster
+from metewand_daemon.supervisor.runs.attached_client import AttachedClient
+from metewand_daemon.supervisor.runs.attempt_records import AttemptRecords
+from metewand_daemon.supervisor.runs.batch_driver import BatchDriver
+from metewand_daemon.supervisor.runs.events import EventLog
+from metewand_daemon.supervisor.runs.preparation import Preparation, Progress
+from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
+from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
 from metewand_worker.outcomes import Failure
-
-if TYPE_CHECKING:
-    from metewand_daemon.supervisor.runs.batch_driver import Dispatcher
-    from metewand_daemon.supervisor.runs.execution import Execution
-
-SINK_SILENCE_SECONDS = 30.0
 
 
 class RunJob(ExclusiveJob):
-    def __init__(self, board: Board, stored: QueuedJob, sink: Session | None) -> None:
-        super().__init__(board, stored)
-        self._execution: Execution | None = None
-        self._coordination: Coordination | None = None
-        self._sink = sink
-        self._sinks_request: ReadEvents | None = None
-        self._why_the_sink_failed = ""
-        self._silence: asyncio.TimerHandle | None = None
-        # The last batch's terminal events and this batch's start events. The store has the rest.
-        self._events: list[Event] = []
-        self._first_cursor: int | None = None
-        if sink and sink.is_open:
-            sink.on_close.append(self._sink_went_away)
-        elif sink:
-            asyncio.get_running_loop().call_soon(self._sink_went_away)
+    """One go at a run or a `check`. A run that is resumed is a new `RunJob`."""
 
-    @property
-    def is_attached(self) -> bool:
-        return self._sink is not None
+    def __init__(
+        self,
+        stored: QueuedJob,
+        report: Report,
+        spawn: Spawn,
+        max_job_time: float | None,
+        is_attached: bool,
+        database: Database,
+        preparation: Preparation,
+        spawner: Spawner,
+        daemon_id: str,
+    ) -> None:
+        super().__init__(stored, report, spawn, max_job_time, is_attached)
+        self.events = EventLog(database, stored.id, self.notify)
+        self.client = AttachedClient() if is_attached else None
+        self._database = database
+        self._preparation = preparation
+        self._spawner = spawner
+        self._daemon_id = daemon_id
+        self._progress = Progress()
+        self._driver: BatchDriver | None = None
 
     @property
     def activity(self) -> str | None:
-        if self._coordination:
-            return None if self._coordination.has_delivered else "the cluster's machines"
-        return self._execution.activity if self._execution else "its plan"
+        return self._progress.activity
 
     def lanes(self) -> list[LaneView]:
-        return [lane.view() for lane in self._dispatcher.lanes.values()] if self._dispatcher else []
+        return [lane.view() for lane in self._driver.lanes.values()] if self._driver else []
 
-    def recent_events(self, cursor: int) -> list[Event] | None:
-        """None if the store must be asked."""
-        if self._first_cursor is None or cursor < self._first_cursor:
-            return None
-        return self._events[cursor - self._first_cursor :]
+    def lose_client(self) -> None:
+        """Interrupts a foreground run: after the batch in hand, or at once if there is none."""
+        assert self.client
+        self.client.lose("Its client went away.")
+        if not self._driver:
+            self.report(Aborted(self, self._interruption()))
 
-    def acknowledge(self, session: Session, request: ReadEvents) -> bool:
-        """Whether this is the sink, asking for what follows start events that it has written.
+    async def deliver(self, encoded: bytes) -> None:
+        """Commits attempts that a cluster has measured."""
+        rows, outputs = await asyncio.to_thread(cluster.read_delivery, encoded)
+        await self._database.write(runs.add_batch, self.id, rows, outputs)
+        if rows:
+            self._progress.activity = None
+        self.notify()
 
-        Then the batch is dispatched, and the job itself replies: the run's pace depends on it.
-        """
-        is_up_to_date = session is self._sink and self.recent_events(request.cursor) == []
-        if not (is_up_to_date and self._silence and self._dispatcher):
-            return False
-        self._stop_waiting()
-        self._sinks_request = request
-        self._dispatcher.acknowledged()
-        return True
-
-    async def work(self, spec: JobSpec) -> Ending:
-        # Only now, so that a daemon that runs only tasks never loads the planner.
-        from metewand_daemon.supervisor.runs.execution import Execution
-        from metewand_daemon.supervisor.runs.planned_run import Blueprint
-
+    async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
         assert isinstance(spec, RunSpec)
-        blueprint = await asyncio.to_thread(Blueprint, spec)
-        self._execution = Execution(self.site, self.stored.id, blueprint)
-        settled = await self._execution.set_up()
-        if isinstance(settled, Ending):
-            return settled
+        here = await clean_up.enter_async_context(AsyncExitStack())
+        prepared = await self._preparation.prepare(self.id, spec, here, self._progress)
+        if isinstance(prepared, Ending):
+            return prepared
         if spec.cluster:
-            if ending := await self._coordinate(self._execution, spec.cluster):
-                return ending
-        elif not await self._execution.measure(settled, self._emit):
-            return self._sink_failure()
-        progress = (await self.site.database.read(jobs.info, self.stored.id)).progress
+            await here.aclose()
+            ending = await self._measure_on_cluster(spec, clean_up)
+        else:
+            ending = await self._measure_here(*prepared)
+        return ending or await self._count_failures()
+
+    def complete(self, ending: Ending) -> Ending:
+        driver, self._driver = self._driver, None
+        if driver is None:
+            return replace(ending, outputs=self._progress.outputs)
+        was_lost = ending.failure is not None and ending.failure.code == "storage_failure"
+        was_cut_off = driver.running is not None or was_lost
+        return replace(ending, outputs=driver.close(), cut_off_a_batch=was_cut_off)
+
+    async def _measure_here(self, run: PreparedRun, workers: WorkerGroup) -> Ending | None:
+        self._progress.activity = "its schedule"
+        stages = await asyncio.to_thread(run.stages, run.setup)
+        bookmark = await self._database.write(runs.begin_dispatch, self.id)
+        self._progress.activity = None
+        records = AttemptRecords(run, self._daemon_id)
+        self._driver = BatchDriver(
+            self.id, run, workers, self._database, records, self.events, self.client
+        )
+        return None if await self._driver.measure(stages, bookmark) else self._interruption()
+
+    async def _measure_on_cluster(self, spec: RunSpec, clean_up: AsyncExitStack) -> Ending | None:
+        assert spec.cluster
+        self._progress.activity = "the cluster's machines"
+        self.report(WentRemote(self))
+        await self._database.write(runs.begin_dispatch, self.id)
+        return await cluster.coordinate(
+            self.id, spec.cluster, self._spawner, clean_up, self._progress.outputs
+        )
+
+    async def _count_failures(self) -> Ending:
+        progress = (await self._database.read(jobs.info, self.id)).progress
         if progress and progress.failed:
             message = f"{progress.failed:,} of {progress.total:,} attempts failed."
             return Ending("failed", Failure("attempts_failed", message))
         return Ending("succeeded")
 
-    async def deliver(self, encoded: bytes) -> None:
-        assert self._coordination
-        await self._coordination.deliver(encoded)
-        self.notify()
-
-    async def _coordinate(self, execution: "Execution", cluster: Cluster) -> Ending | None:
-        await execution.wind_up(Ending("running"))
-        self._execution, self._coordination = None, Coordination(self.site, self.stored.id)
-        self.board.elsewhere.add(self)
-        self.board.let_go(self)
-        return await self._coordination.run(cluster)
-
-    async def wind_up(self, ending: Ending) -> Ending:
-        self._stop_waiting()
-        if self._coordination:
-            return replace(ending, outputs=await self._coordination.wind_up())
-        return await self._execution.wind_up(ending) if self._execution else ending
-
-    def forget(self, ending: Ending) -> None:
-        if self._sink and self._sinks_request:
-            self.site.spawn(self._answer_from_the_store(self._sink, self._sinks_request, ending))
-        if self._sink and self._sink_went_away in self._sink.on_close:
-            self._sink.on_close.remove(self._sink_went_away)
-
-    @property
-    def _dispatcher(self) -> "Dispatcher | None":
-        return self._execution.dispatcher if self._execution else None
-
-    def _emit(self, events: list[Event], are_starts: bool) -> None:
-        assert self._execution and self._dispatcher
-        if self._first_cursor is None:
-            self._first_cursor = 2 * self._execution.first_position
-        if not are_starts:
-            self._first_cursor += len(self._events)
-            self._events = []
-        self._events += events
-        self.notify()
-        if are_starts and self._sink:
-            self._answer_the_sink()
-            self._silence = asyncio.get_running_loop().call_later(
-                SINK_SILENCE_SECONDS,
-                self._fail_sink,
-                f"Its client was silent for {SINK_SILENCE_SECONDS:g} s.",
-            )
-        elif are_starts:
-            self._dispatcher.acknowledged()
-
-    def _answer_the_sink(self) -> None:
-        if self._sink and (request := self._sinks_request):
-            self._sinks_request = None
-            events = self.recent_events(request.cursor) or []
-            cursor = request.cursor + len(events)
-            self._sink.reply(request, EventPage(events=events, cursor=cursor))
-
-    async def _answer_from_the_store(
-        self, sink: Session, request: ReadEvents, ending: Ending
-    ) -> None:
-        """A run that was stopped during a commit has kept a batch that it never announced."""
-        try:
-            events = await self.site.database.read(runs.events, self.stored.id, request.cursor)
-        except MetewandError as error:
-            sink.refuse(request.id, error)
-            return
-        cursor = request.cursor + len(events)
-        events = events or [Event(event="job_finished", state=ending.state)]
-        sink.reply(request, EventPage(events=events, cursor=cursor))
-
-    def _sink_went_away(self) -> None:
-        self._fail_sink("Its client went away.")
-
-    def _fail_sink(self, why: str) -> None:
-        self._stop_waiting()
-        self._why_the_sink_failed = self._why_the_sink_failed or why
-        if self._dispatcher:
-            self._dispatcher.sink_failed()
-        else:
-            self.abort(self._sink_failure())
-
-    def _sink_failure(self) -> Ending:
-        stored = self.stored
-        return recovery.interruption(stored.id, stored.kind, True, 0, self._why_the_sink_failed)
-
-    def _stop_waiting(self) -> None:
-        if self._silence:
-            self._silence.cancel()
-            self._silence = None
+    def _interruption(self) -> Ending:
+        assert self.client and self.client.why_lost
+        return interruption(self.id, self.kind, True, 0, self.client.why_lost)

@@ -15,11 +15,17 @@ from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.protocol.overview import LaneView
 from metewand_daemon.supervisor.checkouts import remove_soon
+from metewand_daemon.supervisor.deadlines import Limit
 from metewand_daemon.supervisor.pools.driver import PoolDriver, TaskTree
 from metewand_daemon.supervisor.processes.workers import Worker, discard
-from metewand_daemon.supervisor.runs import limits as watch
-from metewand_daemon.supervisor.runs.prepared_run import Materials
-from metewand_daemon.supervisor.runs.worker_group import StepFailed, report_of
+from metewand_daemon.supervisor.runs.limits import (
+    bounded,
+    memory_bounded,
+    over_memory,
+    phases_bounded,
+)
+from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
+from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup, report_of
 from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure
 
@@ -30,13 +36,13 @@ class LaneProcesses:
     """An implementation's process with its helpers, and an evaluator's process."""
 
     def __init__(
-        self, index: int, materials: Materials, count_spares: Callable[[Work], int]
+        self, index: int, run: PreparedRun, group: WorkerGroup, count_spares: Callable[[Work], int]
     ) -> None:
         self.index = index
-        self.capture = materials.site.new_capture()
+        self.capture = group.new_capture()
         self.finished_at = 0.0
-        self._materials = materials
-        self._crew = materials.crew
+        self._run = run
+        self._group = group
         self._count_spares = count_spares
         self._step: Step | None = None
         self._workers: list[Worker] = []  # the implementation's, then its helpers
@@ -46,12 +52,11 @@ class LaneProcesses:
         self._result: messages.Value = b""
 
     def begin_attempt(self) -> None:
-        """A kept process writes here once it serves the attempt, and not if it is replaced."""
-        self.capture = self._materials.site.new_capture()
+        """Starts a new capture. A kept process writes to it only once it serves the attempt."""
+        self.capture = self._group.new_capture()
 
     async def perform(self, step: Step) -> StepResult:
         self._step = step
-        self._materials.site.version += 1
         try:
             return await self._perform(step)
         except StepFailed as failed:
@@ -60,7 +65,6 @@ class LaneProcesses:
             return StepResult(failure=failed.failure)
         finally:
             self._step = None
-            self._materials.site.version += 1
             self.finished_at = time.time()
 
     def view(self) -> LaneView:
@@ -75,7 +79,7 @@ class LaneProcesses:
 
     async def _perform(self, step: Step) -> StepResult:
         if step.work is None:
-            await (self._drop() if step.action == "drop" else self._dismiss_evaluator())
+            await (self._drop() if step.action == "drop" else self._quit_evaluator())
             return StepResult()
         if step.action == "start":
             return await self._start(step.work)
@@ -83,28 +87,28 @@ class LaneProcesses:
             return await self._reset(step.work)
         if step.action == "evaluate":
             return await self._evaluate(step.work)
-        return await self.measure(step.work, self._materials.loops_of(step.work))
+        return await self.measure(step.work, self._run.loops_of(step.work))
 
     async def _start(self, work: Work) -> StepResult:
-        blueprint = self._crew.blueprint
+        run = self._run
         name = work.slot.specification.candidate.implementation
-        code = blueprint.spec.implementations[name]
-        environment = blueprint.manifest.implementations[name].environment
-        launch = blueprint.launch(environment, work.experiment, self.index)
-        helpers = blueprint.controls[work.experiment.name].helpers if code.function else 0
+        code = run.spec.implementations[name]
+        environment = run.manifest.implementations[name].environment
+        launch = run.launch(environment, work.experiment, self.index)
+        helpers = run.controls[work.experiment.name].helpers if code.function else 0
         try:
             # Helpers first, so that a cold start's clock doesn't include theirs.
             for number in range(helpers):
                 spares = helpers - 1 - number
-                self._workers.append(await self._crew.hire(launch, code, self.capture, spares))
+                self._workers.append(await self._group.start(launch, code, self.capture, spares))
             if helpers:
                 assert code.function
-                limit = self._materials.limits_of(work).phases[0]
+                limit = self._run.limits_of(work).phases[0]
                 with self._memory_bounded(work):
                     await self._tell_all(messages.Load(code.function), limit)
             is_cold = work.experiment.policy.timing_scope == "cold_end_to_end"
             more = None if is_cold else self._count_spares(work)
-            self._workers.insert(0, await self._crew.hire(launch, code, self.capture, more))
+            self._workers.insert(0, await self._group.start(launch, code, self.capture, more))
         except StepFailed:
             await self._drop()
             raise
@@ -119,29 +123,31 @@ class LaneProcesses:
         for worker in self._workers:
             worker.process.capture = self.capture
         with self._memory_bounded(work):
-            await self._tell_all(messages.Reset(), self._materials.limits_of(work).reset)
+            await self._tell_all(messages.Reset(), self._run.limits_of(work).reset)
         return StepResult()
 
     def _memory_bounded(self, work: Work) -> contextlib.AbstractContextManager[None]:
         name = work.slot.specification.candidate.implementation
-        is_command = self._crew.blueprint.spec.implementations[name].function is None
-        limit = self._materials.limits_of(work).memory
-        return watch.memory_bounded(self._workers, limit, is_command)
+        is_command = self._run.spec.implementations[name].function is None
+        limit = self._run.limits_of(work).memory
+        return memory_bounded(self._workers, limit, is_command)
 
-    async def _tell_all(self, order: messages.Order, limit: watch.Limit | None) -> None:
+    async def _tell_all(self, order: messages.Order, limit: Limit | None) -> None:
         for worker in self._workers:
-            with watch.bounded(worker, limit):
+            with bounded(worker, limit):
                 await report_of(worker, order, "implementation_crash")
 
     async def measure(self, work: Work, loops: int) -> StepResult:
-        worker, limits = self._workers[0], self._materials.limits_of(work)
+        worker, limits = self._workers[0], self._run.limits_of(work)
         await self._remove_result()
         helper_pids = [pid for helper in self._workers[1:] if (pid := helper.process.pid)]
-        order = self._materials.measure_order(work, loops, worker.process.started_ns, helper_pids)
+        code = self._run.spec.implementations[work.slot.specification.candidate.implementation]
+        checkout, started_ns = self._group.checkout_of(code).path, worker.process.started_ns
+        order = self._run.measure_order(work, loops, checkout, started_ns, helper_pids)
         order.resets_first, self._owes_reset = self._owes_reset, False
         worker.process.capture = self.capture
         leave_pool = self._join_pool(worker) if self._helpers else None
-        with watch.phases_bounded(worker, limits), self._memory_bounded(work):
+        with phases_bounded(worker, limits), self._memory_bounded(work):
             report = await report_of(worker, order, "implementation_crash")
         if leave_pool:
             leave_pool()
@@ -152,13 +158,13 @@ class LaneProcesses:
         # What passes a limit between two looks is caught here.
         failure, timing = None, report.timing
         if limits.memory and not helper_pids and (timing.peak_rss_bytes or 0) > limits.memory:
-            failure = watch.over_memory(limits.memory)
+            failure = over_memory(limits.memory)
         elif limits.work and (timing.implementation_time_ns or 0) * loops > limits.work[0] * 1e9:
             failure = limits.work[1]
         return StepResult(failure=failure, timing=timing, noise=report.noise)
 
     def _join_pool(self, worker: Worker) -> Callable[[], None]:
-        """For one measurement, the process is the root of a task tree on its helpers."""
+        """Makes the process the root of a task tree on its helpers, and gives the way to leave."""
         driver = self._helpers
         assert driver
         tree = TaskTree(_HELPERS, 0, _HELPERS, "the implementation", None)
@@ -174,24 +180,24 @@ class LaneProcesses:
         return leave
 
     async def _evaluate(self, work: Work) -> StepResult:
-        blueprint = self._crew.blueprint
+        run = self._run
         problem = work.slot.specification.candidate.problem
         entry, code = (
-            blueprint.manifest.problems[problem].evaluator,
-            blueprint.spec.evaluators[problem],
+            run.manifest.problems[problem].evaluator,
+            run.spec.evaluators[problem],
         )
         assert entry
-        launch = blueprint.launch(entry.environment, work.experiment, self.index)
-        key = self._crew.checkout_of(code), launch
+        launch = run.launch(entry.environment, work.experiment, self.index)
+        key = self._group.checkout_of(code), launch
         if self._evaluator and (
             self._evaluator[0] != key or self._evaluator[1].process.ended.done()
         ):
-            await self._dismiss_evaluator()
+            await self._quit_evaluator()
         if self._evaluator is None:
-            self._evaluator = key, await self._crew.hire(launch, code, self.capture)
+            self._evaluator = key, await self._group.start(launch, code, self.capture)
         self._evaluator[1].process.capture = self.capture
-        order = self._materials.evaluate_order(work, self._result)
-        report = await self._crew.ask(self._evaluator[1], order, "evaluate", "evaluator_failure")
+        order = self._run.evaluate_order(work, self._result)
+        report = await self._group.ask(self._evaluator[1], order, "evaluate", "evaluator_failure")
         if not isinstance(report, messages.Evaluated):
             raise _out_of_turn()
         return StepResult(metrics=msgspec.json.decode(report.metrics), verdict=report.verdict)
@@ -206,25 +212,25 @@ class LaneProcesses:
                     for value in getattr(place.job, "spilled", ()):
                         discard(value)
         await self._remove_result()
-        await self._crew.dismiss(workers)
+        await self._group.quit(workers)
 
-    async def _dismiss_evaluator(self) -> None:
+    async def _quit_evaluator(self) -> None:
         if evaluator := self._evaluator:
             self._evaluator = None
-            await self._crew.dismiss([evaluator[1]])
+            await self._group.quit([evaluator[1]])
 
     def close(self) -> None:
         discard(self._result)
 
     async def _remove_result(self) -> None:
-        """Awaited, since freeing a large file would disturb the next measurement."""
+        """Frees the last result now, since freeing a large file would disturb a measurement."""
         result, self._result = self._result, b""
         if isinstance(result, messages.Spilled):
             await asyncio.shield(remove_soon(result.path))
 
 
 def _pool_of(helpers: list[Worker], implementation: Worker) -> PoolDriver:
-    """A lane's helpers are a pool like any other, except that they live and die with the lane."""
+    """Makes a lane's helpers a pool like any other, except that they live and die with the lane."""
     pools = Pools({_HELPERS: PoolSettings(len(helpers))}, JobQueue([_HELPERS]))
     unplaced = helpers.copy()
 
@@ -236,11 +242,13 @@ def _pool_of(helpers: list[Worker], implementation: Worker) -> PoolDriver:
     pools.fill(_HELPERS, _HELPERS)
     driver.act()
     for helper in helpers:
-        helper.process.ended.add_done_callback(functools.partial(_mourn, helper, implementation))
+        helper.process.ended.add_done_callback(
+            functools.partial(_fail_with_helper, helper, implementation)
+        )
     return driver
 
 
-def _mourn(helper: Worker, implementation: Worker, _: asyncio.Future[None]) -> None:
+def _fail_with_helper(helper: Worker, implementation: Worker, _: asyncio.Future[None]) -> None:
     if not helper.is_quitting:
         message = f"One of the lane's helpers {helper.process.how_it_ended}."
         implementation.kill_with(Failure("implementation_crash", message))

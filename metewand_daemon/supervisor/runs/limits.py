@@ -4,25 +4,21 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from metewand_daemon.supervisor.deadlines import Deadline, Limit
 from metewand_daemon.supervisor.processes import warden
 from metewand_daemon.supervisor.processes.workers import Worker
+from metewand_daemon.supervisor.runs.controls import Controls
 from metewand_worker.link.shared_status import Phase
 from metewand_worker.outcomes import Failure
-
-if TYPE_CHECKING:
-    from metewand_daemon.supervisor.runs.controls import Controls
 
 # `timeout` is about the work, but must not let a hang in an import or a reset go on for ever.
 MIN_SECONDS_OFF_THE_CLOCK = 10.0
 MEMORY_SAMPLE_SECONDS = 0.02
 
-Limit = tuple[float, Failure]
-
 
 def phase_limit(timeouts: Mapping[str, float], phase: str) -> Limit | None:
-    """What `worker-timeouts` allows under the name `phase`."""
+    """Gives what `worker-timeouts` allows under the name `phase`."""
     seconds = timeouts.get(phase)
     if not seconds:
         return None
@@ -33,7 +29,7 @@ def phase_limit(timeouts: Mapping[str, float], phase: str) -> Limit | None:
 class Limits:
     """The time limits of one policy."""
 
-    def __init__(self, controls: "Controls", timeouts: Mapping[str, float]) -> None:
+    def __init__(self, controls: Controls, timeouts: Mapping[str, float]) -> None:
         self.memory = controls.memory
         self.work: Limit | None = None
         if controls.timeout:
@@ -58,35 +54,30 @@ class Limits:
         }
 
 
-class _Alarm:
-    def __init__(self) -> None:
-        self._timer: asyncio.TimerHandle | None = None
-
-    def set(self, seconds: float, *callback: object) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, *callback)  # type: ignore[arg-type]
-
-    def clear(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-
-
 @contextlib.contextmanager
 def bounded(worker: Worker, limit: Limit | None) -> Iterator[None]:
-    alarm = _Alarm()
-    if limit:
-        alarm.set(limit[0], worker.kill_with, limit[1])
+    """Kills the worker if the block takes longer than the limit."""
+    deadline = limit and Deadline(limit[0], lambda: worker.kill_with(limit[1]))
     try:
         yield
     finally:
-        alarm.clear()
+        if deadline:
+            deadline.cancel()
 
 
 @contextlib.contextmanager
 def phases_bounded(worker: Worker, limits: Limits) -> Iterator[None]:
-    """A measuring worker sends nothing, so we wake when a limit could pass, and read its gauge."""
-    alarm, ordered_ns = _Alarm(), time.monotonic_ns()
+    """Bounds each phase of a measurement.
+
+    A measuring worker sends nothing, so we wake when a limit could pass, and read its status.
+    """
+    ordered_ns = time.monotonic_ns()
+    alarm: Deadline | None = None
 
     def look() -> None:
+        nonlocal alarm
+        if worker.process.ended.done():
+            return
         reading, now_ns = worker.read_status(), time.monotonic_ns()
         phase, since_ns = reading.phase, reading.phase_started_ns
         if since_ns < ordered_ns:
@@ -103,18 +94,15 @@ def phases_bounded(worker: Worker, limits: Limits) -> Iterator[None]:
                 return
             waits += [left] if limit else []
         if waits:
-            alarm.set(min(waits), look_unless_gone)
-
-    def look_unless_gone() -> None:
-        if not worker.process.ended.done():
-            look()
+            alarm = Deadline(min(waits), look, steps=1)
 
     if limits.work or any(limits.phases.values()):
-        look_unless_gone()
+        look()
     try:
         yield
     finally:
-        alarm.clear()
+        if alarm:
+            alarm.cancel()
 
 
 @contextlib.contextmanager
@@ -122,9 +110,11 @@ def memory_bounded(
     workers: Sequence[Worker], limit: int | None, is_command: bool
 ) -> Iterator[None]:
     """Bounds the workers and their descendants together. A command's worker is not its memory."""
-    alarm = _Alarm()
+    later = asyncio.get_running_loop().call_later
+    alarm: asyncio.TimerHandle | None
 
     def sample(limit: int) -> None:
+        nonlocal alarm
         own = {worker.process.pid for worker in workers if worker.process.pid}
         pids = _with_descendants(own) - (own if is_command else set())
         # Resident sizes count a shared page once for each process, so they only raise suspicion.
@@ -132,14 +122,14 @@ def memory_bounded(
             for worker in workers:
                 worker.kill_with(over_memory(limit))
         else:
-            alarm.set(MEMORY_SAMPLE_SECONDS, sample, limit)
+            alarm = later(MEMORY_SAMPLE_SECONDS, sample, limit)
 
-    if limit:
-        alarm.set(MEMORY_SAMPLE_SECONDS, sample, limit)
+    alarm = later(MEMORY_SAMPLE_SECONDS, sample, limit) if limit else None
     try:
         yield
     finally:
-        alarm.clear()
+        if alarm:
+            alarm.cancel()
 
 
 def over_memory(limit: int) -> Failure:

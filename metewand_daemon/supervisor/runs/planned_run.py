@@ -2,10 +2,12 @@
 
 import os
 
+from msgspec import Struct
+
 from metewand_daemon.dispatch.batches import Stage
-from metewand_daemon.planning.manifest import decode_manifest
+from metewand_daemon.planning.manifest import Manifest, decode_manifest
 from metewand_daemon.planning.parts import instances_of
-from metewand_daemon.planning.plan import ExperimentPlan, Plan, make_plan
+from metewand_daemon.planning.plan import Entries, ExperimentPlan, Plan, entries_used, make_plan
 from metewand_daemon.planning.schedule import schedule, schedule_blocks
 from metewand_daemon.protocol.jobs import Interpreter, Part, RunSetup, RunSpec
 from metewand_daemon.quantities import parse_duration
@@ -17,34 +19,19 @@ from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
 
 
-class Blueprint:
-    """Making one plans the run, so it is made off the loop."""
+class PlannedRun(Struct, frozen=True, kw_only=True):
+    """What is known of a run before anything has been started for it."""
 
-    def __init__(self, spec: RunSpec) -> None:
-        self.spec = spec
-        self.manifest = decode_manifest(spec.manifest)
-        self.plan = (
-            Plan(self.manifest.name, "", [])
-            if spec.check_only
-            else make_plan(self.manifest, spec.experiments)
-        )
-        cpus = usable_cpus()
-        self.controls = {
-            experiment.name: Controls(experiment.policy, experiment.measured_slots, cpus)
-            for experiment in self.plan.experiments
-        }
-        self.pythons = {
-            name: path_checks.interpreter_path(spec.interpreters.get(name, Interpreter()).python)
-            for name in self.environments()
-        }
-        limits = self.manifest.worker_timeouts
-        self.timeouts = {
-            phase: parse_duration(text)
-            for phase in limits.__struct_fields__
-            if (text := getattr(limits, phase))
-        }
+    spec: RunSpec
+    manifest: Manifest
+    plan: Plan
+    entries: Entries
+    controls: dict[str, Controls]  # by experiment
+    pythons: dict[str, str]  # by environment, for those that the run uses
+    timeouts: dict[str, float]  # `worker-timeouts`, by phase
 
     def stages(self, built: RunSetup | Part) -> list[Stage]:
+        """Puts each experiment's slots in order, which depends on the data that was built."""
         instances, part = instances_of(built), self.spec.part
         return [
             Stage(
@@ -52,27 +39,6 @@ class Blueprint:
             )
             for it in self.plan.experiments
         ]
-
-    def entries(self) -> tuple[set[str], set[str], set[str]]:
-        """The datasets, problems and implementations that the job uses."""
-        manifest = self.manifest
-        if self.spec.check_only:
-            return set(manifest.datasets), set(manifest.problems), set(manifest.implementations)
-        used = [each for experiment in self.plan.experiments for each in experiment.candidates]
-        return (
-            set() if self.spec.part else {each.dataset for each in used},  # a part's come built
-            {each.problem for each in used},
-            {each.implementation for each in used},
-        )
-
-    def environments(self) -> list[str]:
-        manifest = self.manifest
-        datasets, problems, implementations = self.entries()
-        return sorted(
-            {manifest.implementations[name].environment for name in implementations}
-            | {it.environment for name in datasets if (it := manifest.datasets[name]).function}
-            | {by.environment for name in problems if (by := manifest.problems[name].evaluator)}
-        )
 
     def variables(self, environment: str, experiment: ExperimentPlan | None) -> dict[str, str]:
         submitted = variables_or_own(self.spec.variables)
@@ -87,7 +53,38 @@ class Blueprint:
     def launch(
         self, environment: str, experiment: ExperimentPlan | None = None, lane: int = 0
     ) -> Launch:
-        """Without an experiment, no policy's controls apply."""
+        """Says how to start a worker. Without an experiment, no policy's controls apply."""
         variables = self.variables(environment, experiment) | {HELD_VARIABLE: "1"}
         cpus = self.controls[experiment.name].cpus_of(lane) if experiment else ()
         return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined=True)
+
+
+def plan_run(spec: RunSpec) -> PlannedRun:
+    """Expands a run's manifest. That can take seconds, so call it off the loop."""
+    manifest, cpus = decode_manifest(spec.manifest), usable_cpus()
+    plan = Plan(manifest.name, "", []) if spec.check_only else make_plan(manifest, spec.experiments)
+    entries = entries_used(manifest, None if spec.check_only else plan)
+    if spec.part:  # whose datasets come built
+        entries = entries._replace(datasets=set())
+    environments = (
+        {manifest.implementations[name].environment for name in entries.implementations}
+        | {it.environment for name in entries.datasets if (it := manifest.datasets[name]).function}
+        | {by.environment for name in entries.problems if (by := manifest.problems[name].evaluator)}
+    )
+    limits = manifest.worker_timeouts
+    return PlannedRun(
+        spec=spec,
+        manifest=manifest,
+        plan=plan,
+        entries=entries,
+        controls={it.name: Controls(it.policy, it.measured_slots, cpus) for it in plan.experiments},
+        pythons={
+            name: path_checks.interpreter_path(spec.interpreters.get(name, Interpreter()).python)
+            for name in sorted(environments)
+        },
+        timeouts={
+            phase: parse_duration(text)
+            for phase in limits.__struct_fields__
+            if (text := getattr(limits, phase))
+        },
+    )

@@ -4,23 +4,23 @@ import sys
 from importlib.util import find_spec
 
 from metewand_daemon.errors import SetupError, UsageError
+from metewand_daemon.planning.parts import require_blocks
 from metewand_daemon.protocol.jobs import RunSpec, blobs_of
-from metewand_daemon.store.blobs import Pins
+from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.checkouts import check_paths
 from metewand_daemon.supervisor.pools.runtimes import check_sources, require_blobs
-from metewand_daemon.supervisor.site import Site
+from metewand_daemon.supervisor.runs.planned_run import plan_run
 from metewand_worker.loading.sources import File
 
 
-def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
-    """Returns the benchmark's name and its measured slots. It blocks."""
-    from metewand_daemon.planning.parts import require_blocks
-    from metewand_daemon.supervisor.runs.planned_run import Blueprint
-
-    blueprint = Blueprint(spec)
-    manifest = blueprint.manifest
-    datasets, problems, implementations = blueprint.entries()
+def validate_run(
+    spec: RunSpec, max_snapshot_bytes: int, blobs: Blobs, pins: Pins
+) -> tuple[str, int | None]:
+    """Checks a run, and gives its benchmark's name and its count of measured slots. It blocks."""
+    run = plan_run(spec)
+    manifest = run.manifest
+    datasets, problems, implementations = run.entries
     generated = {name for name in datasets if manifest.datasets[name].function}
     evaluated = {name for name in problems if manifest.problems[name].evaluator}
     with_files = {name for name in datasets if manifest.datasets[name].files}
@@ -35,7 +35,7 @@ def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
 
     for codes in (spec.generators, spec.evaluators, spec.implementations):
         for code in codes.values():
-            check_sources(site, code.sources, pins)
+            check_sources(code.sources, max_snapshot_bytes, blobs, pins)
     for files in spec.dataset_files.values():
         check_paths(files, are_absolute=False)
     for interpreter in spec.interpreters.values():
@@ -46,14 +46,14 @@ def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
             path_checks.usable_interpreter(interpreter.python)
     for dataset in spec.part.datasets.values() if spec.part else ():
         check_paths(dataset.files, are_absolute=False)
-    require_blobs(site, list(blobs_of(spec)), pins)
+    require_blobs(list(blobs_of(spec)), blobs, pins)
     path_checks.check_variables(spec.variables)
     path_checks.check_directory(spec.command_directory)
     if spec.check_only:
         return manifest.name, None
-    experiments = blueprint.plan.experiments
+    experiments = run.plan.experiments
     if spec.cluster:
-        require_blocks(blueprint.plan)
+        require_blocks(run.plan)
         path_checks.check_variables(spec.cluster.variables)
         if find_spec("distributed") is None:
             raise SetupError(
@@ -61,8 +61,8 @@ def vet_run(site: Site, spec: RunSpec, pins: Pins) -> tuple[str, int | None]:
                 "there with its extra `cluster`."
             )
     else:
-        for name, controls in blueprint.controls.items():
+        for name, controls in run.controls.items():
             controls.refuse_if_required(name)
     if spec.part:
-        return manifest.name, sum(len(stage.slots) for stage in blueprint.stages(spec.part))
+        return manifest.name, sum(len(stage.slots) for stage in run.stages(spec.part))
     return manifest.name, sum(each.measured_slots for each in experiments)

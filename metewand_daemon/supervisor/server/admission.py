@@ -1,12 +1,15 @@
-"""How a job gets onto the board: by submission, by `resume`, or from the last daemon."""
+"""Checks jobs and lets them into the queue: by submission, by `resume`, or from the last daemon."""
 
 import asyncio
 import math
 import shlex
+from collections.abc import Callable, Iterable
 
 import msgspec
 
+from metewand_daemon.dispatch.jobs import Ending, Submitted
 from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
+from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import (
     ExecSpec,
     JobInfo,
@@ -16,16 +19,20 @@ from metewand_daemon.protocol.jobs import (
     TaskSpec,
     blobs_of,
 )
-from metewand_daemon.store import jobs, recovery
-from metewand_daemon.store.blobs import Pins
-from metewand_daemon.store.jobs import Ending, NewJob, QueuedJob
+from metewand_daemon.store import jobs
+from metewand_daemon.store.blobs import Blobs, Pins
+from metewand_daemon.store.database import Database
+from metewand_daemon.store.jobs import NewJob, QueuedJob
 from metewand_daemon.supervisor import path_checks
-from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
-from metewand_daemon.supervisor.jobs.exclusive import ExecJob
-from metewand_daemon.supervisor.jobs.scheduler import Board, LiveJob
+from metewand_daemon.supervisor.config import Config
+from metewand_daemon.supervisor.failures import failure_from
+from metewand_daemon.supervisor.jobs.live_job import LiveJob
+from metewand_daemon.supervisor.jobs.scheduler import Scheduler
+from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.runs.job import RunJob
-from metewand_daemon.supervisor.runs.validation import vet_run
+from metewand_daemon.supervisor.runs.validation import validate_run
+from metewand_daemon.supervisor.server.queries import job_id
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker import values
 
@@ -34,35 +41,52 @@ _MAX_COMMAND_BYTES = 100_000
 _MAX_NUMBER = 1_000_000_000  # for priorities, retries and timeouts
 _RESUMABLE_FAILURES = ("storage_failure", "timeout", "internal_error", "repeatedly_interrupted")
 
+# From a stored job, its runtime if it is a task, and whether a client is attached to it.
+MakeJob = Callable[[QueuedJob, TaskRuntime | None, bool], LiveJob]
+
 
 class Admission:
-    def __init__(self, board: Board) -> None:
-        self.runtimes = Runtimes(board.site)
-        self._board = board
-        self._site = board.site
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        blobs: Blobs,
+        runtimes: Runtimes,
+        pools: PoolManager,
+        scheduler: Scheduler,
+        make_job: MakeJob,
+    ) -> None:
+        self._config = config
+        self._database = database
+        self._blobs = blobs
+        self._runtimes = runtimes
+        self._pools = pools
+        self._scheduler = scheduler
+        self._make_job = make_job
         self._resuming: set[int] = set()
         self._arriving = 0  # jobs that have a place in the queue, but aren't in it yet
 
-    async def recover(self) -> None:
-        await self._board.express.recover()
-        for stored in await self._site.database.write(recovery.recover):
+    async def recover(self, queued: Iterable[QueuedJob]) -> list[Submitted]:
+        """Gives the events that queue the last daemon's jobs. Those that can't run here fail."""
+        events = []
+        for stored in queued:
             try:
-                runtime = await self.runtimes.find(stored.runtime) if stored.runtime else None
+                runtime = await self._runtimes.find(stored.runtime) if stored.runtime else None
                 if stored.pool:
-                    self._board.farm.require_pool(stored.pool)
+                    self._pools.require_pool(stored.pool)
             except MetewandError as error:
-                ending = Ending("failed", self._site.failure_from(error))
-                await self._site.database.write(jobs.end, stored.id, ending)
+                await self._database.write(
+                    jobs.end, stored.id, Ending("failed", failure_from(error))
+                )
             else:
-                self._board.add(self._bring_to_life(stored, runtime, None))
+                events.append(Submitted(self._make_job(stored, runtime, False)))
+        return events
 
-    async def submit(
-        self, session: Session, submissions: list[Submission], attached: bool
-    ) -> list[str]:
-        count, limit = len(submissions), self._site.config.max_queued_jobs
+    async def submit(self, session: Session, request: requests.Submit) -> list[str]:
+        count, limit = len(request.jobs), self._config.max_queued_jobs
         if count > self._room():  # those that are sent again need none
-            keys = [submission.key for submission in submissions]
-            count -= await self._site.database.read(jobs.count_known, session.user, keys)
+            keys = [submission.key for submission in request.jobs]
+            count -= await self._database.read(jobs.count_known, session.user, keys)
         if count and count > self._room():
             raise LimitExceeded(
                 f"The queue would pass the daemon's `max_queued_jobs` of {limit:,}. "
@@ -70,57 +94,54 @@ class Admission:
             )
         self._arriving += count
         try:
-            return await self._admit(session, submissions, attached)
+            return await self._admit(session, request.jobs, request.attached)
         finally:
             self._arriving -= count
 
-    def _room(self) -> int:
-        board = self._board
-        running = sum(place in board.by_place for place in board.queue.running)
-        return self._site.config.max_queued_jobs - (len(board.live) - running + self._arriving)
-
-    async def _admit(
-        self, session: Session, submissions: list[Submission], attached: bool
-    ) -> list[str]:
-        pins, runtimes = Pins(), dict[str | None, TaskRuntime]()
-        new_jobs = [await self._vet(session, each, pins, runtimes) for each in submissions]
-        added = await self._site.database.write(jobs.add, new_jobs, session.user, attached)
-        sink = session if attached else None
-        for stored, submission in zip(added, submissions, strict=True):
-            if isinstance(stored, QueuedJob):
-                self._board.add(self._bring_to_life(stored, runtimes.get(stored.runtime), sink))
-            if isinstance(submission.spec, RunSpec):
-                session.pins.digests.difference_update(blobs_of(submission.spec))
-        self._board.farm.dispatch()
-        return [str(each if isinstance(each, int) else each.id) for each in added]
-
-    async def resume(self, session: Session, info: JobInfo, attached: bool) -> None:
-        job = int(info.job)
+    async def resume(self, session: Session, request: requests.Resume) -> JobInfo:
+        job = job_id(request.job)
+        info = self._scheduler.describe(await self._database.read(jobs.info, job))
         if info.kind != "run":
             raise UsageError(f"Job {job} is not a benchmark run. Submit it again instead.")
-        if job in self._board.live or job in self._resuming:
+        if self._scheduler.find(job) or job in self._resuming:
             raise UsageError(f"Job {job} is under way. `metewand wait {job}` waits for it.")
         could_go_on = info.failure and info.failure.code in _RESUMABLE_FAILURES
         if info.state != "interrupted" and not could_go_on:
             raise UsageError(f"Job {job} is {info.state}. Only an interrupted run can be resumed.")
         self._resuming.add(job)
         try:
-            stored = await self._site.database.write(jobs.requeue, job, attached)
+            stored = await self._database.write(jobs.requeue, job, request.attached)
         finally:
             self._resuming.remove(job)
-        self._board.add(self._bring_to_life(stored, None, session if attached else None))
-        self._board.farm.dispatch()
+        self._enqueue(session, [self._make_job(stored, None, request.attached)])
+        return self._scheduler.describe(await self._database.read(jobs.info, job))
 
-    def _bring_to_life(
-        self, stored: QueuedJob, runtime: TaskRuntime | None, sink: Session | None
-    ) -> LiveJob:
-        if runtime:
-            return DurableTask(self._board, stored, runtime)
-        if stored.kind == "exec":
-            return ExecJob(self._board, stored)
-        return RunJob(self._board, stored, sink)
+    def _room(self) -> int:
+        waiting = self._scheduler.count("blocked", "queued") + self._arriving
+        return self._config.max_queued_jobs - waiting
 
-    async def _vet(
+    async def _admit(
+        self, session: Session, submissions: list[Submission], attached: bool
+    ) -> list[str]:
+        pins, runtimes = Pins(), dict[str | None, TaskRuntime]()
+        new_jobs = [await self._validate(session, each, pins, runtimes) for each in submissions]
+        added = await self._database.write(jobs.add, new_jobs, session.user, attached)
+        new = (each for each in added if isinstance(each, QueuedJob))
+        self._enqueue(
+            session, [self._make_job(it, runtimes.get(it.runtime), attached) for it in new]
+        )
+        for submission in submissions:
+            if isinstance(submission.spec, RunSpec):
+                session.pins.digests.difference_update(blobs_of(submission.spec))
+        return [str(each if isinstance(each, int) else each.id) for each in added]
+
+    def _enqueue(self, session: Session, new: list[LiveJob]) -> None:
+        self._scheduler.apply(*map(Submitted, new))
+        for job in new:
+            if job.is_attached and isinstance(job, RunJob):
+                session.attach(job)
+
+    async def _validate(
         self,
         session: Session,
         submission: Submission,
@@ -134,16 +155,18 @@ class Admission:
                 raise LimitExceeded(f"A job's {name} may have {_MAX_TEXT} characters at most.")
         if isinstance(spec, RunSpec):
             async with session.threads:
-                title, total = await asyncio.to_thread(vet_run, self._site, spec, pins)
+                title, total = await asyncio.to_thread(
+                    validate_run, spec, self._config.max_snapshot_bytes, self._blobs, pins
+                )
             return NewJob(submission, "check" if spec.check_only else "run", title, total)
         if spec.timeout is not None:
             _check_number("timeout", spec.timeout, math.ulp(0))
         if isinstance(spec, ExecSpec):
-            return NewJob(submission, "exec", await asyncio.to_thread(_vet_command, spec))
+            return NewJob(submission, "exec", await asyncio.to_thread(_validate_command, spec))
         _check_number("retries", spec.retries, 0)
-        self._board.farm.require_pool(spec.pool)
+        self._pools.require_pool(spec.pool)
         if spec.runtime not in runtimes:
-            runtimes[spec.runtime] = await self.runtimes.find(spec.runtime)
+            runtimes[spec.runtime] = await self._runtimes.find(spec.runtime)
         if isinstance(spec.arguments, Parcel):
             spec = await self._keep_arguments(session, spec, spec.arguments, pins)
             submission = msgspec.structs.replace(submission, spec=spec)
@@ -154,9 +177,7 @@ class Admission:
     ) -> TaskSpec:
         if parcel.size > values.MAX_BYTES:
             raise LimitExceeded("A task's arguments may take 4 GiB at most.")
-        digest = await asyncio.to_thread(
-            self._site.blobs.take, session.transfers.take(parcel), pins
-        )
+        digest = await asyncio.to_thread(self._blobs.take, session.transfers.take(parcel), pins)
         return msgspec.structs.replace(spec, arguments=Parcel(name=digest, size=parcel.size))
 
 
@@ -172,7 +193,7 @@ def _title_of(spec: TaskSpec) -> str:
     return f"{where}:{function.name}"[:_MAX_TEXT]
 
 
-def _vet_command(spec: ExecSpec) -> str:
+def _validate_command(spec: ExecSpec) -> str:
     title = shlex.join(spec.command)
     if not spec.command or not spec.command[0] or "\0" in title:
         raise UsageError("A command needs a program, and can't hold a NUL character.")

@@ -1,5 +1,6 @@
 """The TCP listener: CURVE encryption, and only the keys that the configuration lists."""
 
+from pathlib import Path
 from socket import gethostbyname
 
 import zmq
@@ -7,9 +8,9 @@ import zmq
 from metewand_daemon.errors import ConfigurationError
 from metewand_daemon.protocol import keys
 from metewand_daemon.supervisor.config import Remote
+from metewand_daemon.supervisor.failures import log
 from metewand_daemon.supervisor.router import Reader
 from metewand_daemon.supervisor.server.sessions import Listener
-from metewand_daemon.supervisor.site import log
 
 _AUTHENTICATION_ENDPOINT = "inproc://zeromq.zap.01"
 
@@ -28,8 +29,8 @@ class CurveAuthenticator:
         self._socket.bind(_AUTHENTICATION_ENDPOINT)
         self._reader = Reader(self._socket, self._decide)
 
-    def open(self, listener: Listener) -> None:
-        secret = keys.ensure_secret_key(listener.site.state_dir.path / keys.SERVER_KEY_NAME)
+    def open(self, listener: Listener, state_dir: Path) -> None:
+        secret = keys.ensure_secret_key(state_dir / keys.SERVER_KEY_NAME)
         socket = listener.router.socket
         socket.curve_server = True
         socket.curve_secretkey = secret

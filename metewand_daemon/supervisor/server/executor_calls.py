@@ -1,18 +1,21 @@
 """Executor calls: jobs that are never stored, and end with their session."""
 
 import asyncio
+import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 
+from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.requests import Answer, Call
-from metewand_daemon.supervisor.pools.driver import Payload, TaskTree
-from metewand_daemon.supervisor.pools.manager import Farm
+from metewand_daemon.supervisor.failures import failure_from
+from metewand_daemon.supervisor.pools.driver import Payload, Send, TaskTree
+from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.processes.workers import discard
 from metewand_daemon.supervisor.server.sessions import Session
-from metewand_daemon.supervisor.site import Site
 from metewand_worker.link.messages import Spilled, Threw, Value
 from metewand_worker.outcomes import Failure
 
@@ -23,12 +26,52 @@ _MANY_CALLS = 32
 _GATHERING_SECONDS = 0.002
 
 _WITHDRAWN = Failure("cancelled", "The call was withdrawn.")
+_CLIENT_GONE = Failure("cancelled", "The client went away.")
 
 
-class SessionCalls:
-    def __init__(self, site: Site, farm: Farm, session: Session) -> None:
-        self.site = site
-        self.farm = farm
+class ExecutorCalls:
+    """The calls of all sessions."""
+
+    def __init__(
+        self, queue: JobQueue, pools: PoolManager, new_path: Callable[[str], Path], limit: int
+    ) -> None:
+        self._make = functools.partial(_SessionCalls, queue, pools, new_path, limit)
+        self._by_session: dict[Session, _SessionCalls] = {}
+
+    def add(self, session: Session, calls: list[Call]) -> None:
+        if session not in self._by_session:
+            self._by_session[session] = self._make(session)
+            session.on_close.append(lambda: self._by_session.pop(session).fail_all(_CLIENT_GONE))
+        self._by_session[session].add(calls)
+
+    async def withdraw(self, session: Session, request: requests.Withdraw) -> list[int]:
+        calls = self._by_session.get(session)
+        return calls.withdraw(request.numbers) if calls else []
+
+    async def is_running(self, session: Session, request: requests.IsRunning) -> bool:
+        calls = self._by_session.get(session)
+        return calls is not None and calls.is_running(request.number)
+
+    def fail_all(self, failure: Failure) -> None:
+        for calls in list(self._by_session.values()):
+            calls.fail_all(failure)
+
+
+class _SessionCalls:
+    """One session's calls, and their answers on the way back."""
+
+    def __init__(
+        self,
+        queue: JobQueue,
+        pools: PoolManager,
+        new_path: Callable[[str], Path],
+        limit: int,
+        session: Session,
+    ) -> None:
+        self.pools = pools
+        self._queue = queue
+        self._new_path = new_path
+        self._limit = limit
         self._session = session
         self._unanswered: dict[int, _CallTree] = {}
         self._bytes_in_memory = 0
@@ -40,29 +83,25 @@ class SessionCalls:
             try:
                 tree = self._tree_for(call)
             except (MetewandError, OSError) as error:
-                self._send(Answer(call.number, failure=self.site.failure_from(error)))
+                if isinstance(call.arguments, Parcel):
+                    self._session.transfers.discard(call.arguments.name)
+                self._send(Answer(call.number, failure=failure_from(error)))
             else:
                 self._unanswered[call.number] = tree
-                self.farm.queue.add(tree)
-        self.farm.dispatch()
+                self._queue.add(tree)
+        self.pools.dispatch()
 
     def withdraw(self, numbers: list[int]) -> list[int]:
-        withdrawn = []
-        for number in numbers:
-            tree = self._unanswered.get(number)
-            if tree and not tree.is_over and tree not in self.farm.queue.running:
-                self.farm.pools.fail(tree, _WITHDRAWN)
-                withdrawn.append(number)
-        self.farm.dispatch()
-        return withdrawn
+        trees = (self._unanswered.get(number) for number in dict.fromkeys(numbers))
+        queued = [it for it in trees if it and not it.is_over and it not in self._queue.running]
+        self.pools.fail(queued, _WITHDRAWN)
+        return [tree.number for tree in queued]
 
     def is_running(self, number: int) -> bool:
-        return self._unanswered.get(number) in self.farm.queue.running
+        return self._unanswered.get(number) in self._queue.running
 
     def fail_all(self, failure: Failure) -> None:
-        for tree in list(self._unanswered.values()):
-            self.farm.pools.fail(tree, failure)
-        self.farm.dispatch()
+        self.pools.fail(list(self._unanswered.values()), failure)
 
     def answer(self, tree: "_CallTree") -> None:
         del self._unanswered[tree.number]
@@ -91,9 +130,9 @@ class SessionCalls:
             raise UsageError("A call's runtime must be registered in the same session.")
         if call.number in self._unanswered:
             raise UsageError(f"Call {call.number} is already under way.")
-        if len(self._unanswered) >= (limit := self.site.config.max_queued_jobs):
+        if len(self._unanswered) >= (limit := self._limit):
             raise LimitExceeded(f"This client has {limit:,} calls queued (`max_queued_jobs`).")
-        self.farm.require_pool(call.pool)
+        self.pools.require_pool(call.pool)
         tree = _CallTree(call.pool, 0, runtime.worker_key(), call.function.name, runtime.directory)
         tree.calls, tree.number = self, call.number
         tree.payload = call.function, self._hold(call.arguments), call.each
@@ -103,14 +142,14 @@ class SessionCalls:
         if isinstance(arguments, Parcel):
             return Spilled(str(self._session.transfers.take(arguments)))
         if self._bytes_in_memory > _MAX_BYTES_IN_MEMORY and len(arguments) > 1024:
-            path = self.site.state_dir.new_path("value")
+            path = self._new_path("value")
             path.write_bytes(arguments)
             return Spilled(os.fspath(path))
         self._bytes_in_memory += len(arguments)
         return arguments
 
     def _send(self, answer: Answer) -> None:
-        """Answers share a message: for a turn of the loop, or a moment if many are to come."""
+        """Sends an answer with those of this turn of the loop, or of a moment if many are due."""
         self._answers.append(answer)
         self._answer_bytes += 256 + len(answer.output)
         if isinstance(answer.value, bytes):
@@ -132,13 +171,12 @@ class SessionCalls:
 
 class _CallTree(TaskTree):
     __slots__ = ("calls", "number", "payload")
-    calls: SessionCalls
+    calls: _SessionCalls
     number: int
     payload: Payload
 
-    def begin(self, send: Callable[[Payload], None]) -> None:
-        self.capture = self.calls.site.new_capture()
-        self.calls.farm.start_clock(self, None)
+    def begin(self, send: Send) -> None:
+        self.calls.pools.begin(self, None)
         send(self.payload)
 
     def ended(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +17,8 @@ from metewand_daemon.store.blobs import Pins
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
 from metewand_daemon.supervisor.router import Reader, Router
+from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.server.transfers import Transfers
-from metewand_daemon.supervisor.site import Site
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 MAX_UNREAD_BYTES = 128 << 20
@@ -46,17 +47,28 @@ class Session:
         self.user = user
         self.is_open = True
         self.pins = Pins()
-        self.transfers = Transfers(listener.site)
+        self.transfers = listener.new_transfers()
         self.runtimes: dict[str, TaskRuntime] = {}
         self.on_close: list[Callable[[], None]] = []
         self.requests: dict[asyncio.Future[Any], int] = {}  # under way, with their sizes
         self.request_bytes = 0
         self.threads = asyncio.Semaphore(2)  # its share of those that do the daemon's file work
         self.reads: set[asyncio.Future[Any]] = set()  # those to drop if the client leaves
+        self._attached: weakref.WeakValueDictionary[str, RunJob] = weakref.WeakValueDictionary()
         self._listener = listener
         self._peer = peer
         self._unsent: deque[bytes] = deque()
         self._unsent_bytes = 0
+
+    def attach(self, run: RunJob) -> None:
+        """Makes this the client of a foreground run, which is interrupted when the session ends."""
+        self._attached[str(run.id)] = run
+        if not self.is_open:
+            run.lose_client()
+
+    def acknowledge_events(self, job: str, cursor: int) -> None:
+        if (run := self._attached.get(job)) and run.client:
+            run.client.acknowledge(cursor)
 
     def reply(self, request: Request, value: object) -> None:
         self.send(requests.Reply(id=request.id, value=value))  # type: ignore[arg-type]
@@ -100,6 +112,8 @@ class Session:
         for callback in list(self.on_close):
             callback()
         self.on_close.clear()
+        for run in list(self._attached.values()):
+            run.lose_client()
         self.transfers.close()
         self.runtimes.clear()
         self.pins = Pins()
@@ -130,13 +144,14 @@ class Listener:
 
     def __init__(
         self,
-        site: Site,
         context: zmq.Context[zmq.Socket[bytes]],
+        max_message_bytes: int,
+        new_transfers: Callable[[], Transfers],
         identify: Callable[[zmq.Frame], str],
         on_request: Callable[[Session, Request, int], None],
         on_change: Callable[[], None],
     ) -> None:
-        self.site = site
+        self.new_transfers = new_transfers
         self.sessions: dict[bytes, Session] = {}
         self.router = Router(context, self._receive)
         self._identify = identify
@@ -145,7 +160,7 @@ class Listener:
         self._roll_calls: dict[float, asyncio.TimerHandle] = {}
         socket = self.router.socket
         socket.router_mandatory = True
-        socket.maxmsgsize = site.config.max_message_bytes
+        socket.maxmsgsize = max_message_bytes
         socket.sndhwm, socket.rcvhwm = 64, 16
         self._monitor = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._monitor_reader = Reader(self._monitor, self._someone_left)

@@ -2,25 +2,27 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.requests import CHUNK_BYTES
+from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.supervisor.checkouts import remove_soon
-from metewand_daemon.supervisor.site import Site
 
 _MAX_PARCELS = 100_000
 
 
 class Transfers:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, blobs: Blobs, new_path: Callable[[str], Path]) -> None:
+        self._blobs = blobs
+        self._new_path = new_path
         self._uploads: dict[str, tuple[Path, int]] = {}  # with the bytes received so far
         self._offered: dict[str, Path] = {}
 
     async def write(self, name: str, offset: int, data: bytes) -> None:
-        path, size = self._uploads.get(name) or (self._site.state_dir.new_path("value"), 0)
+        path, size = self._uploads.get(name) or (self._new_path("value"), 0)
         if offset != size:
             raise UsageError(f"The next chunk of this parcel belongs at offset {size}.")
         if offset == 0 and len(self._uploads) >= _MAX_PARCELS:
@@ -29,7 +31,7 @@ class Transfers:
         await asyncio.to_thread(_write_at, path, offset, data)
 
     def take(self, parcel: Parcel) -> Path:
-        """The file is the caller's from now on."""
+        """Hands over an uploaded parcel's file, which is the caller's from now on."""
         path, size = self._uploads.get(parcel.name, (None, None))
         if path is None or size != parcel.size or not path.exists() or path.stat().st_size != size:
             raise UsageError(f"The parcel {parcel.name[:80]!r} has not been uploaded in full.")
@@ -42,14 +44,14 @@ class Transfers:
         return Parcel(name=path.name, size=path.stat().st_size if path.exists() else 0)
 
     async def read(self, name: str, offset: int) -> bytes:
-        path = self._offered.get(name) or self._site.blobs.path(name)
+        path = self._offered.get(name) or self._blobs.path(name)
         try:
             return await asyncio.to_thread(_read_at, path, offset)
         except FileNotFoundError:
             raise UsageError(f"There is no parcel or blob {name}.") from None
 
     def discard(self, name: str) -> None:
-        if path := self._offered.pop(name, None):
+        if path := self._offered.pop(name, None) or self._uploads.pop(name, (None,))[0]:
             remove_soon(path)
 
     def close(self) -> None:

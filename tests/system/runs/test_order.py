@@ -254,7 +254,8 @@ def test_dispatch_waits_until_the_sink_has_taken_the_start_events(bench):
 
 def test_a_sink_that_stays_silent_interrupts_the_run_before_anything_is_dispatched(bench):
     impatient = (
-        "from metewand_daemon.supervisor.runs import job; job.SINK_SILENCE_SECONDS = 0.2\n"
+        "from metewand_daemon.supervisor.runs import attached_client\n"
+        "attached_client.SILENCE_SECONDS = 0.2\n"
         "from metewand_daemon.cli import main; main()"
     )
     bench.farm.serve(program=[sys.executable, "-c", impatient])

@@ -1,0 +1,309 @@
+"""A durable job's life, from its submission to its recorded end.
+
+    blocked    It waits for other jobs to succeed, and holds nobody up.
+    queued     It has a place in the queue.
+    running    It has a pool's worker, or the machine to itself.
+    remote     A cluster measures it, and it has let go of this machine.
+    finishing  Its processes are gone, and its end is on the way to the disk.
+
+- Nobody hears of an end before it is committed. A job that has the machine keeps it until then.
+- A job that has begun is aborted by stopping its processes. If it ends by itself first, it keeps
+  that end, but gets no further try.
+- A task with retries left goes back to its place after a failure that another try could mend.
+- An end that can't be committed becomes a bare `storage_failure`. If that fails too, only this
+  machine knows it, and the next daemon finds the job as it was.
+
+`Jobs.handle` takes an event and returns instructions. Only `_move` changes a job's state.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from metewand_daemon.dispatch.queue import JobQueue, Place
+from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.jobs import JobKind, JobState, Parcel
+from metewand_worker.outcomes import Failure, Raised
+
+State = Literal["new", "blocked", "queued", "running", "remote", "finishing", "ended"]
+
+MOVES: dict[State, set[State]] = {
+    "new": {"blocked", "queued"},
+    "blocked": {"queued", "finishing"},
+    "queued": {"running", "finishing"},
+    "running": {"queued", "remote", "finishing"},
+    "remote": {"finishing"},
+    "finishing": {"ended"},
+    "ended": set(),
+}
+
+_WORTH_RETRYING = {"task_failure", "task_crash", "timeout"}
+
+
+class Ending(Struct, frozen=True):
+    """How a job ended, as it is stored."""
+
+    state: JobState
+    failure: Failure | None = None
+    value: bytes | Parcel | None = None
+    raised: Raised | None = None
+    exit_status: int | None = None
+    outputs: list[KeptOutput] = []
+    cut_off_a_batch: bool = False
+    resumes_at_start: bool = False
+
+
+def interruption(job: int, kind: str, attached: bool, retries_left: int, cause: str) -> Ending:
+    """Ends a job that was cut off. A detached run goes on by itself, and a task with retries."""
+    goes_on = retries_left > 0 or (kind == "run" and not attached)
+    if goes_on:
+        cause += " The job goes on when the daemon is back."
+    elif kind == "run":
+        cause += f" `metewand resume {job}` continues the run."
+    return Ending("interrupted", Failure("interrupted", cause), resumes_at_start=goes_on)
+
+
+class Job:
+    """What the rules know of a job. Only `Jobs` changes it."""
+
+    __slots__ = ("abortion", "ending", "id", "is_attached", "kind", "place", "retries", "state")
+    place: Place  # from when it is first queued
+
+    def __init__(self, id: int, kind: JobKind, retries: int, is_attached: bool) -> None:
+        self.id = id
+        self.kind = kind
+        self.retries = retries  # that are left
+        self.is_attached = is_attached  # it ends with its client's session
+        self.state: State = "new"
+        self.abortion: Ending | None = None
+        self.ending: Ending | None = None
+
+    def new_place(self) -> Place:
+        """Makes the queue's entry for one try of the job."""
+        raise NotImplementedError
+
+
+class Event(Struct, frozen=True, gc=False):
+    """Something that has happened to a job."""
+
+    job: Job
+
+
+class Submitted(Event, frozen=True):
+    """It is in the store, new or resumed. It starts once the live jobs `after` have succeeded."""
+
+    after: Sequence[Job] = ()
+
+
+class Started(Event, frozen=True):
+    """A worker has taken it from the queue, or the machine is free for it."""
+
+
+class WorkerDiedFirst(Event, frozen=True):
+    """Its worker died before beginning it, and the pool has given it its place back."""
+
+
+class WentRemote(Event, frozen=True):
+    """It needs this machine no longer."""
+
+
+class Aborted(Event, frozen=True):
+    """It was cancelled or interrupted, or passed its time limit."""
+
+    ending: Ending
+
+
+class Stopped(Event, frozen=True):
+    """None of its processes runs any more."""
+
+    ending: Ending
+
+
+class Committed(Event, frozen=True):
+    """Its end is on disk."""
+
+
+class CommitFailed(Event, frozen=True):
+    failure: Failure
+
+
+class Paused(Struct, frozen=True):
+    is_paused: bool
+
+
+class Closed(Struct, frozen=True):
+    """The daemon is stopping."""
+
+
+class Instruction(Struct, frozen=True, gc=False):
+    """Something to do for a job."""
+
+    job: Job
+
+
+class Begin(Instruction, frozen=True):
+    """Do its work. Answer with `Stopped`."""
+
+
+class Kill(Instruction, frozen=True):
+    """End its processes, which brings on its `Stopped`."""
+
+
+class RecordRequeued(Instruction, frozen=True):
+    outputs: list[KeptOutput]
+
+
+class RecordEnd(Instruction, frozen=True):
+    """Answer with `Committed` or `CommitFailed`."""
+
+    ending: Ending
+
+
+class AnnounceEnd(Instruction, frozen=True):
+    """Tell those who wait for it."""
+
+
+class Jobs:
+    """Every job that has not ended, and the rules that move them."""
+
+    def __init__(self, queue: JobQueue) -> None:
+        self.live: dict[int, Job] = {}
+        self.by_state: dict[State, dict[int, Job]] = {state: {} for state in MOVES}
+        self.unrecorded: dict[int, Ending] = {}
+        self._queue = queue
+        self._is_closed = False
+        self._prerequisites: dict[Job, set[Job]] = {}
+        self._dependents: dict[Job, list[Job]] = {}
+
+    def handle(self, event: Event | Paused | Closed) -> list[Instruction]:
+        return list(self._react(event))
+
+    def prerequisite_of(self, job: Job) -> Job:
+        """Gives one of the jobs that a blocked job waits for."""
+        return min(self._prerequisites[job], key=lambda other: other.id)
+
+    def _react(self, event: Event | Paused | Closed) -> Iterator[Instruction]:
+        match event:
+            case Started(job):
+                self._move(job, "running")
+                if job.place.pool is None:  # a pool takes its jobs from the queue itself
+                    self._queue.start(job.place)
+                yield Begin(job)
+            case Stopped(job, ending):
+                yield self._retry_or_finish(job, ending)
+            case Committed(job):
+                yield from self._end(job)
+            case Submitted(job, after):
+                self._add(job, after)
+            case WorkerDiedFirst(job):
+                self._move(job, "queued")
+                yield RecordRequeued(job, [])
+            case WentRemote(job):
+                self._move(job, "remote")
+                self._queue.remove(job.place)
+            case Aborted(job, ending):
+                yield from self._abort(job, ending)
+            case CommitFailed(job, failure):
+                yield from self._commit_less(job, failure)
+            case Paused(is_paused):
+                self._queue.paused = is_paused or self._is_closed
+            case Closed():
+                yield from self._close()
+
+    def _move(self, job: Job, state: State) -> None:
+        if state not in MOVES[job.state]:
+            raise RuntimeError(f"Job {job.id} can't go from {job.state} to {state}.")
+        self.by_state[job.state].pop(job.id, None)
+        job.state = state
+        if state == "ended":
+            del self.live[job.id]
+        else:
+            self.live[job.id] = self.by_state[state][job.id] = job
+
+    def _add(self, job: Job, after: Sequence[Job]) -> None:
+        self.unrecorded.pop(job.id, None)
+        if not after:
+            self._enqueue(job)
+            return
+        self._move(job, "blocked")
+        self._prerequisites[job] = set(after)
+        for other in after:
+            self._dependents.setdefault(other, []).append(job)
+
+    def _enqueue(self, job: Job) -> None:
+        is_retry = job.state == "running"
+        self._move(job, "queued")
+        place = job.new_place()
+        place.job_id = job.id
+        if is_retry:  # so a run that was behind it stays behind it
+            self._queue.add_in_place_of(place, job.place)
+        else:
+            self._queue.add(place)
+        job.place = place
+
+    def _abort(self, job: Job, ending: Ending) -> Iterator[Instruction]:
+        if job.abortion or job.state in ("finishing", "ended"):
+            return
+        job.abortion = ending
+        if job.state in ("running", "remote"):
+            yield Kill(job)
+            return
+        if job.state == "queued":
+            self._queue.remove(job.place)
+        self._prerequisites.pop(job, None)
+        yield self._finish(job, ending)
+
+    def _retry_or_finish(self, job: Job, ending: Ending) -> Instruction:
+        may_retry = job.retries and ending.failure and ending.failure.code in _WORTH_RETRYING
+        if job.abortion and (may_retry or ending.failure is job.abortion.failure):
+            kept = {"outputs": ending.outputs, "cut_off_a_batch": ending.cut_off_a_batch}
+            return self._finish(job, replace(job.abortion, **kept))
+        if may_retry:
+            job.retries -= 1
+            self._enqueue(job)
+            return RecordRequeued(job, ending.outputs)
+        return self._finish(job, ending)
+
+    def _finish(self, job: Job, ending: Ending) -> Instruction:
+        self._move(job, "finishing")
+        job.ending = ending
+        return RecordEnd(job, ending)
+
+    def _commit_less(self, job: Job, failure: Failure) -> Iterator[Instruction]:
+        assert job.ending
+        bare = Ending("failed", failure, cut_off_a_batch=job.ending.cut_off_a_batch)
+        if job.ending == bare:
+            self.unrecorded[job.id] = bare
+            yield from self._end(job)
+        else:  # with less to write, and the disk's reserve given up, it may fit
+            job.ending = bare
+            yield RecordEnd(job, bare)
+
+    def _end(self, job: Job) -> Iterator[Instruction]:
+        self._move(job, "ended")
+        holder = self._queue.has_the_machine
+        if holder and holder.job_id == job.id:
+            self._queue.remove(holder)
+        yield AnnounceEnd(job)
+        assert job.ending
+        for dependent in self._dependents.pop(job, ()):
+            if dependent.state != "blocked" or job.ending.resumes_at_start:
+                continue
+            self._prerequisites[dependent].discard(job)
+            if job.ending.state != "succeeded":
+                message = f"It waited for job {job.id}, which ended as {job.ending.state}."
+                failure = Failure("dependency_failed", message)
+                yield from self._abort(dependent, Ending("failed", failure))
+            elif not self._prerequisites[dependent]:
+                del self._prerequisites[dependent]
+                self._enqueue(dependent)
+
+    def _close(self) -> Iterator[Instruction]:
+        self._is_closed = self._queue.paused = True
+        for job in list(self.live.values()):
+            if job.is_attached or job.state in ("running", "remote"):
+                cause = "The daemon was stopped."
+                ending = interruption(job.id, job.kind, job.is_attached, job.retries, cause)
+                yield from self._abort(job, ending)

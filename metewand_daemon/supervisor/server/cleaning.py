@@ -1,0 +1,46 @@
+"""`clean`: deletes old jobs, and then whatever nothing needs any more."""
+
+import asyncio
+import contextlib
+import time
+
+from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol import requests
+from metewand_daemon.store import cleaning
+from metewand_daemon.store.blobs import Blobs
+from metewand_daemon.store.database import Database
+from metewand_daemon.supervisor.checkouts import remove_soon
+from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
+from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
+from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.state_dir import StateDir
+
+
+class Cleaner:
+    def __init__(
+        self,
+        state_dir: StateDir,
+        database: Database,
+        blobs: Blobs,
+        environments: UvEnvironments,
+        sharing: MachineSharing,
+    ) -> None:
+        self._state_dir = state_dir
+        self._database = database
+        self._blobs = blobs
+        self._environments = environments
+        self._sharing = sharing
+        self._one_at_a_time = asyncio.Lock()
+
+    async def clean(self, session: Session, request: requests.Clean) -> requests.Cleaned:
+        """Waits until nothing has the machine, unless it is that job itself which asks."""
+        if not request.older_than >= 0:
+            raise UsageError("`older_than` can't be negative.")
+        before, user = time.time() - request.older_than, None if request.any_user else session.user
+        turn = contextlib.nullcontext() if request.has_the_machine else self._sharing.chore()
+        async with turn, self._one_at_a_time:
+            if not request.has_the_machine:  # or that job may be using one
+                await asyncio.gather(*self._environments.remove_unused(before))
+            await asyncio.gather(*map(remove_soon, self._state_dir.bytecode.glob("*")))
+            reserve = self._state_dir.reserve
+            return await cleaning.clean(self._database, self._blobs, reserve, before, user)

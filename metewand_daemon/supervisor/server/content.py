@@ -1,0 +1,40 @@
+"""The requests that move content: blobs, parcels and runtimes."""
+
+import asyncio
+import functools
+
+from metewand_daemon.protocol import requests
+from metewand_daemon.store.blobs import Blobs
+from metewand_daemon.supervisor.pools.runtimes import Runtimes
+from metewand_daemon.supervisor.server.sessions import Session
+
+
+class Content:
+    def __init__(self, blobs: Blobs, runtimes: Runtimes) -> None:
+        self._blobs = blobs
+        self._runtimes = runtimes
+
+    async def find_missing(self, session: Session, request: requests.FindMissing) -> list[str]:
+        return await asyncio.to_thread(self._blobs.missing, request.digests, session.pins)
+
+    async def put_blobs(self, session: Session, request: requests.PutBlobs) -> list[str]:
+        add = functools.partial(self._blobs.add_bytes, pins=session.pins)
+        return await asyncio.to_thread(lambda: list(map(add, request.contents)))
+
+    async def upload(self, session: Session, request: requests.Upload) -> None:
+        await session.transfers.write(request.name, request.offset, request.data)
+
+    async def keep_parcel(self, session: Session, request: requests.KeepParcel) -> str:
+        path = session.transfers.take(request.parcel)
+        return await asyncio.to_thread(self._blobs.take, path, session.pins)
+
+    async def download(self, session: Session, request: requests.Download) -> bytes:
+        return await session.transfers.read(request.name, request.offset)
+
+    async def discard(self, session: Session, request: requests.Discard) -> None:
+        session.transfers.discard(request.name)
+
+    async def register_runtime(self, session: Session, request: requests.RegisterRuntime) -> str:
+        runtime = await self._runtimes.register(request.runtime)
+        session.runtimes[runtime.name] = runtime
+        return runtime.name
