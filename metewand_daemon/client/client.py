@@ -290,10 +290,11 @@ class Client:
         self.connect().tell(requests.SetPaused(paused=False))
 
     def clean(self, older_than: Duration, any_user: bool = False) -> requests.Cleaned:
-        """Deletes the jobs that ended at least so long ago, with their results."""
+        """Deletes the jobs that ended at least so long ago. It waits for a running measurement."""
         if (seconds := _seconds(older_than)) is None:
             raise UsageError('clean needs an age, such as "30d". With "0s" it deletes everything.')
-        request = requests.Clean(older_than=seconds, any_user=any_user)
+        is_inside = locations.INSIDE_VARIABLE in os.environ and not self.address.is_remote
+        request = requests.Clean(older_than=seconds, any_user=any_user, from_a_job=is_inside)
         return self.connect().ask(request, requests.Cleaned)
 
     def stop_daemon(self) -> None:

@@ -266,7 +266,7 @@ class Clean(Request, kw_only=True):
 
     older_than: float
     any_user: bool = False
-    has_the_machine: bool = False  # the sender is the job that it would otherwise wait for
+    from_a_job: bool = False  # whose turn at the machine it then uses
 
 
 class Cleaned(Struct, frozen=True, kw_only=True):

@@ -162,7 +162,7 @@ class Daemon:
             self._admission,
             JobControl(scheduler, database),
             ExecutorCalls(queue, pools, state_dir.new_path, config.max_queued_jobs),
-            Cleaner(state_dir, database, blobs, environments, sharing),
+            Cleaner(state_dir, database, blobs, environments, queue, sharing),
             spawn,
             stop,
         )

@@ -7,6 +7,7 @@ from typer import Option
 from metewand_daemon.analysis.units import format_count, format_size
 from metewand_daemon.cli.options import AnyUserOption, OutputOption
 from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.terminal import tell
 from metewand_daemon.client import Client
 
 
@@ -19,6 +20,9 @@ def clean(
 ) -> int:
     """Delete your old jobs and their results."""
     with Client() as client:
+        for info in client.overview().running:
+            if info.kind != "task":
+                tell(f"Cleaning waits for job {info.job}, while that has the machine to itself.")
         cleaned = client.clean(older_than, any_user)
     deleted, freed = format_count(cleaned.jobs, "job"), format_size(cleaned.freed_bytes)
     output.result(cleaned, f"Deleted {deleted}, and freed {freed}.")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 
+from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.store import cleaning
@@ -23,23 +24,25 @@ class Cleaner:
         database: Database,
         blobs: Blobs,
         environments: UvEnvironments,
+        queue: JobQueue,
         sharing: MachineSharing,
     ) -> None:
         self._state_dir = state_dir
         self._database = database
         self._blobs = blobs
         self._environments = environments
+        self._queue = queue
         self._sharing = sharing
         self._one_at_a_time = asyncio.Lock()
 
     async def clean(self, session: Session, request: requests.Clean) -> requests.Cleaned:
-        """Waits until nothing has the machine, unless it is that job itself which asks."""
+        """Waits until nothing has the machine, unless a job asks, which could then wait for ever."""
         if not request.older_than >= 0:
             raise UsageError("`older_than` can't be negative.")
         before, user = time.time() - request.older_than, None if request.any_user else session.user
-        turn = contextlib.nullcontext() if request.has_the_machine else self._sharing.chore()
+        turn = contextlib.nullcontext() if request.from_a_job else self._sharing.chore()
         async with turn, self._one_at_a_time:
-            if not request.has_the_machine:  # or that job may be using one
+            if not self._queue.has_the_machine:  # a run may be using one
                 await asyncio.gather(*self._environments.remove_unused(before))
             await asyncio.gather(*map(remove_soon, self._state_dir.bytecode.glob("*")))
             reserve = self._state_dir.reserve
