@@ -36,7 +36,7 @@ class Cleaner:
         self._one_at_a_time = asyncio.Lock()
 
     async def clean(self, session: Session, request: requests.Clean) -> requests.Cleaned:
-        """Waits until nothing has the machine, unless a job asks, which could then wait for ever."""
+        """Waits until nothing has the machine, unless a job asks, which might then never end."""
         if not request.older_than >= 0:
             raise UsageError("`older_than` can't be negative.")
         before, user = time.time() - request.older_than, None if request.any_user else session.user

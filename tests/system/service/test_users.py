@@ -121,3 +121,41 @@ def test_a_directory_that_another_user_owns_is_refused_by_daemon_and_client(mach
     assert "another user" in words(machine.cli("daemon", "serve", status=78, **member).stderr)
     assert "another user" in words(machine.cli("jobs", status=4, **member).stderr)
     assert list(theirs.iterdir()) == []
+
+
+def test_nobody_delivers_attempts_into_another_users_job(machine):
+    job = machine.json("exec", "--", "true", **machine.become(COLLEAGUE))["job"]
+    script = f"""
+from metewand_daemon import Client
+from metewand_daemon.protocol.requests import Deliver
+Client().connect().tell(Deliver(job="{job}", delivery=b""))
+"""
+    member = machine.become(MEMBER)
+    member["program"] = [member["program"][0], "-P", "-c", script]
+    assert f"belongs to {COLLEAGUE}" in machine.cli(status=1, **member).stderr
+
+
+def test_out_of_processes_the_pool_goes_on_with_the_workers_that_it_has(machine):
+    state = machine.root / f"home{OUTSIDER}/state"
+    state.mkdir()
+    (state / "config.toml").write_text("[pools.default]\nsize = 24")
+    os.chown(state, OUTSIDER, OUTSIDER)
+    lock = {"METEWAND_MACHINE_LOCK": str(state.parent / "machine.lock")}
+    user = machine.become(OUTSIDER, METEWAND_SOCKET="", METEWAND_STATE_DIR=str(state), **lock)
+    limited = user | {"program": ["prlimit", "--nproc=20", *user["program"]]}
+    script = """
+import time
+from metewand_daemon import Client
+with Client(start=False) as farm:
+    assert list(farm.results(farm.submit_many(time.sleep, [0.02] * 60))) == [None] * 60
+    assert farm.submit(bytes, 1 << 20).result() == bytes(1 << 20)
+    assert farm.exec(["true"]).result() == 0
+"""
+    daemon = machine.popen("daemon", "serve", **limited)
+    try:
+        until((state / "daemon.sock").exists)
+        machine.cli(**user | {"program": [user["program"][0], "-P", "-c", script]})
+    finally:
+        daemon.terminate()
+    log = daemon.communicate()[1]
+    assert "go on with those that they have" in log and "Traceback" not in log

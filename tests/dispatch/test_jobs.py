@@ -1,0 +1,289 @@
+"""The job machine over random histories, with the real pools and store but no process."""
+
+import random
+import sqlite3
+from collections import Counter, deque
+
+import pytest
+
+from metewand_daemon.dispatch import jobs as rules
+from metewand_daemon.dispatch import pool_model
+from metewand_daemon.dispatch.jobs import Ending, Job, Jobs
+from metewand_daemon.dispatch.pools import Pools
+from metewand_daemon.dispatch.queue import JobQueue, Place
+from metewand_daemon.protocol.jobs import ENDED, ExecSpec, Submission, TaskSpec
+from metewand_daemon.store import jobs as store
+from metewand_daemon.store.recovery import recover
+from metewand_daemon.store.schema import migrate
+from metewand_worker.loading.sources import FunctionRef
+from metewand_worker.outcomes import Failure
+
+SEEDS = range(150)
+POOLS = {"default": pool_model.PoolSettings(2), "io": pool_model.PoolSettings(1)}
+SUCCESS = Ending("succeeded")
+RAISED = Ending("failed", Failure("task_failure", "It raised."))
+CANCELLED = Ending("cancelled", Failure("cancelled", "It was cancelled."))
+FULL_DISK = Failure("storage_failure", "The disk is full.")
+
+
+class PlayedJob(Job):
+    def __init__(self, stored, is_attached=False):
+        super().__init__(stored.id, stored.kind, stored.retries_left, is_attached)
+        self.pool, self.priority = stored.pool, stored.priority
+
+    def new_place(self):
+        if self.pool:
+            return pool_model.TaskJob(self.pool, self.priority, "python", "task", None)
+        return Place(None, self.priority)
+
+
+class World:
+    """Plays the supervisor, its workers, its disk and its users, in a random order."""
+
+    def __init__(self, seed, machine=Jobs):
+        self.rng = random.Random(seed)
+        self.machine_class = machine
+        self.db = sqlite3.connect(":memory:", isolation_level=None)
+        migrate(self.db)
+        self.tries, self.allowed_tries, self.prerequisites = Counter(), {}, {}
+        self.announced, self.moves = {}, set()
+        self.boot()
+
+    def boot(self):
+        self.queue = JobQueue(POOLS)
+        self.pools, self.machine = Pools(POOLS, self.queue), self.machine_class(self.queue)
+        self.writes, self.working, self.killed, self.workers = deque(), set(), set(), {}
+        self.prerequisites.clear()  # they are not stored
+        for stored in recover(self.db):
+            self.apply(rules.Submitted(PlayedJob(stored)))
+
+    def apply(self, event):
+        before = {job: job.state for job in self.machine.live.values()}
+        instructions = self.machine.handle(event)
+        self.moves |= {(state, job.state) for job, state in before.items() if state != job.state}
+        for instruction in instructions:
+            self.carry_out(instruction.job, instruction)
+
+    def carry_out(self, job, instruction):
+        match instruction:
+            case rules.Begin():
+                assert not self.queue.paused and job.id not in self.announced
+                assert all(self.announced[it] == "succeeded" for it in self.prerequisites_of(job))
+                self.writes.append(("start", job, job.place))
+            case rules.Kill() if job.pool:
+                self.pools.fail(job.place, job.abortion.failure)
+            case rules.Kill():
+                self.killed.add(job)
+            case rules.RecordRequeued():
+                self.writes.append(("requeue", job, job.retries))
+            case rules.RecordEnd(ending=ending):
+                assert job not in self.working, "its end was recorded while it ran"
+                self.writes.append(("end", job, ending))
+            case rules.AnnounceEnd():
+                if job.id not in self.machine.unrecorded:
+                    assert store.info(self.db, job.id).state == job.ending.state
+                    if not job.ending.resumes_at_start:
+                        self.announced[job.id] = job.ending.state
+
+    def prerequisites_of(self, job):
+        return self.prerequisites.get(job.id, ())
+
+    def dispatch(self):
+        self.pools.queue_changed()
+        while instructions := self.pools.take_instructions():
+            for instruction in instructions:
+                self.follow_pool(instruction)
+            self.pools.queue_changed()
+        if place := self.queue.next_exclusive():
+            self.apply(rules.Started(self.machine.live[place.job_id]))
+
+    def follow_pool(self, instruction):
+        match instruction:
+            case pool_model.StartWorker(worker):
+                self.pools.worker_ready(worker)
+            case pool_model.StopWorker(worker):
+                self.pools.worker_gone(worker, "was killed", True)
+            case pool_model.RunTask(worker, task):
+                job = self.machine.live[task.job.job_id]
+                self.workers[job] = worker
+                self.apply(rules.Started(job))
+            case pool_model.PutBack(place):
+                self.apply(rules.WorkerDiedFirst(self.machine.live[place.job_id]))
+            case pool_model.EndJob(place):
+                job = self.machine.live[place.job_id]
+                self.working.discard(job)
+                self.apply(rules.Stopped(job, place.outcome or Ending("failed", place.failure)))
+
+    def pick(self, jobs):
+        return self.rng.choice(sorted(jobs, key=lambda job: job.id)) if jobs else None
+
+    def submit(self):
+        rng, kind = self.rng, self.rng.choice(["task", "task", "task", "exec", "run"])
+        spec, retries = ExecSpec(command=["true"]), rng.choice([0, 0, 2]) * (kind == "task")
+        if kind == "task":
+            function, pool = FunctionRef("m", "f"), rng.choice(list(POOLS))
+            spec = TaskSpec(
+                runtime="", function=function, arguments=b"", pool=pool, retries=retries
+            )
+        new = store.NewJob(Submission(spec=spec, priority=rng.choice([0, 0, 1])), kind, kind)
+        attached = kind == "run" and rng.random() < 0.3
+        (stored,) = store.add(self.db, [new], "ada", attached)
+        live = list(self.machine.live.values())
+        after = rng.sample(live, min(len(live), rng.choice([0, 0, 0, 1, 2])))
+        self.allowed_tries[stored.id] = None if kind == "run" else 1 + retries
+        self.prerequisites[stored.id] = [job.id for job in after]
+        self.apply(rules.Submitted(PlayedJob(stored, attached), after))
+
+    def write(self, may_fail=True):
+        if not self.writes:
+            return
+        what, job, detail = self.writes.popleft()
+        if what == "start":
+            store.start(self.db, job.id)
+            is_superseded = any(it[:2] == ("requeue", job) for it in self.writes)
+            if job.state == "running" and job.place is detail and not is_superseded:
+                self.tries[job.id] += 1
+                self.working.add(job)
+        elif what == "requeue":
+            store.put_back(self.db, job.id, detail, [])
+        elif may_fail and self.rng.random() < 0.2:
+            self.apply(rules.CommitFailed(job, FULL_DISK))
+        else:
+            store.end(self.db, job.id, detail)
+            self.apply(rules.Committed(job))
+
+    def finish_work(self):
+        if not (job := self.pick(self.working)):
+            return
+        if job.pool:
+            self.pools.finished(self.workers[job], self.rng.choice([SUCCESS, RAISED]), False, 0)
+        else:
+            self.working.remove(job)
+            was_killed = job in self.killed and self.rng.random() < 0.8
+            self.apply(rules.Stopped(job, job.abortion if was_killed else SUCCESS))
+
+    def lose_worker(self):
+        if job := self.pick([it for it in self.machine.by_state["running"].values() if it.pool]):
+            self.pools.worker_gone(self.workers[job], "was killed", job in self.working)
+
+    def go_remote(self):
+        if job := self.pick(
+            [it for it in self.working if (it.kind, it.state) == ("run", "running")]
+        ):
+            self.apply(rules.WentRemote(job))
+
+    def cancel(self):
+        if job := self.pick(self.machine.live.values()):
+            self.apply(rules.Aborted(job, CANCELLED))
+
+    def toggle_pause(self):
+        self.apply(rules.Paused(not self.queue.paused))
+
+    def stop_and_restart(self):
+        self.apply(rules.Closed())
+        self.apply(rules.Paused(False))  # which must not undo it
+        self.run_dry()
+        assert {job.state for job in self.machine.live.values()} <= {"blocked", "queued"}
+        self.boot()
+
+    def run_dry(self):
+        self.dispatch()
+        while self.writes or self.working:
+            self.write(may_fail=False) if self.writes else self.finish_work()
+            self.dispatch()
+            self.check()
+
+    def check(self):
+        live, queue = self.machine.live, self.queue
+        for state, jobs in self.machine.by_state.items():
+            assert jobs == {id: job for id, job in live.items() if job.state == state}
+        assert {place.job_id for place in queue} == set(self.machine.by_state["queued"])
+        holders = {place.job_id for place in queue.running}
+        assert set(self.machine.by_state["running"]) <= holders <= set(live)
+        assert not queue.has_the_machine or len(holders) == 1, "a job shared the machine"
+        for job, allowed in self.allowed_tries.items():
+            assert allowed is None or self.tries[job] <= allowed, "a job ran too often"
+
+    def play(self):
+        actions = {
+            self.submit: 10,
+            self.write: 25,
+            self.finish_work: 10,
+            self.cancel: 2,
+            self.lose_worker: 2,
+            self.go_remote: 2,
+            self.toggle_pause: 1,
+            self.stop_and_restart: 0.4,
+            self.boot: 0.6,  # after a crash
+        }
+        for action in self.rng.choices(list(actions), list(actions.values()), k=200):
+            action()
+            self.dispatch()
+            self.check()
+        self.apply(rules.Paused(False))
+        self.run_dry()
+        assert not self.machine.live, "a job is stuck"
+        self.boot()  # which settles those whose ends were never recorded
+        self.run_dry()
+        states = {job: store.info(self.db, job).state for job in self.allowed_tries}
+        assert set(states.values()) <= ENDED
+        assert self.announced.items() <= states.items(), "an end was announced, and then lost"
+        return self
+
+
+def test_no_job_is_lost_stuck_or_run_too_often_and_every_move_is_made():
+    moves = set().union(*(World(seed).play().moves for seed in SEEDS))
+    legal = {(old, new) for old, news in rules.MOVES.items() for new in news if old != "new"}
+    assert moves == legal
+
+
+def test_the_same_histories_fail_if_an_end_is_announced_before_its_commit():
+    class Hasty(Jobs):
+        def handle(self, event):
+            instructions = super().handle(event)
+            ends = [it.job for it in instructions if isinstance(it, rules.RecordEnd)]
+            return instructions + [rules.AnnounceEnd(job) for job in ends]
+
+    with pytest.raises(AssertionError):
+        World(0, Hasty).play()
+
+
+def submitted(machine, id, kind="task", retries=0, after=()):
+    pool = "default" if kind == "task" else None
+    job = PlayedJob(store.QueuedJob(id, kind, kind, "ada", 0, pool, None, retries))
+    assert machine.handle(rules.Submitted(job, after)) == []
+    return job
+
+
+def run_once(machine, queue, job, ending):
+    queue.start(job.place)
+    machine.handle(rules.Started(job))
+    queue.remove(job.place)
+    return machine.handle(rules.Stopped(job, ending))
+
+
+def test_a_retry_keeps_its_place_ahead_of_a_later_run():
+    machine = Jobs(queue := JobQueue(POOLS))
+    task, _ = submitted(machine, 1, retries=1), submitted(machine, 2, "run")
+    assert run_once(machine, queue, task, RAISED) == [rules.RecordRequeued(task, [])]
+    assert [place.job_id for place in queue] == [1, 2]
+    assert run_once(machine, queue, task, RAISED) == [rules.RecordEnd(task, RAISED)]
+
+
+def test_a_blocked_job_holds_nobody_up_and_fails_with_the_job_that_it_waits_for():
+    machine = Jobs(queue := JobQueue(POOLS))
+    first = submitted(machine, 1)
+    blocked = submitted(machine, 2, "run", after=[first])
+    later = submitted(machine, 3)
+    assert list(queue.admitted("default")) == [first.place, later.place]
+    run_once(machine, queue, first, RAISED)
+    assert blocked.state == "blocked"
+    _, recorded = machine.handle(rules.Committed(first))
+    assert (recorded.job, recorded.ending.failure.code) == (blocked, "dependency_failed")
+
+
+def test_a_move_that_the_table_lacks_is_refused():
+    machine = Jobs(JobQueue(POOLS))
+    job = submitted(machine, 1)
+    with pytest.raises(RuntimeError, match="from queued to ended"):
+        machine.handle(rules.Committed(job))
