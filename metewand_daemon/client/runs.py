@@ -1,10 +1,11 @@
-"""From a manifest to what the daemon needs to run it."""
+"""Turns a manifest into what the daemon needs to run it."""
 
 import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,14 +13,15 @@ from msgspec.structs import replace
 
 from metewand_daemon.client import revisions, transfer
 from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.gate_sides import GateSides, python_behind
 from metewand_daemon.client.projects import collect_project
-from metewand_daemon.client.snapshots import (
-    Redirect,
-    collect_files,
-    python_behind,
-    snapshot_command,
-    snapshot_entry,
-)
+from metewand_daemon.client.snapshots.collector import Collector
+from metewand_daemon.client.snapshots.entries import take_command, take_patterns
+from metewand_daemon.client.snapshots.functions import home_of, take_reference
+from metewand_daemon.client.snapshots.import_setup import python_path
+from metewand_daemon.client.snapshots.local_code import LocalCode
+from metewand_daemon.client.snapshots.patterns import collect_files
+from metewand_daemon.client.snapshots.reader import FileReader, RevisionView
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import (
     Dataset,
@@ -29,12 +31,14 @@ from metewand_daemon.planning.manifest import (
     encode_manifest,
 )
 from metewand_daemon.planning.parts import require_blocks
-from metewand_daemon.planning.plan import count_slots, make_plan
+from metewand_daemon.planning.plan import count_slots, entries_used, make_plan
 from metewand_daemon.planning.reader import read_manifest
 from metewand_daemon.planning.twins import with_twins
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Cluster, Code, Gate, Interpreter, RunSpec
 from metewand_worker.loading.sources import File
+
+CodeEntry = Dataset | Evaluator | Implementation
 
 
 class Bundle(Struct):
@@ -58,7 +62,7 @@ def bundle_file(
     threshold: float | None = None,
     cluster: str | None = None,
 ) -> Bundle:
-    """Whatever can be refused without a daemon is refused before one is started."""
+    """Bundles a manifest's run. What can be refused without a daemon is, before one is started."""
     manifest, base = read_manifest(path), path.absolute().parent
     if not check_only:
         count_slots(manifest, experiments)
@@ -83,115 +87,124 @@ def bundle(
     experiments: Sequence[str],
     connection: Connection,
     check_only: bool = False,
-    other: tuple[str, Redirect] | None = None,
+    other: tuple[str, RevisionView] | None = None,
 ) -> Bundle:
-    """Takes only what the chosen experiments use; a check takes everything.
+    """Bundles what the chosen experiments use, or everything for a check.
 
     With `other`, a revision and its view, each implementation gets a twin from there.
     """
-    own = {*manifest.implementations}, {*manifest.environments}
+    own = manifest.implementations
     if other:
         manifest = with_twins(manifest, other[0])
-    datasets, problems = set(manifest.datasets), set(manifest.problems)
-    implementations = set(manifest.implementations)
-    if not check_only:
-        plan = make_plan(manifest, experiments)
-        candidates = [each for experiment in plan.experiments for each in experiment.candidates]
-        datasets = {each.dataset for each in candidates}
-        problems = {each.problem for each in candidates}
-        implementations = {each.implementation for each in candidates}
+    used = entries_used(manifest, None if check_only else make_plan(manifest, experiments))
+    entries: dict[tuple[str, str], CodeEntry] = {}
+    for name, dataset in manifest.datasets.items():
+        if name in used.datasets and dataset.function:
+            entries["dataset", name] = dataset
+    for name, implementation in manifest.implementations.items():
+        if name in used.implementations:
+            entries["own" if name in own else "twin", name] = implementation
+    for name, problem in manifest.problems.items():
+        if name in used.problems and problem.evaluator:
+            entries["problem", name] = problem.evaluator
+    bundler = _Bundler(manifest, os.path.abspath(base), connection, other[1] if other else None)
+    codes = bundler.snapshot(entries)
 
-    is_remote = connection.address.is_remote
-    base = Path(os.path.abspath(base))
-    collector = _Collector(manifest, base, is_remote, connection.welcome.max_snapshot_bytes)
-    if other:
-        collector.views = dict.fromkeys(manifest.environments.keys() - own[1], other[1])
-        collector.checkouts = revisions.checkouts(other[1])
+    def codes_of(*roles: str) -> dict[str, Code]:
+        return {name: codes[role, name] for role, name in entries if role in roles}
+
     spec = RunSpec(
         manifest=encode_manifest(manifest),
         experiments=list(experiments),
         check_only=check_only,
-        generators={
-            name: collector.code(entry)
-            for name, entry in manifest.datasets.items()
-            if name in datasets and entry.function
-        },
-        implementations={
-            name: collector.code(entry, other[1] if other and name not in own[0] else None)
-            for name, entry in manifest.implementations.items()
-            if name in implementations
-        },
-        evaluators={
-            name: collector.code(entry)
-            for name, problem in manifest.problems.items()
-            if name in problems and (entry := problem.evaluator)
-        },
+        generators=codes_of("dataset"),
+        implementations=codes_of("own", "twin"),
+        evaluators=codes_of("problem"),
         dataset_files={
-            name: collector.files(entry.files)
+            name: bundler.files(entry.files)
             for name, entry in manifest.datasets.items()
-            if name in datasets and entry.files
+            if name in used.datasets and entry.files
         },
-        interpreters=collector.interpreters,
-        variables=allowed_variables(is_remote),
+        interpreters=bundler.interpreters,
+        variables=allowed_variables(connection.address.is_remote),
     )
-    for name in own[0] & implementations if other else ():
-        assert other
-        collector.refuse_shared_code(name, spec.implementations[name], other[1])
-    return Bundle(spec, collector.contents)
+    return Bundle(spec, bundler.contents)
 
 
-class _Collector:
-    def __init__(self, manifest: Manifest, base: Path, is_remote: bool, limit: int) -> None:
+class _Bundler:
+    """Reads a run's code, locked projects and data files, each file once."""
+
+    def __init__(
+        self, manifest: Manifest, base: str, connection: Connection, view: RevisionView | None
+    ) -> None:
         self._manifest = manifest
         self._base = base
-        self._is_remote = is_remote
-        self._limit = limit
+        self._is_remote = connection.address.is_remote
+        self._limit = connection.welcome.max_snapshot_bytes
+        self._working_tree, self._revision = FileReader(), FileReader(view)
+        self._gate = GateSides(view) if view else None
         self.contents: dict[str, bytes | Path] = {}
-        self.views: dict[str, Redirect] = {}  # for the environments of another revision
-        self.checkouts: list[str] = []  # of a gate's repository
         self.interpreters: dict[str, Interpreter] = {}
 
-    def code(
-        self, entry: Dataset | Evaluator | Implementation, view: Redirect | None = None
-    ) -> Code:
+    def snapshot(self, entries: Mapping[tuple[str, str], CodeEntry]) -> dict[tuple[str, str], Code]:
+        """Takes one snapshot for all the entries that would see the same files.
+
+        An entry's key is its role (dataset, problem, own or twin) and its name.
+        """
+        groups: defaultdict[object, dict[tuple[str, str], CodeEntry]] = defaultdict(dict)
+        for (role, name), entry in entries.items():
+            side = role if self._gate and isinstance(entry, Implementation) else None
+            place = home_of(entry.function, self._base) if entry.function else _words_of(entry)
+            groups[side, entry.environment, place, *entry.sources][role, name] = entry
+        return {key: it for group in groups.values() for key, it in self._take(group).items()}
+
+    def _take(self, group: Mapping[tuple[str, str], CodeEntry]) -> dict[tuple[str, str], Code]:
+        (role, name), entry = next(iter(group.items()))
+        base, words = self._base, _words_of(entry)
+        gate = self._gate if isinstance(entry, Implementation) else None
+        reader = self._revision if role == "twin" else self._working_tree
         if entry.environment not in self.interpreters:
-            self.interpreters[entry.environment] = self._interpreter(entry.environment)
-        checkouts = self.checkouts if isinstance(entry, Implementation) else []
-        where = self._base, entry.sources, self._judge(entry), view, self._limit, checkouts
-        is_built = self.interpreters[entry.environment].project is not None
-        if entry.function:
-            snapshot = snapshot_entry(entry.function, *where, is_built)
-            function, sources, contents = snapshot.function, snapshot.sources, snapshot.contents
-        else:
-            assert isinstance(entry, Implementation) and entry.command
-            words = [*entry.command, *(entry.prepare or ())]
-            function, (sources, contents) = None, snapshot_command(words, *where, is_built)
-        self.contents.update(contents)
-        return Code(function=function, sources=sources, base=str(self._base))
-
-    def refuse_shared_code(self, name: str, code: Code, view: Redirect) -> None:
-        entry = self._manifest.implementations[name]
-        if self.interpreters[entry.environment].project is None:
-            python, words = self._judge(entry), entry.command or []
-            revisions.refuse_shared_code(name, code, words, self.contents, python, view)
-
-    def _judge(self, entry: Dataset | Evaluator | Implementation) -> str:
-        """The interpreter whose editable installs count as local code."""
+            self.interpreters[entry.environment] = self._interpreter(entry.environment, reader)
         interpreter = self.interpreters[entry.environment]
+        behind = python_behind(words[0], base) if gate and words else None
+        variables = self._manifest.environments[entry.environment].environment_variables
+        declared = python_path(variables, base)
+        python = self._local_python(interpreter, behind)
+        code = LocalCode(reader, python, declared + python_path())
+        collector = Collector(code, self._limit)
+
+        functions = {
+            key: take_reference(collector, it.function, base) if it.function else None
+            for key, it in group.items()
+        }
+        take_command(collector, words, base)
+        take_patterns(collector, entry.sources, base)
+        if declared:  # subprocesses inherit it, and must get the same copies
+            code.subprocess_roots += filter(code.is_local, declared)
+            collector.mention(os.fsencode(" ".join(words)))
+        # Any other program has nothing to do with the repository, which the gate must get to see.
+        if gate and (entry.function or collector.needed or behind):
+            gate.serve_subprocesses(name, collector, words)
+        has_python = any(file.endswith(".py") for file in collector.needed)
+        home = home_of(entry.function, base) if entry.function else base if has_python else None
+        sources, contents = collector.finish(home)
+        if gate and role == "own" and not interpreter.project:  # uv builds each side's own
+            gate.refuse_shared_code(name, collector, words)
+        self.contents.update(contents)
+        return {key: Code(function=it, sources=sources, base=base) for key, it in functions.items()}
+
+    def _local_python(self, interpreter: Interpreter, of_command: str | None) -> str:
+        """Returns the interpreter whose editable installs count as local code."""
         if interpreter.project:  # which has none, like the Python below a virtual environment
             return os.path.realpath(sys.executable)
-        command = entry.command if self.checkouts and isinstance(entry, Implementation) else None
-        if command and (python := python_behind(command[0], str(self._base))):
-            return python
-        return sys.executable if self._is_remote else interpreter.python or sys.executable
+        return of_command or (None if self._is_remote else interpreter.python) or sys.executable
 
-    def _interpreter(self, name: str) -> Interpreter:
+    def _interpreter(self, name: str, reader: FileReader) -> Interpreter:
         entry = self._manifest.environments[name]
         is_named = entry.python is not None
         if entry.kind == "local":
             return Interpreter(python=self._python(name), is_named=is_named)
-        view = self.views.get(name)
-        project, contents = collect_project(name, entry, str(self._base), view, self._limit)
+        project, contents = collect_project(name, entry, self._base, reader, self._limit)
         self.contents.update(contents)
         python = self._python(name) if "/" in (entry.python or "") else entry.python
         return Interpreter(python=python, is_named=is_named, project=project)
@@ -203,7 +216,9 @@ class _Collector:
         if named is None:
             return sys.executable
         # Never resolved: a virtual environment is known by the path of its link.
-        path = os.path.abspath(self._base / os.path.expanduser(named)) if "/" in named else named
+        path = (
+            os.path.abspath(Path(self._base, os.path.expanduser(named))) if "/" in named else named
+        )
         if (found := shutil.which(path)) is None:
             raise SetupError(
                 f'environments.{environment}.python is "{named}", but {path} is no program here.'
@@ -212,9 +227,16 @@ class _Collector:
 
     def files(self, patterns: Sequence[str]) -> dict[str, File]:
         files = {}
-        for name, path in collect_files(self._base, patterns).items():
+        for name, path in collect_files(Path(self._base), patterns).items():
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             self.contents[digest] = path
             files[name] = File(digest)
         return files
+
+
+def _words_of(entry: CodeEntry) -> tuple[str, ...]:
+    """Returns the words of an entry's command and of its `prepare`, if it has them."""
+    if isinstance(entry, Implementation) and entry.command:
+        return (*entry.command, *(entry.prepare or ()))
+    return ()

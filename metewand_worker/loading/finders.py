@@ -1,12 +1,13 @@
-"""The import hooks that keep a worker on its snapshot.
+"""Keeps a worker's imports on its snapshot.
 
-Every path is one of three kinds. An installed path is used as it is. A path in the mirror is the
-snapshot's. Any other is live, and stands for the same path in the mirror. A path hook applies
+Every path is one of three kinds. An installed path is used as it is. A path in the checkout is the
+snapshot's. Any other is live, and stands for the same path in the checkout. A path hook applies
 that rule to `sys.path` and each `__path__`; a meta path finder applies it to what other hooks find.
 """
 
 import _imp
 import marshal
+import mmap
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -21,15 +22,16 @@ from metewand_worker.loading.sources import Sources
 
 OWN_PACKAGES = ("metewand_worker", "metewand_daemon")
 OWN_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_MISS_BYTES = 4096
 
 
 def library_directories(prefixes: Iterable[str]) -> tuple[str, ...]:
-    """Where an interpreter with these prefixes keeps its standard library and its packages."""
+    """Returns where an interpreter with these prefixes keeps its library and its packages."""
     return tuple(os.path.join(prefix, lib, "") for prefix in prefixes for lib in ("lib", "lib64"))
 
 
 def is_installed(path: str, libraries: tuple[str, ...]) -> bool:
-    """Whether `path` is in a site directory or in one of `libraries`, which end in a slash."""
+    """Tells whether `path` is in a site directory or one of `libraries`, which end in a slash."""
     path += "/"
     return "/site-packages/" in path or "/dist-packages/" in path or path.startswith(libraries)
 
@@ -43,8 +45,8 @@ def _finder_arguments(directory: str, source_loader: Any = machinery.SourceFileL
     )
 
 
-class Mirror:
-    """A snapshot on disk, and the finder that serves it."""
+class SnapshotFinder:
+    """Serves imports from a snapshot's checkout, and remembers one that it could not serve."""
 
     def __init__(self, sources: Sources, directory: str, bytecode_dir: str) -> None:
         self.sources = sources
@@ -57,6 +59,9 @@ class Mirror:
         self._first_path = list(sys.path)
         # Not those added later: one that also consults all the others would recurse with us.
         self._finders = list(sys.meta_path)
+        self.left_out = frozenset(sources.left_out)
+        # A message, up to its first zero byte. The memory is shared with forked children.
+        self.last_miss = mmap.mmap(-1, _MISS_BYTES)
 
     def install(self) -> None:
         sys.path[:0] = map(self._entry, self.sources.roots)
@@ -76,7 +81,7 @@ class Mirror:
         self._libraries += (os.path.join(os.path.abspath(directory), ""),)
 
     def user_path(self, path: str) -> str | None:
-        """The user's own name for a path in the mirror; None for any other path."""
+        """Returns the user's own name for a path in the checkout; None for any other path."""
         inside = (path + "/").startswith(self.directory + "/")
         return path[len(self.directory) :] or "/" if inside else None
 
@@ -84,7 +89,7 @@ class Mirror:
         return self.user_path(path) is None and not is_installed(path, self._libraries)
 
     def spec_at(self, name: str, path: str) -> ModuleSpec | None:
-        """The module `name` from a file or a package's directory in the mirror, if it is there."""
+        """Returns the module `name` from a file or package in the checkout, if it is there."""
         if os.path.isdir(path):
             spec = FileFinder(*_finder_arguments(path)).find_spec("__init__")
             if spec is None or spec.origin is None:
@@ -114,15 +119,25 @@ class Mirror:
                 return self.spec_at(name, self.directory + file)
         if any(module.startswith(name + ".") for module in self.sources.modules):
             return _namespace(name, [])
-        self._refuse_if_missed(name, [*sys.path, ""] if path is None else path)
-        return None
+        return self._find_live(name, sys.path if path is None else path)
+
+    def missed(self, name: str, live: str) -> ModuleNotFoundError:
+        """Notes that Python itself would have found `name`, and returns the error to raise."""
+        message = (
+            f"No module named {name!r} in the source snapshot: {live} was not taken at submission. "
+            "List it under `sources` in the manifest, or name it in an import statement that finds "
+            "it beside the function's file, in an editable install or on PYTHONPATH. Catching "
+            "this error doesn't help, since a fallback is not what Python would have run."
+        )
+        self.last_miss[:] = os.fsencode(message)[: _MISS_BYTES - 1].ljust(_MISS_BYTES, b"\0")
+        return ModuleNotFoundError(message, name=name)
 
     def _entry(self, root: str) -> str:
         return root if root in self.sources.libraries else self.directory + root
 
     def _counterpart(self, path: str) -> str:
-        mirrored = self.directory + path
-        return mirrored if os.path.exists(mirrored) else self.directory + os.path.realpath(path)
+        copy = self.directory + path
+        return copy if os.path.exists(copy) else self.directory + os.path.realpath(path)
 
     def _finder_for(self, entry: str) -> Any:
         path = os.path.abspath(entry)
@@ -149,11 +164,12 @@ class Mirror:
     def _redirect(self, name: str, live: str) -> ModuleSpec:
         spec = self.spec_at(name, self._counterpart(os.path.abspath(live)))
         if spec is None:
-            raise _missed(name, live)
+            raise self.missed(name, live)
         return spec
 
-    def _refuse_if_missed(self, name: str, entries: Iterable[Any]) -> None:
-        """A module that is nowhere is left to Python, so that `find_spec` can still say None."""
+    def _find_live(self, name: str, entries: Iterable[Any]) -> ModuleSpec | None:
+        """Raises for a module that only the live tree has. A bare directory is an empty package."""
+        directories = []
         for entry in entries:
             with suppress(OSError, TypeError):  # no working directory, or an entry that is no path
                 path = os.path.abspath(entry)
@@ -161,7 +177,10 @@ class Mirror:
                 if self.is_live(path) and (
                     spec := FileFinder(*_finder_arguments(path)).find_spec(name)
                 ):
-                    raise _missed(name, spec.origin or os.path.join(path, name.rpartition(".")[2]))
+                    if spec.origin:
+                        raise self.missed(name, spec.origin)
+                    directories.append(f"{self.directory}{path}/{name.rpartition('.')[2]}")
+        return _namespace(name, directories) if directories else None
 
 
 def _namespace(name: str, directories: list[str]) -> ModuleSpec:
@@ -170,41 +189,39 @@ def _namespace(name: str, directories: list[str]) -> ModuleSpec:
     return spec
 
 
-def _missed(name: str, live: str) -> ModuleNotFoundError:
-    return ModuleNotFoundError(
-        f"No module named {name!r} in the source snapshot: {live} was not taken at submission. "
-        "List it under `sources` in the manifest, or name it in an import statement that finds "
-        "it beside the function's file, in an editable install or on PYTHONPATH.",
-        name=name,
-    )
-
-
 class _DirectoryFinder(FileFinder):
-    def __init__(self, directory: str, mirror: Mirror) -> None:
+    def __init__(self, directory: str, snapshot: SnapshotFinder) -> None:
         super().__init__(
-            *_finder_arguments(directory, lambda name, path: _Loader(name, path, mirror))
+            *_finder_arguments(directory, lambda name, path: _Loader(name, path, snapshot))
         )
-        self._mirror = mirror
+        self._snapshot = snapshot
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = super().find_spec(fullname, target)
-        path = self._mirror.user_path(spec.origin) if spec and spec.origin else None
-        return None if path in self._mirror.sources.unimportable and "." not in fullname else spec
+        if spec and spec.origin:
+            is_yielding = (
+                self._snapshot.user_path(spec.origin) in self._snapshot.sources.unimportable
+            )
+            return None if is_yielding and "." not in fullname else spec
+        stem = self._snapshot.user_path(os.path.join(self.path, fullname)) or ""
+        if stem in self._snapshot.left_out:  # though a later directory may have that name too
+            raise self._snapshot.missed(fullname, stem)
+        return spec
 
 
 class _Loader(machinery.SourceFileLoader):
     """Keeps bytecode by content, so that all snapshots share it and none can get another's."""
 
-    def __init__(self, name: str, path: str, mirror: Mirror) -> None:
+    def __init__(self, name: str, path: str, snapshot: SnapshotFinder) -> None:
         super().__init__(name, path)
-        self._mirror = mirror
+        self._snapshot = snapshot
 
     def get_code(self, fullname: str | None) -> CodeType:
-        file = self._mirror.sources.files.get(self._mirror.user_path(self.path) or "")
+        file = self._snapshot.sources.files.get(self._snapshot.user_path(self.path) or "")
         if file is None:
             return self._compile()
         version = f"{sys.implementation.cache_tag}-{MAGIC_NUMBER.hex()}-{sys.flags.optimize}"
-        cached = f"{self._mirror.bytecode_dir}/{file.digest}.{version}"
+        cached = f"{self._snapshot.bytecode_dir}/{file.digest}.{version}"
         with suppress(OSError, EOFError, ValueError, TypeError):  # absent, or cut short
             code = marshal.loads(self.get_data(cached))
             if isinstance(code, CodeType):
@@ -218,7 +235,7 @@ class _Loader(machinery.SourceFileLoader):
         try:
             return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
         except SyntaxError as error:
-            error.filename = self._mirror.user_path(self.path)
+            error.filename = self._snapshot.user_path(self.path)
             raise
 
 

@@ -1,4 +1,4 @@
-"""Load the user's functions from a source snapshot, and show their errors in the user's terms."""
+"""Loads the user's functions from a source snapshot, and shows their errors in the user's terms."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from metewand_worker.loading.finders import OWN_DIRECTORY, Mirror
+from metewand_worker.loading.finders import OWN_DIRECTORY, SnapshotFinder
 from metewand_worker.loading.sources import FunctionRef, Sources
 
 if TYPE_CHECKING:
@@ -17,52 +17,71 @@ if TYPE_CHECKING:
 # The user's own script runs under this name, so that its `__main__` guard stays shut.
 MAIN_NAME = "__metewand_main__"
 
-_mirror: Mirror | None = None
+_snapshot: SnapshotFinder | None = None
 _loaded: dict[FunctionRef, Any] = {}
 _loading_main = False
 
 
-def install(sources: Sources, mirror: str, bytecode_dir: str) -> None:
-    """From now on, import local code only from `mirror`, which holds each file at its own path."""
-    global _mirror
-    if _mirror is not None:
+def install(sources: Sources, checkout: str, bytecode_dir: str) -> None:
+    """Has local code imported only from `checkout`, which holds each file at its own path."""
+    global _snapshot
+    if _snapshot is not None:
         raise RuntimeError("this process already serves a source snapshot")
-    _mirror = Mirror(sources, mirror, bytecode_dir)
-    _mirror.install()
+    _snapshot = SnapshotFinder(sources, checkout, bytecode_dir)
+    _snapshot.install()
 
 
 def allow(directory: str) -> None:
-    """Let code be imported from a directory that is not the user's tree, but the job's own."""
+    """Lets code be imported from a directory that is not the user's tree, but the job's own."""
     _installed().allow(directory)
 
 
 def load(ref: FunctionRef) -> Any:
-    """The function or class that `ref` names. Whatever its module raises passes through."""
+    """Returns the function or class that `ref` names. Whatever its module raises passes through."""
     function = _loaded.get(ref)
     if function is None:
         function = _loaded[ref] = _callable_in(_module_of(ref), ref)
     return function
 
 
+class NoMissedImports:
+    """Fails a block whose code caught the error for a module that the snapshot lacks.
+
+    That code has gone on with a fallback, which it may keep, so later blocks fail too.
+    """
+
+    def __enter__(self) -> None:
+        self._had_missed = _snapshot is not None and _snapshot.last_miss[0]
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if _snapshot is None or not _snapshot.last_miss[0]:
+            return
+        message = os.fsdecode(_snapshot.last_miss[:].partition(b"\0")[0])
+        if type(error) is not ModuleNotFoundError or error.args != (message,):
+            raise ModuleNotFoundError(message)
+        if not self._had_missed:  # nothing caught it
+            _snapshot.last_miss[0] = 0
+
+
 def loading_main_script() -> bool:
-    """Whether the top level of the submitter's own script is running now."""
+    """Tells whether the top level of the submitter's own script is running now."""
     return _loading_main
 
 
 def user_path(path: str) -> str | None:
-    """The user's own path for a file of the snapshot; None for any other file."""
-    return _mirror.user_path(path) if _mirror else None
+    """Returns the user's own path for a file of the snapshot; None for any other file."""
+    return _snapshot.user_path(path) if _snapshot else None
 
 
 def in_user_terms(text: str) -> str:
-    """`text` with the user's paths in place of the mirror's, and fit to be encoded as UTF-8."""
-    if _mirror is not None:
-        text = text.replace(_mirror.directory + "/", "/")
+    """Returns `text` with the user's paths for the checkout's, and fit to be encoded as UTF-8."""
+    if _snapshot is not None:
+        text = text.replace(_snapshot.directory + "/", "/")
     return text.replace(MAIN_NAME + ".", "").encode("utf-8", "backslashreplace").decode()
 
 
 def format_traceback(error: BaseException) -> str:
-    """The traceback as the user would see it without us. It never raises."""
+    """Formats a traceback as the user would see it without us. It never raises."""
     try:
         from traceback import TracebackException
 
@@ -74,10 +93,10 @@ def format_traceback(error: BaseException) -> str:
     return in_user_terms(text)
 
 
-def _installed() -> Mirror:
-    if _mirror is None:
+def _installed() -> SnapshotFinder:
+    if _snapshot is None:
         raise RuntimeError("no source snapshot is installed in this process")
-    return _mirror
+    return _snapshot
 
 
 def _module_of(ref: FunctionRef) -> ModuleType:
@@ -90,7 +109,7 @@ def _module_of(ref: FunctionRef) -> ModuleType:
 
 
 def _importable_name(module: str, file: str) -> str:
-    """A name that imports `file`: `module`, unless that belongs to something else."""
+    """Returns a name that imports `file`: `module`, unless that belongs to something else."""
     top, dot, rest = module.partition(".")
     home = file  # of the top-level module or package
     for _ in range(module.count(".") + os.path.basename(file).startswith("__init__.")):
@@ -112,7 +131,8 @@ def _spec_of(name: str) -> ModuleSpec | None:
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None) or ModuleSpec(name, None)
     try:
-        return find_spec(name)
+        with NoMissedImports():
+            return find_spec(name)
     except ModuleNotFoundError:  # only the live tree has it
         return None
 
@@ -186,7 +206,7 @@ def _hide_our_frames(report: "TracebackException") -> None:
 
 
 def _bare_traceback(error: BaseException) -> str:
-    """The frames and the class, read without running any of the exception's own code."""
+    """Formats only the frames and the class, without running any of the exception's own code."""
     lines = ["Traceback (most recent call last):"]
     entry = vars(BaseException)["__traceback__"].__get__(error)
     while entry is not None:

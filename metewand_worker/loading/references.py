@@ -1,4 +1,4 @@
-"""Turn a function into a name by which another process finds the same function."""
+"""Turns a function into a name by which another process finds the same function."""
 
 import sys
 from functools import partial
@@ -18,7 +18,7 @@ class UnsendableFunction(TypeError):
 
 
 def refer(function: Any) -> FunctionRef:
-    """The reference to `function` for a worker that has the same snapshot as this one."""
+    """Returns the reference to `function` for a worker that has the same snapshot as this one."""
     try:
         return _references[function]
     except (KeyError, TypeError):  # new, or unhashable
@@ -34,7 +34,7 @@ def refer(function: Any) -> FunctionRef:
 
 
 def locate(function: Any) -> tuple[ModuleType, str]:
-    """The module that holds `function`, and its name there."""
+    """Returns the module that holds `function`, and its name there."""
     name = _name_of(function)
     owner = getattr(function, "__objclass__", function)  # str.upper has no module of its own
     module = sys.modules.get(getattr(owner, "__module__", None) or type(function).__module__)

@@ -1,4 +1,4 @@
-"""What a source snapshot says: which files, where imports look, and which function to call."""
+"""Describes a source snapshot: which files, where imports look, and which function to call."""
 
 from msgspec import Struct
 
@@ -25,6 +25,8 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     unimportable: tuple[str, ...] = ()
     # Directories whose copies go on the PYTHONPATH of the processes that the code starts.
     subprocess_roots: tuple[str, ...] = ()
+    # Modules and packages in the roots that were not taken, without their suffixes.
+    left_out: tuple[str, ...] = ()
 
 
 class FunctionRef(Struct, frozen=True, array_like=True):

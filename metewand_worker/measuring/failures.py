@@ -20,7 +20,8 @@ class OrderFailed(Exception):
 def blamed_on(code: FailureCode, prefix: str = "") -> Iterator[None]:
     """Turns any exception inside into an `OrderFailed` with this code."""
     try:
-        yield
+        with importer.NoMissedImports():
+            yield
     except OrderFailed:
         raise
     except BaseException as error:

@@ -152,7 +152,7 @@ class Frame:
     ) -> Outcome:
         """Calls the function that `find` gives, and encodes what it returns or raises."""
         try:
-            with self:
+            with self, importer.NoMissedImports():
                 function = find()
                 positional, keywords = spill.consume(arguments)
                 if each:

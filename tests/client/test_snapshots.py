@@ -1,54 +1,72 @@
-import ast
 import os
 import shutil
-import sysconfig
-from pathlib import Path
 
 import pytest
 
-from metewand_daemon.client.snapshots import Redirect, collect_files, snapshot_entry
-from metewand_daemon.client.snapshots.scanning import imported_names
+from metewand_daemon.client.snapshots.patterns import collect_files
+from metewand_daemon.client.snapshots.reader import RevisionView
 from metewand_daemon.errors import LimitExceeded, ManifestError, SetupError, UsageError
 from metewand_worker.loading.sources import FunctionRef
-from tests.worker.snapshot_runner import Failed, make_venv, run, write
+from tests.repositories import commit_all
+from tests.worker.snapshot_runner import Failed, make_large, make_venv, run, snapshot_entry, write
 
 
 def taken(base, reference="b.py:f", extra=()):
     return {os.path.relpath(p, base) for p in snapshot_entry(reference, base, extra).sources.files}
 
 
-def test_imports_are_followed_without_running_anything(tmp_path):
-    source = """
-        '''import in_docstring'''
-        raise SystemExit  # import in_comment
-        import first as one, json; from p.inner import (x,  # (why)
-            y)
-        type Newer[T] = syntax error
-        def f():
-            if True: import lazy
-            return importlib.import_module("literal")
-    """
-    wanted = ["first.py", "second.py", "lazy.py", "literal.py", "p/__init__.py", "p/data/a.bin"]
-    unwanted = ["in_docstring.py", "in_comment.py", "p/__pycache__/a.pyc", "p/.git/HEAD"]
-    write(tmp_path, dict.fromkeys([*wanted, *unwanted, "p/env/pyvenv.cfg", "json/a.py"], ""))
-    write(tmp_path, {"b.py": source, "first.py": "import second, b"})
-    os.mkfifo(tmp_path / "p/pipe")
-    (tmp_path / "p/dangling").symlink_to("nowhere")
+def test_a_small_repository_gives_all_its_code_but_nothing_private(tmp_path):
+    wanted = ["bench/b.py", "tools/deep/any.py", "src/p/__init__.py", "src/p/table.bin"]
+    private = [".env", "keys.py", "q/__init__.py", "q/token.json", "src/p/.env.local"]
+    others = ["notes.txt", "results/a.csv", "env/pyvenv.cfg", "env/a.py", ".tox/a.py"]
+    write(tmp_path, dict.fromkeys([*wanted, *private, *others], ""))
+    write(tmp_path, {".gitignore": ".env*\nkeys.py\n*.json"})
+    commit_all(tmp_path)
+    write(tmp_path, {"untracked.py": ""})
+    assert taken(tmp_path, "bench/b.py:f") == {*wanted, "untracked.py"}
+
+
+def test_what_git_ignores_is_taken_when_the_code_names_it(tmp_path):
+    wanted = ["p/__init__.py", "p/_fast.abi3.so", "p/generated.txt", "schema_pb2.py"]
+    write(tmp_path, dict.fromkeys([*wanted, "p/.env"], ""))
+    write(tmp_path, {"b.py": "import p, schema_pb2", ".gitignore": "*.so\n*.txt\n*_pb2.py\n.env"})
+    commit_all(tmp_path)
     assert taken(tmp_path) == {"b.py", *wanted}
 
 
-def test_the_scanner_finds_every_import_that_the_parser_does():
-    files = sorted(Path(sysconfig.get_path("stdlib"), "asyncio").glob("*.py"))
-    assert files
-    for file in files:
-        parsed = set()
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                parsed |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                package = "." * node.level + (f"{node.module}." if node.module else "")
-                parsed |= {package + alias.name for alias in node.names if alias.name != "*"}
-        assert parsed <= set(imported_names(file.read_bytes())), file
+def test_a_small_directory_outside_git_gives_its_own_modules_and_packages(tmp_path):
+    wanted = ["b.py", "other.py", "p/__init__.py", "p/a.txt"]
+    write(tmp_path, dict.fromkeys([*wanted, ".env", "notes.txt", "projects/old/a.py"], ""))
+    assert taken(tmp_path) == set(wanted)
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_a_large_directory_gives_what_the_code_names_and_nothing_runs(tmp_path, in_git):
+    source = """
+        raise SystemExit  # a comment that ends in \\
+        import first as one, json; from p.inner import (x,  # (why)
+            y)
+        type Newer[T] = syntax error
+        def f(data):
+            if True: import lazy
+            return importlib.import_module(NAME)
+        NAME = "literal"
+    """
+    wanted = ["first.py", "second.py", "lazy.py", "literal.py", "p/__init__.py", "p/data/a.bin"]
+    unwanted = ["p/__pycache__/a.pyc", "p/.git/HEAD", "p/env/pyvenv.cfg", "data/__init__.py"]
+    write(
+        make_large(tmp_path),
+        dict.fromkeys([*wanted, *unwanted, "data/huge", "json/z.py", "f/z.py"], ""),
+    )
+    write(tmp_path, {"b.py": source, "first.py": "import second, b"})
+    if in_git:
+        commit_all(tmp_path)
+    os.truncate(tmp_path / "data/huge", 1 << 40)
+    os.mkfifo(tmp_path / "p/pipe")
+    (tmp_path / "p/dangling").symlink_to("nowhere")
+    (tmp_path / "x").symlink_to(".")
+    (tmp_path / "y").mkdir(mode=0o100)
+    assert taken(tmp_path) == {"b.py", *wanted}
 
 
 def test_a_plain_directory_gives_its_modules_but_not_its_data(tmp_path):
@@ -58,7 +76,7 @@ def test_a_plain_directory_gives_its_modules_but_not_its_data(tmp_path):
 
 def test_sources_are_globs_whose_code_is_followed_too(tmp_path):
     wanted = ["r/a.txt", "r/deep/b.txt", "whole/x/y", "odd[1].csv", "helper.py", "plugin.py"]
-    write(tmp_path, dict.fromkeys([*wanted, "b.py", "r/.hidden/c.txt", "r/a.bin"], ""))
+    write(make_large(tmp_path), dict.fromkeys([*wanted, "b.py", "r/.hidden/c.txt", "r/a.bin"], ""))
     write(tmp_path, {"plugin.py": "import helper"})
     extra = ["r/**/*.txt", "whole/", "odd[1].csv", "./plugin.py"]
     assert taken(tmp_path, extra=extra) == {"b.py", *wanted}
@@ -116,14 +134,13 @@ def test_another_revision_runs_its_own_version_of_all_local_code(tmp_path):
 
     def twin(reference):
         base = tmp_path / "shortcut"
-        return snapshot_entry(reference, base, ["*.txt"], python, view=Redirect(live, old))
+        return snapshot_entry(
+            reference, base, ["*.txt"], python, view=RevisionView(str(live), str(old))
+        )
 
     assert run(twin("b.py:f"), state, python) == ["old", "old"]
     with pytest.raises(Failed, match="No module named 'added'"):
         run(twin("b.py:g"), state, python)
-    write(live, {"src/lib/_fast.abi3.so": ""})
-    with pytest.raises(SetupError, match=r"_fast\.abi3\.so is compiled code"):
-        twin("b.py:f")
 
 
 def test_dataset_files_get_names_that_never_escape(tmp_path):

@@ -9,23 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from metewand_daemon.client.snapshots import (
-    Snapshot,
-    TaskSnapshots,
-    freshness,
-    interpreters,
-    sentinel,
-    tasks,
-    tree,
-)
+from metewand_daemon.client.snapshots import freshness, import_setup, programs, reader
 from metewand_daemon.errors import UsageError
 from metewand_worker.loading.sources import FunctionRef
-from tests.worker.snapshot_runner import Failed, run, write
+from tests.worker.snapshot_runner import Failed, Snapshot, make_large, run, write
 
 TASKS = "N = 1\nM = abs(1)\ndef f():\n    import helpers\n    return helpers.X\ndef g(): return 1\n"
 SCRIPT = """
 import sys, msgspec
-from metewand_daemon.client.snapshots import TaskSnapshots
+from metewand_daemon.client.snapshots.programs import ProgramSnapshots
 from metewand_worker.loading import importer
 {imports}
 LOADING = importer.loading_main_script()
@@ -34,8 +26,15 @@ def f(): return [X, LOADING, importer.loading_main_script()]
 if __name__ == "__main__":
     def guarded(): pass
     {action}
-    sys.stdout.buffer.write(msgspec.json.encode(TaskSnapshots().take({function})))
+    function, snapshot = ProgramSnapshots().take({function})
+    sys.stdout.buffer.write(msgspec.json.encode([function, snapshot.sources, snapshot.contents]))
 """
+
+
+class TaskSnapshots(programs.ProgramSnapshots):
+    def take(self, function, is_call=False):
+        reference, snapshot = super().take(function, is_call)
+        return Snapshot(reference, snapshot.sources, snapshot.contents)
 
 
 @pytest.fixture
@@ -59,15 +58,14 @@ def test_the_same_snapshot_is_returned_until_its_own_files_change(project):
     with ThreadPoolExecutor(4) as threads:
         first, *rest = threads.map(snapshots.take, [tasks.f] * 20)
     write(project, {"output.txt": "unrelated", "my_tasks.py": TASKS})
-    assert all(other is first for other in [*rest, snapshots.take(tasks.f)])
+    assert all(other.sources is first.sources for other in [*rest, snapshots.take(tasks.f)])
     assert snapshots.take(tasks.g).sources == first.sources
     write(project, {"helpers/new.txt": ""})
     assert str(project / "helpers/new.txt") in snapshots.take(tasks.f).sources.files
 
 
 def test_a_reference_sees_an_edit_that_no_timestamp_shows(project, monkeypatch):
-    future = time.time_ns() + 10**12
-    monkeypatch.setattr(tree, "_signature", lambda path: (future,))
+    monkeypatch.setattr(reader, "_stamp", lambda path: None)
     snapshots = TaskSnapshots()
     for digit in range(3):
         write(project, {"helpers/__init__.py": f"X = {digit}"})
@@ -82,7 +80,7 @@ def test_settled_files_are_not_read_again_but_their_edits_are_seen(project, monk
     snapshots.take("my_tasks:f")
     with monkeypatch.context() as patch:
         patch.setattr("builtins.open", None)
-        assert snapshots.take("my_tasks:f") is first
+        assert snapshots.take("my_tasks:f").sources is first.sources
     write(project, {"helpers/__init__.py": "X = 22"})
     assert b"X = 22" in snapshots.take("my_tasks:f").contents.values()
 
@@ -109,6 +107,9 @@ def test_a_function_whose_file_changed_is_refused_until_it_is_reloaded(
 ):
     monkeypatch.setattr(sys, "dont_write_bytecode", not cached)
     tasks, snapshots = importlib.import_module("my_tasks"), TaskSnapshots()
+    if cached:  # so that the edit doesn't fall in the same tick of the clock
+        os.utime(tasks.__cached__, (time.time() - 1,) * 2)
+        os.utime(tasks.__file__, (time.time() - 2,) * 2)
     if submitted_before:
         snapshots.take(tasks.f)
     write(project, {"my_tasks.py": TASKS.replace(old, new)})
@@ -153,11 +154,11 @@ def test_a_script_that_was_edited_while_running_is_refused(project):
 
 
 def test_the_packages_stamp_follows_installs(tmp_path, monkeypatch):
-    monkeypatch.setattr(interpreters, "own_sites", lambda: [tmp_path / "site-packages"])
-    before = interpreters.packages_stamp()
-    assert interpreters.packages_stamp() == before
+    monkeypatch.setattr(import_setup, "own_sites", lambda: [tmp_path / "site-packages"])
+    before = import_setup.packages_stamp()
+    assert import_setup.packages_stamp() == before
     write(tmp_path, {"site-packages/new-1.dist-info/RECORD": ""})
-    assert interpreters.packages_stamp() != before
+    assert import_setup.packages_stamp() != before
 
 
 def rewritten_by_pytest():
@@ -171,13 +172,11 @@ def test_code_that_an_import_hook_rewrote_is_not_taken_for_an_edit(monkeypatch):
 
 @pytest.mark.parametrize("change", ["in place", "by renaming", "a new file", "an install"])
 def test_a_snapshot_in_constant_use_sees_a_change_at_once(project, tmp_path, monkeypatch, change):
-    monkeypatch.setattr(sentinel, "_TRUSTED_SECONDS", 3600)  # so that only its events can tell
     sites = (str(write(tmp_path / "site", {"old.pth": ""})),)
-    monkeypatch.setattr(interpreters, "own_sites", lambda: sites)
-    monkeypatch.setattr(tasks, "own_sites", lambda: sites)
-    snapshots = TaskSnapshots()
+    monkeypatch.setattr(import_setup, "own_sites", lambda: sites)
+    snapshots = programs.ProgramSnapshots()
     for _ in range(100):
-        before = snapshots.take_with_packages("my_tasks.py:f")
+        _, before = snapshots.take("my_tasks.py:f")
 
     if change == "in place":
         (project / "helpers/__init__.py").write_text("X = 2")
@@ -187,15 +186,16 @@ def test_a_snapshot_in_constant_use_sees_a_change_at_once(project, tmp_path, mon
     elif change == "a new file":
         (project / "helpers/more.py").touch()
     else:
-        while interpreters.packages_stamp() == before[1]:  # a directory's time has coarse ticks
+        while (
+            import_setup.packages_stamp() == before.packages
+        ):  # a directory's time has coarse ticks
             (tmp_path / "site" / f"new-{time.monotonic_ns()}.dist-info").mkdir()
 
-    assert snapshots.take_with_packages("my_tasks.py:f") != before
+    assert snapshots.take("my_tasks.py:f")[1].key != before.key
 
 
 @pytest.mark.parametrize("swapped", ["current", "releases"])
 def test_a_snapshot_in_constant_use_sees_a_swap_above_its_files(project, monkeypatch, swapped):
-    monkeypatch.setattr(sentinel, "_TRUSTED_SECONDS", 3600)
     top = project.parent / "top"
     write(top, {"releases/a/src/m.py": "def f(): return 1", "new/a/src/m.py": "def f(): return 2"})
     (top / "current").symlink_to("releases/a")
@@ -211,3 +211,25 @@ def test_a_snapshot_in_constant_use_sees_a_swap_above_its_files(project, monkeyp
         (top / "new").rename(top / "releases")
 
     assert snapshots.take(f"{top}/current/src/m.py:f") != before
+
+
+def test_a_burst_of_calls_stops_looking_for_edits_until_the_next_period(project, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 1.0)
+    snapshots = TaskSnapshots()
+    first = snapshots.take("my_tasks.py:f", is_call=True)
+    monkeypatch.setattr(programs, "_LOOKING_SECONDS", 0)
+    snapshots.take("my_tasks.py:f", is_call=True)
+    write(project, {"helpers/__init__.py": "X = 22"})
+    assert snapshots.take("my_tasks.py:f", is_call=True) == first
+    monkeypatch.setattr(time, "monotonic", lambda: 1.3)
+    assert b"X = 22" in snapshots.take("my_tasks.py:f", is_call=True).contents.values()
+
+
+def test_the_functions_of_a_large_project_come_to_share_one_snapshot(project, monkeypatch):
+    write(make_large(project), {"my_others.py": "def h(): pass"})
+    f, h = importlib.import_module("my_tasks").f, importlib.import_module("my_others").h
+    monkeypatch.setitem(sys.modules, "my_others", sys.modules.pop("my_others"))
+    snapshots = TaskSnapshots()
+    first, *rest = (snapshots.take(function).sources for function in (f, h, f, abs, h))
+    assert str(project / "my_others.py") not in first.files
+    assert all(sources == rest[0] for sources in rest)

@@ -1,4 +1,4 @@
-"""Run a snapshot the way a worker does: mirrored read-only, in a fresh `python -P`."""
+"""Run a snapshot the way a worker does: copied read-only, in a fresh `python -P`."""
 
 import json
 import os
@@ -8,10 +8,18 @@ import tempfile
 import textwrap
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 import metewand_worker
+from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
+from metewand_daemon.client.snapshots.entries import take_patterns
+from metewand_daemon.client.snapshots.functions import home_of, take_reference
+from metewand_daemon.client.snapshots.import_setup import python_path
+from metewand_daemon.client.snapshots.local_code import LocalCode
+from metewand_daemon.client.snapshots.reader import FileReader
+from metewand_worker.loading.sources import FunctionRef, Sources
 
 CHECKOUT = Path(metewand_worker.__file__).parent.parent
 
@@ -23,7 +31,9 @@ from metewand_worker.loading.sources import FunctionRef, Sources
 ref, sources = msgspec.json.decode(sys.stdin.read(), type=tuple[FunctionRef, Sources])
 importer.install(sources, *sys.argv[1:])
 try:
-    print(json.dumps({"value": importer.load(ref)()}))
+    with importer.NoMissedImports():
+        value = importer.load(ref)()
+    print(json.dumps({"value": value}))
 except BaseException as error:
     print(json.dumps({"error": importer.format_traceback(error)}))
 """
@@ -31,6 +41,25 @@ except BaseException as error:
 
 class Failed(Exception):
     """Carries the traceback that the worker formatted."""
+
+
+class Snapshot(NamedTuple):
+    function: FunctionRef
+    sources: Sources
+    contents: dict[str, bytes]
+
+
+def snapshot_entry(reference, base, extra=(), python=sys.executable, view=None):
+    """Snapshots one function with its `sources`, as a run does."""
+    collector = Collector(LocalCode(FileReader(view), python, python_path()), MAX_BYTES)
+    function = take_reference(collector, reference, str(base))
+    take_patterns(collector, extra, str(base))
+    return Snapshot(function, *collector.finish(home_of(reference, str(base))))
+
+
+def make_large(directory):
+    """Adds more modules than a snapshot takes without being asked."""
+    return write(directory, {f"filler_{number}.py": "" for number in range(301)})
 
 
 def write(root, files):
@@ -52,14 +81,14 @@ def make_venv(directory):
 
 def run(snapshot, state, python=sys.executable, cwd="/", function=None):
     state.mkdir(exist_ok=True)
-    mirror = tempfile.mkdtemp(dir=state)
+    checkout = tempfile.mkdtemp(dir=state)
     for path, file in snapshot.sources.files.items():
-        copy = Path(mirror + path)
+        copy = Path(checkout + path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(snapshot.contents[file.digest])
         copy.chmod(0o555 if file.executable else 0o444)
     done = subprocess.run(
-        [python, "-P", "-c", WORKER, mirror, state / "bytecode"],
+        [python, "-P", "-c", WORKER, checkout, state / "bytecode"],
         input=msgspec.json.encode([function or snapshot.function, snapshot.sources]),
         stdout=subprocess.PIPE,
         cwd=cwd,

@@ -5,9 +5,9 @@ from pathlib import Path
 import markupsafe._speedups
 import pytest
 
-from metewand_daemon.client.snapshots import snapshot_entry
+from metewand_daemon.client.snapshots import collector
 from metewand_worker.loading.sources import FunctionRef
-from tests.worker.snapshot_runner import Failed, make_venv, run, write
+from tests.worker.snapshot_runner import Failed, make_large, make_venv, run, snapshot_entry, write
 
 GIVES_OLD = "def f():\n    from lib import X\n    return X\n"
 HOOK = """
@@ -69,24 +69,63 @@ def test_editable_code_comes_from_the_snapshot(how, project, state, monkeypatch)
     assert run(snapshot, state, python) == "old"
 
 
-@pytest.mark.parametrize("where", ["beside", "pth", "hook", "cwd", "inserted"])
-def test_a_missed_import_is_an_error_that_points_to_sources(where, project, state):
+@pytest.mark.parametrize("caught", ["KeyError", "ImportError", "BaseException"])
+@pytest.mark.parametrize("where", ["beside", "pth", "hook", "inserted"])
+def test_a_missed_import_is_an_error_that_points_to_sources(where, caught, project, state):
     python, site = make_venv(project / ".venv")
-    live = write(project / "live", {"lib.py": ""})
+    live = write(project.parent / "live", {"lib.py": ""})
     insert = f"sys.path.insert(0, {str(live)!r})" if where == "inserted" else ""
-    write(project, {"b.py": f"import sys\n{insert}\ndef f(): __import__('l' + 'ib')"})
+    source = f"""
+        import sys
+        {insert}
+        def f():
+            try: __import__('l' + 'ib')
+            except {caught}: return "fallback"
+    """
+    write(project, {"b.py": source})
     if where == "beside":
-        write(project, {"lib.py": ""})
+        write(make_large(project), {"lib.py": ""})
     elif where == "pth":
         write(site, {"lib.pth": f"{live}\n"})
     elif where == "hook":
         write(site, {"lib.pth": "import hook\n", "hook.py": HOOK.format(path=f"{live}/lib.py")})
-    snapshot = snapshot_entry("b.py:f", project, python=python)
-    text = failure(snapshot, state, python, cwd=live if where == "cwd" else "/")
+    text = failure(snapshot_entry("b.py:f", project, python=python), state, python)
     assert "ModuleNotFoundError: No module named 'lib'" in text and "`sources`" in text
-    extra = ["lib.py" if where == "beside" else "live/lib.py"]
-    if where != "cwd":
-        assert run(snapshot_entry("b.py:f", project, extra, python), state, python) is None
+    extra = ["lib.py" if where == "beside" else "../live/lib.py"]
+    assert run(snapshot_entry("b.py:f", project, extra, python), state, python) is None
+
+
+def test_a_module_that_was_left_out_is_missed_on_a_machine_that_never_had_it(project, state):
+    source = "def f(): return __import__('5878cfr'[::-1]).__file__"  # which is installed too
+    snapshot = snapshot_entry(
+        "b.py:f", write(make_large(project), {"b.py": source, "rfc8785.py": ""})
+    )
+    shutil.rmtree(project)
+    assert f"{project}/rfc8785 was not taken" in failure(snapshot, state)
+
+
+def test_a_miss_in_a_forked_child_fails_its_parent(project, state):
+    source = """
+        import os
+        def f():
+            if not os.fork():
+                try: __import__('l' + 'ib')
+                finally: os._exit(0)
+            os.wait()
+    """
+    write(make_large(project), {"b.py": source, "lib.py": ""})
+    assert "No module named 'lib'" in failure(snapshot_entry("b.py:f", project), state)
+
+
+def test_what_python_itself_would_not_import_is_no_miss(project, state):
+    source = """
+        def f():
+            empty = __import__("stolp"[::-1])
+            try: __import__("in_" + "cwd")
+            except ImportError: return getattr(empty, "__file__", None)
+    """
+    write(project, {"b.py": source, "plots/a.png": "", "elsewhere/in_cwd.py": ""})
+    assert run(snapshot_entry("b.py:f", project), state, cwd=project / "elsewhere") is None
 
 
 def test_a_module_that_is_nowhere_is_just_absent(project, state):
@@ -146,8 +185,11 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("reference", LAYOUTS)
-def test_a_function_loads_from_any_layout(reference, project, state):
+def test_a_function_loads_from_any_layout(reference, is_large, project, state, monkeypatch):
+    if is_large:
+        monkeypatch.setattr(collector, "_FEW_NAMES", 0)
     snapshot = snapshot_entry(reference, write(project, LAYOUTS[reference]))
     shutil.rmtree(project)
     assert run(snapshot, state) == 1

@@ -1,283 +1,232 @@
-"""Follow imports through the user's tree, and gather the files that they lead to."""
+"""The rule for what a snapshot holds.
+
+1. The function's file with the package around it, and the entry's `sources`.
+2. The project's modules and packages that git doesn't ignore, if they are few.
+3. Any other local module, package or directory whose name is a word of the code in 1 or 3.
+
+The third part is for what the second can't take whole: a home directory, a large repository,
+another project's editable install. It may take too much, which is harmless. If it takes too
+little, the worker fails the job rather than do without the module.
+"""
 
 import hashlib
 import os
-from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 from pathlib import PurePath
 
 import msgspec
 
-from metewand_daemon.client.snapshots.interpreters import (
-    holds_distributions,
-    interpreter_at,
-    python_path,
-)
-from metewand_daemon.client.snapshots.patterns import is_hidden, require_text
-from metewand_daemon.client.snapshots.scanning import added_directories, imported_names
-from metewand_daemon.client.snapshots.tree import Tree, is_within
-from metewand_daemon.errors import LimitExceeded
-from metewand_worker.loading.finders import OWN_PACKAGES
-from metewand_worker.loading.sources import File, Sources
+from metewand_daemon.client.git import ignored, repository_around
+from metewand_daemon.client.snapshots.local_code import LocalCode, module_name
+from metewand_daemon.client.snapshots.patterns import require_text
+from metewand_daemon.client.snapshots.reader import is_hidden, is_within
+from metewand_daemon.errors import LimitExceeded, SetupError
+from metewand_worker.loading.sources import Sources
 
 MAX_BYTES = 256 << 20
 
+# How much is taken on the chance that it is needed, and how many names are listed to find out.
+_FEW_FILES, _FEW_BYTES, _FEW_NAMES = 300, 8 << 20, 1000
+
+_ONLY_WORDS = bytes(c if c > 127 or chr(c).isalnum() or chr(c) == "_" else 32 for c in range(256))
+
+
+def words_in(text: bytes | str) -> set[bytes]:
+    return set(os.fsencode(text).translate(_ONLY_WORDS).split())
+
+
+@lru_cache(maxsize=10_000)  # the snapshots of one run have most files in common
+def _vocabulary(text: bytes) -> tuple[bytes, bytes]:
+    """Returns the words of `text`, and those of the lines on which it speaks of importing."""
+    marks = b"import ", b"import(", b"import_module(", b"import__("
+    lines = [it for it in text.split(b"\n") if b"import" in it and any(m in it for m in marks)]
+    return b" ".join(words_in(text)), b" ".join(words_in(b" ".join(lines)))
+
 
 class Collector:
-    """Each file is taken with an anchor: the directory that its name in the digest starts from."""
+    """Gathers the files of one snapshot."""
 
-    def __init__(self, tree: Tree, python: str, path: Sequence[str], limit: int) -> None:
-        """`path` is the submitter's own search path, which comes before the interpreter's."""
-        self.tree = tree
-        self.python = python
-        self.limit = limit
-        self.interpreter = interpreter = interpreter_at(python)
-        self.roots = [entry for entry in path if entry not in interpreter.path]
-        self.late_roots = [
-            os.path.normpath(entry)
-            for entry in interpreter.path
-            if os.path.isabs(entry) and not interpreter.has_installed(entry)
-        ]
-        self.roots += [entry for entry in python_path() if entry in self.late_roots]
-        self.libraries = {
-            root
-            for root in (*self.roots, *self.late_roots)
-            if interpreter.has_installed(root) or holds_distributions(root)
-        }
-        self.modules: dict[str, str] = {}
-        self._add_hooked(interpreter.modules)
-        self.unimportable: set[str] = set()
-        self.subprocess_roots: list[str] = []
-        self._anchors: dict[str, str] = {}
-        self._sizes: dict[str, int] = {}
-        self._total = 0
-        self._imports: dict[str, list[str]] = {}
-        self._packages: set[str] = set()
-        self._unscanned: deque[str] = deque()
-        self._names: dict[str, bool] = {}  # every absolute import, and whether it was local
-        self._added: list[str] = []  # directories that the code itself may put on sys.path
+    def __init__(self, code: LocalCode, limit: int) -> None:
+        self.code = code
+        self.reader = code.reader
+        self.needed: set[str] = set()  # the files of the rule's first and third parts
+        self.words: set[bytes] = set()  # of the code among those
+        self._sure_words: set[bytes] = set()  # those that share a line with an import
+        self._limit = limit
+        self._size = 0
+        self._unread: list[str] = []
+        self._offered: set[str] = set()
+        self._namespaces: set[str] = set()
+        self._perhaps_roots: set[str] = set()  # where a mere word is not enough
+        self._waiting: dict[str, set[bytes]] = {}  # each path, with the words that would name it
 
-    def is_local(self, path: str) -> bool:
-        return not (
-            self.interpreter.has_installed(path)
-            or any(is_within(path, library) for library in self.libraries)
-            or any(map(self._is_ours, (path, *map(str, PurePath(path).parents))))
+    def take_code(self, file: str) -> None:
+        """Takes a file of Python, whatever its suffix, with the package around it."""
+        if package := self.code.top_package(file):
+            self.take_files(self.code.package_files(package))
+        self.take_files([file])
+        self._unread.append(file)
+
+    def take_files(self, files: Iterable[str]) -> None:
+        for file in set(files) - self.needed:
+            self.needed.add(require_text(file))
+            self._size += self.reader.size(file)
+            if file.endswith(".py"):
+                self._unread.append(file)
+        if self._size > self._limit:
+            raise _too_large({file: self.reader.size(file) for file in self.needed}, self._limit)
+
+    def mention(self, text: bytes, is_sure: bool = False) -> None:
+        """Counts `text` as part of the job's code, so that what it names is taken."""
+        words, sure = _vocabulary(text)
+        self.words.update(words.split())
+        self._sure_words.update((words if is_sure else sure).split())
+
+    def search(self, directory: str) -> None:
+        """Lets the job's code name what is in `directory`."""
+        for path, kind in self.reader.entries(directory, only_code=True):
+            if kind == "file" or os.path.basename(path).isidentifier():
+                self._offer(path, module_name(path))
+
+    def take_named(self) -> None:
+        """Applies the rule's third part, until the code that it takes names nothing new."""
+        for root in self.code.local_roots():
+            if self.reader.kind(root) == "file":  # a zip archive
+                self.take_files([root])
+            self.search(root)
+        before = None
+        while before != (before := (len(self.needed), len(self._offered))):
+            while self._unread:
+                self._read(self._unread.pop())
+            self.code.ask_hooks(self.words)
+            for name, path in self.code.hooked.items():
+                self._offer(path, name)
+            for path in [path for path, name in self._waiting.items() if name <= self.words]:
+                if self._take(path, is_sure=self._waiting[path] <= self._sure_words):
+                    del self._waiting[path]
+
+    def finish(self, home: str | None) -> tuple[Sources, dict[str, bytes]]:
+        """Returns the snapshot and its contents by digest. The project is the one around `home`."""
+        self.take_named()
+        project = home and (repository_around(home) or home)
+        paths = set(self.needed)
+        if home and project:
+            paths.update(self._few_files_of(project) or self._few_files_of(home))
+        read = {path: self.reader.read(path) for path in sorted(paths)}
+        files = {path: file for path, (file, _) in read.items()}
+        # Paths count from the project or a root, so that the digest is the same in every clone.
+        hooked = map(os.path.dirname, self.code.hooked.values())
+        tops = [*filter(None, [project]), *self.code.local_roots(), *hooked]
+        layout = sorted(
+            (_relative(path, tops), file.digest, file.executable) for path, file in files.items()
         )
+        digest = hashlib.sha256(msgspec.json.encode(layout)).hexdigest()
+        return self.code.describe(digest, files), {it.digest: data for it, data in read.values()}
 
-    def skips(self, directory: str) -> bool:
-        """Whether a directory is left out when the one above it is taken whole."""
-        return (
-            is_hidden(directory)
-            or self._is_ours(directory)
-            or self.tree.kind(os.path.join(directory, "pyvenv.cfg")) is not None
-        )
+    def _few_files_of(self, project: str) -> list[str]:
+        """Applies the rule's second part. Outside git, only packages count as subdirectories."""
+        repository = repository_around(project)
 
-    def is_package(self, directory: str) -> bool:
-        return self.module_file(os.path.join(directory, "__init__")) is not None
+        def skip(directory: str) -> bool:
+            is_apart = os.path.islink(directory) or os.path.exists(f"{directory}/.git")
+            is_inside = not is_apart and (repository or self.code.is_regular(directory))
+            return not is_inside or self.code.skips(directory)
 
-    def module_file(self, stem: str) -> str | None:
-        files = (stem + suffix for suffix in self.interpreter.suffixes)
-        return next((file for file in files if self.tree.kind(file) == "file"), None)
+        listed = list(islice(self.reader.walk(project, skip, only_code=True), _FEW_NAMES))
+        modules = [path for path, kind in listed if kind == "file" and not is_hidden(path)]
+        if len(listed) == _FEW_NAMES or len(modules) > _FEW_FILES:
+            return []
+        units = {self.code.top_package(it) or it for it in modules if self.code.is_local(it)}
+        groups = [self._files_if_few(unit) for unit in units]
+        try:
+            private = ignored(repository, (f for it in groups for f in it)) if repository else set()
+        except SetupError:  # so nobody can say what is private
+            return []
+        return self._if_few(file for it in groups if private.isdisjoint(it) for file in it)
 
-    def top_package(self, file: str) -> str | None:
-        """The directory of the outermost regular package around `file`."""
-        top, directory = None, os.path.dirname(file)
-        while directory != "/" and "." not in os.path.basename(directory):
-            if not self.is_package(directory):
-                break
-            top, directory = directory, os.path.dirname(directory)
-        return top
+    def _files_if_few(self, unit: str) -> list[str]:
+        """Returns a module's or package's files, or none if it is large or can't be read."""
+        with suppress(SetupError):
+            is_module = self.reader.kind(unit) == "file"
+            files = self._if_few([unit] if is_module else self.code.package_files(unit))
+            return [require_text(file) for file in files if self.reader.read(file)]
+        return []
 
-    def imports_of(self, file: str) -> list[str]:
-        if file not in self._imports:
-            if self.tree.size(file) > self.limit:
-                raise _too_large({file: self.tree.size(file)}, self.limit)
-            is_compiled = file.endswith((".so", ".pyc"))
-            self._imports[file] = [] if is_compiled else imported_names(self.tree.read(file)[0])
-        return self._imports[file]
+    def _if_few(self, files: Iterable[str]) -> list[str]:
+        some = list(islice(files, _FEW_FILES + 1))
+        size = sum(self.reader.size(file) for file in some if file not in self.needed)
+        fits = len(some) <= _FEW_FILES and size <= min(_FEW_BYTES, self._limit - self._size)
+        return some if fits else []
 
-    def imports(self, name: str) -> bool:
-        """Whether any of the code taken so far imports the module `name`."""
-        self._follow_imports()
-        return name in self._names
+    def _offer(self, path: str, name: str) -> None:
+        if path not in self._offered and not is_hidden(path):
+            self._offered.add(path)
+            self._waiting[path] = words_in(name)
 
-    def find(self, name: str) -> list[str]:
-        """Where the local module `name` is: a file, a package, or a namespace's directories."""
-        return [path for path, _ in self._resolve(name, self._search_path(name))[name]]
+    def _take(self, path: str, is_sure: bool) -> bool:
+        """Takes what the code has named. Returns False if an import could still bring in more."""
+        kind, (parent, name) = self.reader.kind(path), os.path.split(path)
+        if not kind or not self.code.is_local(path) or self.code.skips(path):
+            return True
+        if not self.code.is_regular(path):
+            is_installed = name in self.code.setup.standard or self.code.find(
+                name, self.code.setup.sites
+            )
+            if parent in self._namespaces or (is_sure and not is_installed):
+                self._take_namespace(path)
+        elif is_sure:
+            self.take_files([path] if kind == "file" else self.code.package_files(path))
+        elif parent not in self._perhaps_roots:
+            # Words such as "data" are everywhere, and must not bring in gigabytes.
+            self.take_files(self._files_if_few(path))
+        return is_sure
 
-    def take_code(self, file: str, anchor: str) -> None:
-        """Take a file of Python, whatever its suffix, with the package around it."""
-        if package := self.top_package(file):
-            self._take_package(package, anchor)
-        self.take_files([file], anchor)
-        self._unscanned.append(file)
+    def _take_namespace(self, directory: str) -> None:
+        """Takes only the modules: any directory can be a namespace package, even one of data."""
+        if directory not in self._namespaces and not _leads_back(directory):
+            self._namespaces.add(directory)
+            self._perhaps_roots.discard(directory)
+            self.search(directory)
+            inside = self.reader.entries(directory, only_code=True)
+            for module in self._if_few(path for path, kind in inside if kind == "file"):
+                self.take_files(self._files_if_few(module))
 
-    def take_files(self, files: Iterable[str], anchor: str) -> None:
-        for file in files:
-            if file not in self._anchors:
-                require_text(file)
-                self._anchors[file] = anchor
-                self._sizes[file] = self.tree.size(file)
-                self._total += self._sizes[file]
-                if file.endswith(".py"):
-                    self._unscanned.append(file)
-        if self._total > self.limit:
-            raise _too_large(self._sizes, self.limit)
+    def _read(self, file: str) -> None:
+        text = self.reader.read(file)[1]
+        self.mention(text)
+        if b"__file__" in text and (b"path.insert(" in text or b"path.append(" in text):
+            # It may put any directory above it on the path, or one that it names from there.
+            lines = (it for it in text.split(b"\n") if b"'" in it or b'"' in it)
+            words = words_in(b" ".join(lines))
+            for above in map(str, PurePath(file).parents[:-1]):
+                self._search_below(above, words)
 
-    def take_import(self, name: str) -> None:
-        if name not in self._names and name.partition(".")[0] not in OWN_PACKAGES:
-            self._names[name] = self._take_from(name, self._search_path(name))
-            for directory in self._added:
-                self._take_from(name, [directory])
+    def _search_below(self, directory: str, words: set[bytes]) -> None:
+        if self.code.is_local(directory) and not _leads_back(directory):
+            if directory not in (*self.code.local_roots(), *self._namespaces):
+                self._perhaps_roots.add(directory)
+            self.search(directory)
+            for path, kind in self.reader.entries(directory, only_code=True):
+                is_named = kind == "directory" and words_in(os.path.basename(path)) <= words
+                if is_named and not self.code.skips(path):
+                    self._search_below(path, words)
 
-    def search_also(self, directory: str) -> None:
-        if directory not in self._added and self.is_local(directory):
-            self._added.append(directory)
-            for name in self._names:
-                self._take_from(name, [directory])
 
-    def finish(self) -> tuple[Sources, dict[str, bytes]]:
-        for root in (*self.roots, *self.late_roots):
-            if root not in self.libraries and self.tree.kind(root) == "file":  # a zip archive
-                self.take_files([root], os.path.dirname(root))
-        self._follow_imports()
-        files, contents, layout = {}, {}, []
-        for path in sorted(self._anchors):
-            data, executable = self.tree.read(path)
-            digest = hashlib.sha256(data).hexdigest()
-            files[path], contents[digest] = File(digest, executable), data
-            layout.append((os.path.relpath(path, self._anchors[path]), digest, executable))
-        sources = Sources(
-            digest=hashlib.sha256(msgspec.json.encode(sorted(layout))).hexdigest(),
-            files=files,
-            roots=tuple(dict.fromkeys(self.roots)),
-            late_roots=tuple(r for r in dict.fromkeys(self.late_roots) if r not in self.roots),
-            libraries=tuple(sorted(self.libraries)),
-            modules={name: path for name, path in self.modules.items() if self._serves(name)},
-            unimportable=tuple(sorted(self.unimportable)),
-            subprocess_roots=tuple(dict.fromkeys(self.subprocess_roots)),
-        )
-        return sources, contents
+def _leads_back(directory: str) -> bool:
+    """Tells whether a directory is a link to one of those that lead to it."""
+    return os.path.islink(directory) and any(
+        os.path.realpath(above) == os.path.realpath(directory)
+        for above in PurePath(directory).parents
+    )
 
-    def _is_ours(self, directory: str) -> bool:
-        return os.path.basename(directory) in OWN_PACKAGES and self.is_package(directory)
 
-    def _serves(self, name: str) -> bool:
-        """Whether the hook's module was taken, and nothing on the search path comes before it."""
-        location = self.modules[name]
-        return any(is_within(file, location) for file in self._anchors) and (
-            self.find(name) == [location]
-        )
-
-    def _add_hooked(self, modules: dict[str, str]) -> None:
-        for name, location in modules.items():
-            path = os.path.normpath(location)
-            if self.is_local(path):  # setuptools leaves out a single file's suffix
-                self.modules[name] = (
-                    path if self.tree.kind(path) else self.module_file(path) or path
-                )
-
-    def _follow_imports(self) -> None:
-        scanned: set[str] = set()
-        asked = set(self.interpreter.standard)
-        while True:
-            if not self._unscanned:
-                self._ask_hooks(asked)
-            if not self._unscanned:
-                return
-            file = self._unscanned.popleft()
-            if file not in scanned:
-                scanned.add(file)
-                self._scan(file)
-
-    def _ask_hooks(self, asked: set[str]) -> None:
-        """Put the imports that were found nowhere to the hooks that can only be asked by name."""
-        missing = [name for name, found in self._names.items() if not found]
-        tops = {name.partition(".")[0] for name in missing} - asked
-        if tops and self.interpreter.has_other_hooks:
-            asked |= tops
-            self._add_hooked(interpreter_at(self.python, sorted(tops)).modules)
-            for name in missing:
-                self._names[name] = self._take_from(name, self._search_path(name))
-
-    def _scan(self, file: str) -> None:
-        for directory in added_directories(self.tree.read(file)[0], file):
-            self.search_also(directory)
-        for name in self.imports_of(file):
-            inner = name.lstrip(".")
-            if inner == name:
-                self.take_import(name)
-            elif inner:  # within a regular package, it has been taken already
-                directory = os.path.normpath(file + "/.." * (len(name) - len(inner)))
-                if not any(is_within(directory, package) for package in self._packages):
-                    self._take_from(inner, [directory], self._anchors[file])
-
-    def _search_path(self, name: str) -> list[str]:
-        is_standard = name.partition(".")[0] in self.interpreter.standard
-        roots = self.roots if is_standard else self.roots + self.late_roots
-        return [root for root in dict.fromkeys(roots) if root not in self.libraries]
-
-    def _resolve(self, name: str, directories: list[str]) -> dict[str, list[tuple[str, str]]]:
-        """For `name` and each package above it, the paths and their anchors, as Python chooses."""
-        found: dict[str, list[tuple[str, str]]] = {}
-        places, prefix = [(directory, directory) for directory in directories], ""
-        for part in name.split("."):
-            module = prefix + part
-            portions = []
-            for directory, anchor in places:
-                path = os.path.join(directory, part)
-                is_directory = self.tree.kind(path) == "directory"
-                regular = path if is_directory and self.is_package(path) else self.module_file(path)
-                if regular and not (not prefix and self._yields_its_name(regular, part)):
-                    portions = [(regular, anchor)]
-                    break
-                if is_directory:
-                    portions.append((path, anchor))
-            else:
-                if hooked := self.modules.get(module):
-                    portions = [(hooked, os.path.dirname(hooked))] if self.tree.kind(hooked) else []
-            found[module] = portions
-            places = [place for place in portions if self.tree.kind(place[0]) == "directory"]
-            prefix = module + "."
-        return found
-
-    def _yields_its_name(self, file: str, name: str) -> bool:
-        """A numpy.py that imports numpy, say, is a benchmark named after what it measures."""
-        if file.endswith(".py") and name in {
-            other.split(".")[0] for other in self.imports_of(file)
-        }:
-            self.unimportable.add(file)
-            self.take_files([file], os.path.dirname(file))  # in case nothing else has the name
-        return file in self.unimportable
-
-    def _take_from(self, name: str, directories: list[str], anchor: str | None = None) -> bool:
-        """Take what importing `name` would load from `directories`. Whether there was any."""
-        taken = False
-        for module, places in self._resolve(name, directories).items():
-            for path, root in places:
-                if self.tree.kind(path) == "file":
-                    self.take_files([path], anchor or root)
-                    taken = True
-                elif self.is_package(path):
-                    self._take_package(path, anchor or root)
-                    taken = True
-                elif module.partition(".")[0] not in self.interpreter.standard:
-                    self._take_namespace(path, anchor or root)
-        return taken
-
-    def _take_package(self, directory: str, anchor: str) -> None:
-        if not any(is_within(directory, package) for package in self._packages):
-            self._packages.add(directory)
-            below = self.tree.walk(directory, self.skips)
-            self.take_files((path for path, kind in below if kind == "file"), anchor)
-
-    def _take_namespace(self, directory: str, anchor: str) -> None:
-        """Any directory can be a namespace package, even one of data, so take only its modules."""
-        if is_hidden(directory):
-            return
-        names = [name for name in self.tree.entries(directory) if name.endswith((".py", ".so"))]
-        paths = [os.path.join(directory, name) for name in names]
-        self.take_files([path for path in paths if self.tree.kind(path) == "file"], anchor)
+def _relative(path: str, tops: list[str]) -> str:
+    top = next((top for top in tops if is_within(path, top)), None)
+    return path.removeprefix(top) if top else os.path.relpath(path, tops[0] if tops else "/")
 
 
 def _too_large(sizes: dict[str, int], limit: int) -> LimitExceeded:

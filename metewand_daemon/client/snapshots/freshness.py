@@ -1,15 +1,16 @@
-"""Tell whether a module in this process was made from the source that its file holds now.
+"""Tells whether a module in this process was made from the text that its file holds now.
 
-Python keeps no record of that, so a file written since the process began is judged by what the
-import left behind: the running script's code, the cached bytecode, functions and constants.
+Python keeps no record of that. A file's times settle most cases, and otherwise the code and
+constants that the module holds are compared with the file's.
 """
 
 import ast
 import inspect
-import marshal
 import os
 import sys
+import threading
 import time
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -18,63 +19,36 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_PYC_HEADER = 16
-
-
-def _process_start() -> float:
-    ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-    return time.time() - age
-
-
+_ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
+_age = time.clock_gettime(time.CLOCK_BOOTTIME) - _ticks / os.sysconf("SC_CLK_TCK")
 # Read at import, because a forked child is younger than its modules. Timestamps may be coarse.
-_BEFORE_ANY_IMPORT = _process_start() - 2
+_BEFORE_ANY_IMPORT = time.time() - _age - 2
 
 
-def was_imported_from(module: ModuleType, function: Any, file: str, source: bytes) -> bool:
-    if not file.endswith(".py") and module.__name__ != "__main__":
-        return True  # compiled, with no source to compare
-    if os.stat(file).st_ctime < _BEFORE_ANY_IMPORT:
+def was_imported_from(module: ModuleType, function: Any, file: str, text: bytes) -> bool:
+    status = os.stat(file)
+    has_source = file.endswith(".py") or module.__name__ == "__main__"
+    if status.st_ctime < _BEFORE_ANY_IMPORT or not has_source:
         return True
+    # An import brings the file in __pycache__ up to date, unless a loader such as pytest's does it.
+    cached = getattr(module, "__cached__", None) or ""
+    is_verbatim = isinstance(getattr(module, "__loader__", None), SourceFileLoader)
+    is_dated = is_verbatim and not sys.dont_write_bytecode and os.access(cached, os.W_OK)
+    if is_dated and os.path.getmtime(cached) < status.st_mtime <= time.time():
+        return False
     try:
         with warnings.catch_warnings(action="ignore"):
-            syntax = ast.parse(source)
-            code = compile(source, file, "exec", dont_inherit=True)
+            syntax = ast.parse(text)
+            code = compile(text, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return False
-    # Another loader, such as pytest's, may have rewritten the code.
-    is_verbatim = isinstance(getattr(module, "__loader__", None), SourceFileLoader)
-    if is_verbatim and (running := _running_code(module)):
-        return running == code
-    if is_verbatim and _cached_code(module) not in (None, code):
-        return False
+    for frame, _ in traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0]):
+        is_top = frame.f_code.co_name == "<module>" and frame.f_code.co_filename == module.__file__
+        if is_verbatim and is_top:  # a script, which is still running
+            return frame.f_code == code
     return _functions_match(module, function, code, is_verbatim) and _constants_match(
         module, syntax
     )
-
-
-def _running_code(module: ModuleType) -> CodeType | None:
-    """The module's top level, while that is still on some thread's stack, as a script's is."""
-    for innermost in sys._current_frames().values():
-        frame: Any = innermost
-        while frame is not None:
-            code: CodeType = frame.f_code
-            is_top = frame.f_globals is vars(module) and code.co_name == "<module>"
-            if is_top and code.co_filename == module.__file__:
-                return code
-            frame = frame.f_back
-    return None
-
-
-def _cached_code(module: ModuleType) -> Any:
-    """The cached bytecode, if the import would have brought it up to date."""
-    cached = getattr(module, "__cached__", None)
-    if not cached or sys.dont_write_bytecode or not os.access(os.path.dirname(cached), os.W_OK):
-        return None
-    try:
-        return marshal.loads(Path(cached).read_bytes()[_PYC_HEADER:])
-    except (OSError, EOFError, ValueError):
-        return None
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -104,7 +78,7 @@ def _functions_match(module: ModuleType, function: Any, code: CodeType, exactly:
 
 
 def _constants_match(module: ModuleType, syntax: ast.Module) -> bool:
-    """Compare each `NAME = literal` that nothing else in the file assigns."""
+    """Compares each `NAME = literal` that nothing else in the file assigns."""
     stores = Counter(
         node.id
         for node in ast.walk(syntax)

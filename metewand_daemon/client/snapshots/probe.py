@@ -1,12 +1,13 @@
-"""Ask an interpreter where its imports come from.
+"""Prints where this interpreter's imports come from.
 
-This file's text is also the program that another interpreter is given, so it imports nothing of
+This file's text is the program that another interpreter is given, so it imports nothing of
 ours, and an old Python gets far enough to say its version.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import site
 import sys
 from importlib import machinery
@@ -17,13 +18,13 @@ _KNOWN_HOOKS = ("_frozen_importlib", "_distutils_hack", "_virtualenv", "__editab
 
 
 def describe(names: list[str]) -> dict[str, Any]:
-    """`names` are top-level modules to put to import hooks that we know nothing about."""
+    """Describes the search path, and what unknown import hooks say of the modules `names`."""
     hooks = [hook for hook in sys.meta_path if not hook.__module__.startswith(_KNOWN_HOOKS)]
     modules: dict[str, str] = {}
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable___"):
             modules.update(getattr(module, "MAPPING", {}))
-    for name in names:
+    for name in filter(str.isidentifier, names):
         for hook in hooks:
             spec = hook.find_spec(name, None)
             if spec and spec.has_location and spec.origin:
@@ -32,7 +33,7 @@ def describe(names: list[str]) -> dict[str, Any]:
                 break
     return {
         "version": list(sys.version_info[:2]),
-        "path": [entry for entry in sys.path if isinstance(entry, str)],
+        "path": [os.path.normpath(it) for it in sys.path if isinstance(it, str) and it[:1] == "/"],
         "prefixes": [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix],
         "sites": [*site.getsitepackages(), site.getusersitepackages()],
         "suffixes": [*machinery.EXTENSION_SUFFIXES, ".py", ".pyc"],
@@ -44,4 +45,5 @@ def describe(names: list[str]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     sys.path[:] = filter(None, sys.path)
-    print("\n" + json.dumps(describe(sys.argv[1:])))  # a .pth file may have printed something
+    asked = os.fsdecode(sys.stdin.buffer.read()).split()
+    print("\n" + json.dumps(describe(asked)))  # a .pth file may have printed something

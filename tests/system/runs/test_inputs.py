@@ -8,6 +8,7 @@ import venv
 from metewand_worker.measuring import datasets
 from tests.harness import until
 from tests.system.runs.bench import assert_outcomes, experiment
+from tests.worker.snapshot_runner import make_large
 
 
 def test_arrays_and_sparse_values_arrive_as_they_left_in_each_use(bench):
@@ -120,10 +121,14 @@ def test_a_running_job_keeps_its_code_and_the_next_one_sees_the_edit(bench):
 
 def test_an_import_that_the_snapshot_missed_points_to_sources(bench):
     bench.farm.write("plugin.py", "")
+    make_large(bench.farm.project)
     bench.farm.write("tables/a.csv", "1")
     bench.code("""
         def missed(data, context):
-            __import__("nigulp"[::-1])
+            try:
+                __import__("nigulp"[::-1])
+            except Exception:
+                return "a slow fallback"
             assert open(os.path.join(os.path.dirname(__file__), "tables/a.csv")).read() == "1"
 
         listed = missed

@@ -1,9 +1,10 @@
-"""What is installed and what is local for an interpreter, which is asked once per `pip install`."""
+"""Asks an interpreter where its imports come from, once after each `pip install`."""
 
 import os
 import site
+import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from metewand_worker.loading.finders import is_installed, library_directories
 _PROBE_SECONDS = 60
 
 
-class Interpreter(msgspec.Struct, frozen=True):
+class ImportSetup(msgspec.Struct, frozen=True):
     """What probe.py reports, from a process that starts as a worker does."""
 
     version: tuple[int, int]
@@ -31,31 +32,33 @@ class Interpreter(msgspec.Struct, frozen=True):
         return is_installed(path, library_directories(self.prefixes))
 
 
-_probed: dict[tuple[str, tuple[str, ...]], tuple[str, Interpreter]] = {}
+_probed: dict[str, tuple[str, ImportSetup]] = {}
 
 
-def interpreter_at(python: str, names: Sequence[str] = ()) -> Interpreter:
-    """Describe `python`, with what its import hooks say of the top-level modules `names`."""
-    key = python, tuple(names)
-    known = _probed.get(key)
+def import_setup_of(python: str, names: Collection[bytes] = ()) -> ImportSetup:
+    """Describes `python`, with what its import hooks say of the top-level modules `names`."""
+    if names:
+        return _probe(python, names)
+    known = _probed.get(python)
     if known is None or known[0] != _stamp(known[1].sites):
-        interpreter = _probe(python, names)
-        known = _probed[key] = _stamp(interpreter.sites), interpreter
+        setup = _probe(python, names)
+        known = _probed[python] = _stamp(setup.sites), setup
     return known[1]
 
 
 def packages_stamp() -> str:
-    """A token that changes when a package is installed, upgraded or removed for this Python."""
+    """Returns a token that changes when this Python's installed packages do."""
     return _stamp(own_sites())
 
 
-def python_path() -> list[str]:
-    entries = os.environ.get("PYTHONPATH")
-    return [os.path.abspath(entry) for entry in entries.split(os.pathsep)] if entries else []
+def python_path(variables: Mapping[str, str] = os.environ, base: str = ".") -> list[str]:
+    """Returns the directories of `PYTHONPATH`. Relative ones start from `base`."""
+    entries = variables["PYTHONPATH"].split(os.pathsep) if variables.get("PYTHONPATH") else []
+    return [os.path.abspath(os.path.join(base, entry)) for entry in entries]
 
 
 def holds_distributions(directory: str) -> bool:
-    """Whether `directory` was filled by an installer, as by `pip install --target`."""
+    """Tells whether `directory` was filled by an installer, as by `pip install --target`."""
     return next(Path(directory).glob("*.dist-info/RECORD"), None) is not None
 
 
@@ -69,7 +72,7 @@ def own_sites() -> tuple[str, ...]:
 
 
 def _stamp(sites: Iterable[str]) -> str:
-    """Every installer adds or removes a .dist-info directory, which touches its parent."""
+    """Joins the directories' times, which every installer touches with its .dist-info."""
     times = []
     for directory in sites:
         try:
@@ -79,15 +82,13 @@ def _stamp(sites: Iterable[str]) -> str:
     return "-".join(times)
 
 
-def _probe(python: str, names: Sequence[str]) -> Interpreter:
-    import subprocess
-
+def _probe(python: str, names: Collection[bytes]) -> ImportSetup:
     program = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     executable = os.path.abspath(python) if "/" in python else python
     try:
         done = subprocess.run(
-            [executable, "-B", "-c", program, *names],
-            stdin=subprocess.DEVNULL,
+            [executable, "-B", "-c", program],
+            input=b" ".join(names),
             capture_output=True,
             cwd="/",
             env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
@@ -98,7 +99,7 @@ def _probe(python: str, names: Sequence[str]) -> Interpreter:
     except subprocess.TimeoutExpired:
         raise _unusable(python, f"did not start within {_PROBE_SECONDS} s") from None
     try:
-        found = msgspec.json.decode(done.stdout.rstrip().rpartition(b"\n")[2], type=Interpreter)
+        found = msgspec.json.decode(done.stdout.rstrip().rpartition(b"\n")[2], type=ImportSetup)
     except msgspec.DecodeError:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         problem = f"did not answer as Python does ({said or f'exit status {done.returncode}'})"

@@ -1,0 +1,156 @@
+"""Keeps one snapshot for all the functions that a program submits, until its files change."""
+
+import hashlib
+import os
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import msgspec
+
+from metewand_daemon.client import forks
+from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
+from metewand_daemon.client.snapshots.freshness import was_imported_from
+from metewand_daemon.client.snapshots.functions import home_of, take_file, take_reference
+from metewand_daemon.client.snapshots.import_setup import packages_stamp, python_path
+from metewand_daemon.client.snapshots.local_code import LocalCode
+from metewand_daemon.client.snapshots.reader import FileReader, is_within
+from metewand_daemon.errors import UsageError
+from metewand_worker.loading import importer
+from metewand_worker.loading.references import UnsendableFunction, locate
+from metewand_worker.loading.sources import FunctionRef, Sources
+
+_KEPT = 16
+# An executor's calls look for edits until that has used this much CPU time in one period.
+_PERIOD_SECONDS, _LOOKING_SECONDS = 0.25, 0.004
+
+
+class ProgramSnapshot(NamedTuple):
+    sources: Sources
+    contents: dict[str, bytes]  # by digest
+    packages: str  # the `packages_stamp` of that moment
+    key: bytes  # equal for equal `sources` and `packages`
+
+
+class _Program:
+    """A snapshot that grows with each new function, and the means to tell that it is outdated."""
+
+    snapshot: ProgramSnapshot
+
+    def __init__(self, limit: int) -> None:
+        entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        path = list(filter(os.path.exists, dict.fromkeys([*entries, *python_path()])))
+        self.packages = packages_stamp()
+        self.collector = Collector(LocalCode(FileReader(), sys.executable, path), limit)
+        self.home: str | None = None
+        self.functions: dict[Any, tuple[Any, FunctionRef]] = {}
+        self._period_ends = self._looked = 0.0
+
+    def is_outdated(self, may_skip: bool) -> bool:
+        if (now := time.monotonic()) > self._period_ends:
+            self._period_ends, self._looked = now + _PERIOD_SECONDS, 0.0
+        if may_skip and self._looked > _LOOKING_SECONDS:
+            return False
+        started = time.thread_time()
+        is_current = self.packages == packages_stamp() and self.collector.reader.is_unchanged()
+        self._looked += time.thread_time() - started
+        return not is_current
+
+    def finish(self) -> None:
+        sources, contents = self.collector.finish(self.home)
+        key = hashlib.sha256(msgspec.msgpack.encode([sources, self.packages])).digest()
+        self.snapshot = ProgramSnapshot(sources, contents, self.packages, key)
+
+
+class ProgramSnapshots:
+    """Gives each submitted function its program's snapshot. Safe to share between threads."""
+
+    def __init__(self, limit: int = MAX_BYTES) -> None:
+        self._limit = limit
+        self._programs: dict[tuple[Any, ...], _Program] = {}  # by where imports look
+        # The digest that each module was imported from. A reload gives it a new spec.
+        self._imported: dict[ModuleType, tuple[Any, str]] = {}
+        self.reset_after_fork()
+        forks.reset_in_child.add(self)
+
+    def reset_after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def take(self, function: Any, is_call: bool = False) -> tuple[FunctionRef, ProgramSnapshot]:
+        """Snapshots a function, or a reference to one. `is_call` is for an executor's calls."""
+        key: Any = function
+        if isinstance(function, str):
+            place = (os.getcwd(), os.path.dirname(function), ".py:" in function, *sys.path)
+        else:
+            place = tuple(sys.path)
+            try:
+                key = locate(function)
+            except UnsendableFunction as error:
+                raise UsageError(str(error)) from None
+        with self._lock:
+            program = self._programs.pop(place, None)  # so that a failure leaves nothing half done
+            known, ref = program.functions.get(key, (None, None)) if program else (None, None)
+            is_known = known is function or (key is function and ref is not None)
+            if program is None or program.is_outdated(may_skip=is_call and is_known):
+                program, is_known = _Program(self._limit), False
+            if ref is None or not is_known:
+                if isinstance(function, str):
+                    program.home = home_of(function, os.getcwd())
+                    ref = take_reference(program.collector, function, os.getcwd())
+                else:
+                    ref = self._take_held(program, function, *key)
+                program.functions[key] = function, ref
+                program.finish()
+            self._programs[place] = program
+            if len(self._programs) > _KEPT:
+                del self._programs[next(iter(self._programs))]
+            return ref, program.snapshot
+
+    def _take_held(
+        self, program: _Program, function: Any, module: ModuleType, name: str
+    ) -> FunctionRef:
+        code = program.collector.code
+        # The script names the modules of its other functions, which then need no new snapshot.
+        script = _file_of(sys.modules["__main__"])
+        if script.endswith(".py") and code.is_local(script) and code.reader.kind(script):
+            program.home = os.path.dirname(script)
+            program.collector.take_code(script)
+        is_main = module.__name__ in ("__main__", "__mp_main__", importer.MAIN_NAME)
+        spec, file = getattr(module, "__spec__", None), _file_of(module)
+        imported_as = spec.name if spec else module.__name__
+        is_zipped = any(is_within(file, root) for root in filter(os.path.isfile, code.roots))
+        if not file or is_zipped or not (code.is_local(file) or (is_main and spec is None)):
+            return FunctionRef(imported_as, name)
+        if code.reader.kind(file) != "file":
+            raise UsageError(f"{file}, which defined {name}, is gone. Put it back.")
+        self._require_unchanged(code.reader, function, module, name, is_main)
+        imported_as, root = take_file(program.collector, file, imported_as)
+        if root and root not in code.local_roots():
+            code.roots.append(root)
+        program.home = program.home or os.path.dirname(file)
+        return FunctionRef(imported_as, name, file, is_main)
+
+    def _require_unchanged(
+        self, reader: FileReader, function: Any, module: ModuleType, name: str, is_main: bool
+    ) -> None:
+        spec, file = getattr(module, "__spec__", None), _file_of(module)
+        now, text = reader.read(file)
+        known = self._imported.get(module)
+        if known and known[0] is spec:
+            is_current = known[1] == now.digest
+        else:
+            is_current = was_imported_from(module, function, file, text)
+        if not is_current:
+            again = "Start the script again" if is_main else "Reload it with importlib.reload"
+            raise UsageError(
+                f"{file} has changed since it was imported, so a worker would not run the {name} "
+                f'that you hold. {again}, or submit "{file}:{name}" to run what the file says now.'
+            )
+        self._imported[module] = spec, now.digest
+
+
+def _file_of(module: ModuleType) -> str:
+    file = getattr(module, "__file__", None)
+    return os.path.abspath(file) if file else ""
