@@ -5,19 +5,37 @@ Run from the repository's root: python -m benchmarks.simulate_verdicts [TRIALS]
 
 import sys
 
-from tests.analysis.scenarios import DESIGNS, MACHINES, measure
+from tests.analysis import scenarios
 
 
-def main(trials: int) -> None:
+def print_error_rates(trials: int) -> None:
     print("| Design | Machine | False verdicts | Coverage | 10% slowdown found |")
     print("|---|---|--:|--:|--:|")
-    for design_name, design in DESIGNS.items():
-        for machine_name, machine in MACHINES.items():
-            same = measure(machine, trials, **design)
-            slowed = measure(machine, trials, slowdown=1.1, **design)
+    for design_name, design in scenarios.DESIGNS.items():
+        for machine_name, machine in scenarios.MACHINES.items():
+            same = scenarios.measure(machine, trials, **design)
+            slowed = scenarios.measure(machine, trials, slowdown=1.1, **design)
             figures = f"{same.any_verdict:.1%} | {slowed.covered:.1%} | {slowed.slower:.1%}"
             print(f"| {design_name} | {machine_name} | {figures} |", flush=True)
 
 
+def print_slow_calls(trials: int) -> None:
+    designs = scenarios.SLOW_CALL_DESIGNS
+    print(f"| Subject | Baseline | Machine | {' | '.join(designs)} |")
+    print("|---|---|---|" + "--:|" * len(designs))
+    for slow_calls in scenarios.SLOW_CALLS:
+        sides = [f"{rate:.0%}, +{size:g}×" if rate else "none" for rate, size in slow_calls]
+        for name in ("3% noise", "all of these"):
+            rates = (
+                scenarios.measure_slow_calls(slow_calls, scenarios.MACHINES[name], trials, **design)
+                for design in designs.values()
+            )
+            cells = [f"{100 * faster:.1f} / {100 * slower:.1f}" for faster, slower in rates]
+            print(f"| {' | '.join([*sides, name, *cells])} |", flush=True)
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 4000)
+    trials = int(sys.argv[1]) if len(sys.argv) > 1 else 4000
+    print_error_rates(trials)
+    print()
+    print_slow_calls(trials // 4)

@@ -1,1 +1,1 @@
-"""Pure functions from attempt records to exports, comparisons and reports."""
+"""Pure functions from attempt records to verdicts, the gate's decision, exports and reports."""

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from metewand_daemon.analysis import verdicts
 from metewand_daemon.analysis.disturbance import NoiseMeter
-from metewand_daemon.analysis.results import Comparison, Result
+from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, Remedies
+from metewand_daemon.analysis.results import Comparison, Verdicts
 from metewand_daemon.analysis.series import Group, Series, collect
 from metewand_daemon.analysis.summary import summarize_groups
 from metewand_daemon.analysis.units import format_count, format_percent, format_ratio
@@ -18,7 +19,8 @@ def compare(
     order: Sequence[str] = (),
     *,
     against: str | None = None,
-) -> Result:
+    remedies: Remedies = MANIFEST_REMEDIES,
+) -> Verdicts:
     """Compare each implementation configuration of one run with its baseline.
 
     `attempts` come in schedule order. `order` lists the candidates' ids as planned; it decides the
@@ -33,13 +35,13 @@ def compare(
         pairings = [pair for group in groups for pair in _twins(group, against)]
     else:
         pairings, notes = _baselines(groups, baseline)
-    comparisons = verdicts.judge([verdicts.within_run(*pairing) for pairing in pairings])
+    comparisons = verdicts.judge([verdicts.within_run(*pairing) for pairing in pairings], remedies)
     disturbances = meter.disturbances()
     notes += [f"The run was disturbed: {clause}." for clause in disturbances]
-    return Result(
+    return Verdicts(
         comparisons=comparisons,
         summaries=summarize_groups(groups),
-        notes=[*notes, *_notes(groups, comparisons)],
+        notes=[*notes, *_notes(groups, comparisons, remedies)],
         interleaved=all(
             group.series[0].first.context.scheduling.run_order == "randomized" for group in groups
         ),
@@ -68,7 +70,10 @@ def _baselines(
 
 
 def _twins(group: Group, revision: str) -> Iterator[tuple[Series, Series]]:
-    """A side that has not run stands in as an empty series, so that no gate overlooks it."""
+    """Pair each series with its twin from the revision.
+
+    A side that has not run stands in as an empty series, so that no gate overlooks it.
+    """
     suffix = f"@{revision}"
     present = {series.key: series for series in group.series}
     for (name, parameters), series in present.items():
@@ -85,7 +90,8 @@ def compare_runs(
     order: Sequence[str] = (),
     *,
     names: tuple[str, str] = ("A", "B"),
-) -> Result:
+    remedies: Remedies = MANIFEST_REMEDIES,
+) -> Verdicts:
     """Compare each configuration in run `b` with itself in run `a`, whose name becomes `NAME@A`.
 
     `order` is that of `b`'s plan, and `names` are the jobs' ids.
@@ -120,17 +126,17 @@ def compare_runs(
     notes = [
         "The runs were not interleaved, so a change in the machine looks like a change in the "
         f"code. Each interval is {format_percent(verdicts.BETWEEN_RUNS_ALLOWANCE)} wider on both "
-        "sides for that, which may not be enough. run --against measures both versions together.",
+        f"sides for that, which may not be enough: {remedies['not_interleaved']}.",
         *disturbances,
     ]
     measured = sum(len(group.series) for group in (*earlier.values(), *later))
     if unmatched := measured - 2 * len(matches):
         notes.append(f"Left out: {format_count(unmatched, 'configuration')} that only one job ran.")
-    comparisons = verdicts.judge(matches)
-    return Result(
+    comparisons = verdicts.judge(matches, remedies)
+    return Verdicts(
         comparisons=comparisons,
         summaries=summarize_groups(groups),
-        notes=[*notes, *_notes(groups, comparisons)],
+        notes=[*notes, *_notes(groups, comparisons, remedies)],
         interleaved=False,
         disturbed=bool(disturbances),
     )
@@ -161,7 +167,9 @@ def _hosts(group: Group) -> set[str]:
     }
 
 
-def _notes(groups: Sequence[Group], comparisons: Sequence[Comparison]) -> Iterator[str]:
+def _notes(
+    groups: Sequence[Group], comparisons: Sequence[Comparison], remedies: Remedies
+) -> Iterator[str]:
     everyone = [series for group in groups for series in group.series]
     if failed := sum(series.failures.total() for series in everyone):
         attempts = format_count(sum(series.attempts for series in everyone), "attempt")
@@ -173,8 +181,7 @@ def _notes(groups: Sequence[Group], comparisons: Sequence[Comparison]) -> Iterat
     tested = [one for one in comparisons if one.interval]
     if len(tested) > 1:
         yield f"The {len(tested)} intervals are widened so that they hold together at 95%."
-    if single := dict.fromkeys(one.experiment for one in comparisons if one.seeds == 1):
-        yield (
-            f"One seed was used in {', '.join(single)}. If the time depends on the seed, raise "
-            "implementation-repetitions."
-        )
+    single = dict.fromkeys(one.experiment for one in comparisons if one.seeds == 1)
+    if single and (remedy := remedies.get("one_seed")):
+        experiments = ", ".join(single)
+        yield f"One seed was used in {experiments}. If the time depends on the seed, {remedy}."

@@ -1,16 +1,43 @@
-"""Whether something else was using a machine while it measured."""
+"""What the machine did to a measurement, by the kernel's account: to one attempt, and to a run."""
 
 from collections.abc import Iterable, Iterator
 
 from metewand_daemon.analysis.units import format_percent
 from metewand_daemon.protocol.records import Attempt
+from metewand_worker.outcomes import Timing
 
 OTHER_LOAD_LIMIT = 0.20  # of the time of the CPUs that the worker could use
 STEAL_LIMIT = 0.03  # likewise
 WAIT_LIMIT = 0.05  # of the worker's own time
 PARALLEL_ABOVE = 1.1  # CPU time over wall time
-MIN_TICKED_NS = 100_000_000  # ten of the kernel's ticks; fewer may be rounding
+TICK_NS = 10_000_000  # the step in which the kernel counts load and steal
+MIN_TICKED_NS = 10 * TICK_NS  # less may be rounding
 MIN_WAIT_NS = 1_000_000
+
+
+def timed_calls(timing: Timing) -> int:
+    """Return how many calls the time per call is the mean of."""
+    return timing.loops - (timing.first_call_ns is not None)
+
+
+def stall_of(attempt: Attempt, time_ns: float) -> float:
+    """Return the part of an attempt's time per call for which the machine surely held it up.
+
+    Computing, sleeping and waiting for I/O are the code's own cost, however long they take.
+    """
+    timing, noise = attempt.timing, attempt.context.noise
+    wall, cpu = timing.timed_wall_time_ns, timing.cpu_time_ns
+    executing = timing.implementation_time_ns
+    if not (noise and wall and executing and cpu) or noise.run_queue_wait_ns is None:
+        return 0
+    off_cpu = max(0, time_ns - cpu)
+    untimed = noise.window_ns - wall - executing * (timed_calls(timing) - 1)
+    if noise.voluntary_switches == 0 and untimed >= 0:  # it never gave up its CPU
+        return off_cpu
+    # Beyond the other work that ran, it waited for its own threads and children.
+    waited = min(noise.run_queue_wait_ns, noise.other_load_ns + TICK_NS * noise.cpus)
+    stolen = max(0, noise.steal_ns / noise.cpus - TICK_NS)
+    return min(off_cpu, max(0, waited + stolen - max(0, untimed)) / timed_calls(timing))
 
 
 class _Totals:
@@ -69,7 +96,7 @@ class NoiseMeter:
             totals.wait += noise.run_queue_wait_ns or 0
 
     def disturbances(self) -> list[str]:
-        """One clause for each machine that was disturbed."""
+        """Return one clause for each machine that was disturbed."""
         return [
             f"on {totals.host}, {' and '.join(findings)}"
             for totals in self._machines.values()

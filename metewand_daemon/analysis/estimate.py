@@ -1,61 +1,173 @@
-"""The statistics: a trimmed mean with a Student interval, on the scale of log time."""
+"""The statistics: a ratio of mean costs and its interval, on a logarithmic scale.
+
+Student's interval is too narrow on the side of a rare, large cost, since a run that saw one such
+call might as well have seen four. So each cost is split in two. The ordinary part gets Student's
+interval. The excess of the outliers is counted as rare events, and gets a binomial one. The
+ratio itself includes both parts in full.
+"""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
-from statistics import fmean, median
+from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
-OUTLIER_DISTANCE = 6  # median absolute deviations, which is four standard deviations if normal
-MAX_TRIMMED = 0.2  # from each end
-MIN_TO_TRIM = 7
+ERROR_RATE = 0.05
+OUTLIER_DISTANCE = 4  # median absolute deviations, which is 2.7 standard deviations if normal
+SHARED_SLOWDOWN = 2  # what a machine may plausibly do to both sides of a block, as a factor
+
+Costs = tuple[float, float]  # the subject's and the baseline's
 
 
-class Estimate(NamedTuple):
+class RatioEstimate(NamedTuple):
+    """The logarithm of a ratio of means, with what its interval needs."""
+
     center: float
-    variance: float  # of the center
+    variance: float  # of the ordinary part
     freedom: float  # the degrees of freedom of that variance
+    # Each outlier's excess, as a share of its side's whole ordinary cost.
+    excess: Sequence[float] = ()
+    base_excess: Sequence[float] = ()
 
-    def margin(self, error_rate: float) -> float:
-        """Half the width of the interval that misses the truth this often."""
+    def bounds(self, error_rate: float) -> tuple[float, float]:
+        """Return the interval that misses the truth at most this often."""
+        below = self._reach(self.center, self.excess, self.base_excess, error_rate / 2)
+        above = self._reach(-self.center, self.base_excess, self.excess, error_rate / 2)
+        return self.center - below, self.center + above
+
+    def width(self) -> float:
+        low, high = self.bounds(ERROR_RATE)
+        return high - low
+
+    def rests_on_outliers(self) -> bool:
+        """Say whether the outliers make up most of the interval's width."""
+        return self.width() > 2 * RatioEstimate(self.center, self.variance, self.freedom).width()
+
+    def is_significant(self, error_rate: float) -> bool:
+        low, high = self.bounds(error_rate)
+        return not low <= 0 <= high
+
+    def _reach(
+        self, center: float, own: Sequence[float], other: Sequence[float], tail: float
+    ) -> float:
+        """Say how much better one side may be than it seemed, by the stronger of two arguments.
+
+        One leaves its outliers out, since they can only add to its cost. The other counts them,
+        but allows that the other side has the like and was lucky. In both, independent doubts
+        add as squares (Zou and Donner's method).
+        """
         from scipy.special import stdtrit  # loads several times faster than scipy.stats
 
-        return -float(stdtrit(self.freedom, error_rate / 2)) * math.sqrt(self.variance)
+        margin = float(stdtrit(self.freedom, tail)) * math.sqrt(self.variance)
+        # Beside a dearer side's ordinary cost, the same outliers are a smaller share.
+        scale = min(1, math.exp(center) * (1 + sum(other)) / (1 + sum(own)))
+        fewer = self._count_error(own, (), tail)
+        more = self._count_error(other, other, 1 - tail)
+        more_of_either = self._count_error(other, [*other, scale * max(own, default=0)], 1 - tail)
+        left_out = math.log1p(sum(own)) + math.hypot(margin, more)
+        return min(left_out, math.hypot(margin, fewer, more_of_either))
+
+    def _count_error(self, seen: Sequence[float], possible: Sequence[float], level: float) -> float:
+        """Say how far a side's log cost moves if its outliers' frequency is at this quantile.
+
+        With outliers of one size, this is Clopper and Pearson's bound on their odds. Several sizes
+        are matched by mean and variance, and an upper bound adds one outlier of the largest
+        `possible` size, both as in Fay and Feuer's interval for weighted counts.
+        """
+        from scipy.special import fdtri
+
+        sizes = [*seen, max(possible, default=0)]
+        if not (total := sum(sizes)):
+            return 0
+        outliers = total**2 / sum(size**2 for size in sizes)
+        others = max(1, self.freedom + 1 - len(seen))
+        return math.log1p(total * fdtri(2 * outliers, 2 * others, level)) - math.log1p(sum(seen))
 
 
-def trimmed_mean(values: Sequence[float]) -> Estimate:
-    """The mean of two or more independent values, trimmed just enough to lose their outliers.
+def ratio_of_means(units: Sequence[Sequence[Costs]]) -> RatioEstimate:
+    """Estimate the ratio from two or more independent units, each of one or more blocks.
 
-    So a stalled attempt or two can't hide a real difference, and clean values all count. The
-    variance is Tukey and McLaughlin's, which is Student's when nothing is cut.
+    The units' ordinary parts weigh alike, as a unit's blocks share its offsets. An excess counts
+    for every block that had it.
     """
-    ordered, count = sorted(values), len(values)
-    may_trim = count >= MIN_TO_TRIM
-    cut = min(_outliers_at_one_end(ordered), int(MAX_TRIMMED * count)) if may_trim else 0
-    kept = ordered[cut : count - cut]
-    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
-    middle, freedom = fmean(winsorized), len(kept) - 1
-    variance = math.fsum((value - middle) ** 2 for value in winsorized) / (len(kept) * freedom)
-    # Letting the values choose the cut flatters the variance: for ten normal values, a 95%
-    # interval would miss about 6% of the time. These two factors bring that back under 5%.
-    if may_trim:
-        variance *= (count + 1) / count
-    if cut:
-        variance *= len(kept) / freedom
-    return Estimate(fmean(kept), variance, freedom)
+    means = [_means(unit) for unit in units]
+    ordinary, sizes = _cap_levels(_cap_ratios(means), units), [len(unit) for unit in units]
+    excess, base_excess = (
+        _excess([mean[side] for mean in means], [part[side] for part in ordinary], sizes)
+        for side in (0, 1)
+    )
+    center = log_ratio(ordinary) + math.log1p(sum(excess)) - math.log1p(sum(base_excess))
+    return RatioEstimate(center, _jackknife_variance(ordinary), len(units) - 1, excess, base_excess)
 
 
-def _outliers_at_one_end(values: Sequence[float]) -> int:
-    middle = median(values)
-    reach = OUTLIER_DISTANCE * median(abs(value - middle) for value in values)
-    return max(
-        sum(value < middle - reach for value in values),
-        sum(value > middle + reach for value in values),
+def _excess(costs: Sequence[float], parts: Sequence[float], sizes: Sequence[int]) -> list[float]:
+    units = list(zip(costs, parts, sizes, strict=True))
+    total = math.fsum(part * size for _, part, size in units)
+    return [(cost - part) * size / total for cost, part, size in units if cost > part]
+
+
+def _jackknife_variance(units: Sequence[Costs]) -> float:
+    count, (mean, base_mean) = len(units), _means(units)
+    without_one = [math.log((count * mean - a) / (count * base_mean - b)) for a, b in units]
+    middle = fmean(without_one)
+    variance = (count - 1) * fmean([(each - middle) ** 2 for each in without_one])
+    return variance * (count + 1) / count  # since letting the values choose the caps flatters it
+
+
+def _cap_ratios(means: Sequence[Costs]) -> list[Costs]:
+    """Lower the dearer side of each unit whose ratio is unusual."""
+    lowest, highest = _usual_range([cost / base for cost, base in means])
+    return [(min(cost, base * highest), min(base, cost / lowest)) for cost, base in means]
+
+
+def _cap_levels(means: Sequence[Costs], units: Sequence[Sequence[Costs]]) -> list[Costs]:
+    """Lower both sides of each unit in which they may have had slow calls by coincidence.
+
+    It is none if the unit has several blocks and all are slow, as with a hard seed.
+    """
+    levels = [geometric_mean(mean) for mean in means]
+    ceiling = max(_usual_range(levels)[1], SHARED_SLOWDOWN * median(levels))
+    capped = []
+    for (cost, base), level, unit in zip(means, levels, units, strict=True):
+        is_shared = len(unit) > 1 and min(map(geometric_mean, unit)) > level / SHARED_SLOWDOWN
+        kept = 1 if is_shared else min(1, ceiling / level)
+        capped.append((cost * kept, base * kept))
+    return capped
+
+
+def _usual_range(values: Sequence[float]) -> tuple[float, float]:
+    logs = [math.log(value) for value in values]
+    middle = median(logs)
+    reach = OUTLIER_DISTANCE * median(abs(each - middle) for each in logs)
+    return math.exp(middle - reach), math.exp(middle + reach)
+
+
+def _means(blocks: Sequence[Costs]) -> Costs:
+    return fmean([cost for cost, _ in blocks]), fmean([base for _, base in blocks])
+
+
+def log_ratio(blocks: Sequence[Costs]) -> float:
+    cost, base = _means(blocks)
+    return math.log(cost / base)
+
+
+def quotient(one: RatioEstimate, other: RatioEstimate) -> RatioEstimate:
+    """Divide one estimate by an independent one, with Welch's degrees of freedom."""
+    variance = one.variance + other.variance
+    doubt = one.variance**2 / one.freedom + other.variance**2 / other.freedom
+    return RatioEstimate(
+        one.center - other.center,
+        variance,
+        variance**2 / doubt if doubt else 1.0,
+        [*one.excess, *other.base_excess],
+        [*one.base_excess, *other.excess],
     )
 
 
-def allow_for_sharing(estimate: Estimate, shares: Sequence[Mapping[Hashable, float]]) -> Estimate:
+def allow_for_sharing(
+    estimate: RatioEstimate, shares: Sequence[Mapping[Hashable, float]]
+) -> RatioEstimate:
     """Widen an estimate whose values were not all measured by processes of their own.
 
     `shares[i][p]` is the weight that process `p` has in value `i`. Each process has an offset that
@@ -80,16 +192,14 @@ def allow_for_sharing(estimate: Estimate, shares: Sequence[Mapping[Hashable, flo
         - 2 * sum(row_sum**2 for row_sum in row_sums) / count
         + (total / count) ** 2
     )
-    kept_freedom = estimate.freedom / (count - 1)
-    return Estimate(
-        estimate.center,
-        estimate.variance * (total / count) / (scatter / (count - 1)),
-        max(1.0, kept_freedom * scatter**2 / scatter_squared),
+    return estimate._replace(
+        variance=estimate.variance * (total / count) / (scatter / (count - 1)),
+        freedom=max(1.0, scatter**2 / scatter_squared),
     )
 
 
 def _squared_gram_norm(*layouts: Sequence[Mapping[Hashable, float]]) -> float:
-    """The trace of C², which a sparse matrix's rows and its columns both give: take the cheaper."""
+    """Return the trace of C², from a sparse matrix's rows or columns, whichever is cheaper."""
     vectors = min(layouts, key=lambda layout: sum(len(vector) ** 2 for vector in layout))
     gram: defaultdict[Hashable, float] = defaultdict(float)
     for vector in vectors:
@@ -98,15 +208,6 @@ def _squared_gram_norm(*layouts: Sequence[Mapping[Hashable, float]]) -> float:
     return sum(entry**2 for entry in gram.values())
 
 
-def weighted_sum(*terms: tuple[float, Estimate]) -> Estimate:
-    """Combine independent estimates, with Welch's degrees of freedom."""
-    parts = [(weight**2 * term.variance, term.freedom) for weight, term in terms]
-    variance = sum(part for part, _ in parts)
-    doubt = sum(part**2 / freedom for part, freedom in parts)
-    center = sum(weight * term.center for weight, term in terms)
-    return Estimate(center, variance, variance**2 / doubt if doubt else 1.0)
-
-
 def shares_of(processes: Sequence[Hashable]) -> dict[Hashable, float]:
-    """Each process's weight in the mean of the measurements that these processes made."""
+    """Return each process's weight in the mean of the measurements that these processes made."""
     return {process: uses / len(processes) for process, uses in Counter(processes).items()}

@@ -1,6 +1,6 @@
-"""What two series say about their ratio, counting only evidence that is independent.
+"""What two series say about their ratio of mean costs, counting only independent evidence.
 
-Within a run, each block gives one log ratio. Blocks are then merged into units: by seed where
+Within a run, each block gives a pair of costs. Blocks are then merged into units: by seed where
 there are several, and otherwise by the pair of processes that measured them. Units may still
 share a process, as when one serves the end of a block and the start of the next; the estimate
 allows for that.
@@ -15,40 +15,44 @@ from typing import NamedTuple, TypeVar
 
 from metewand_daemon.analysis import design
 from metewand_daemon.analysis.estimate import (
-    MAX_TRIMMED,
-    Estimate,
+    ERROR_RATE,
+    Costs,
+    RatioEstimate,
     allow_for_sharing,
+    log_ratio,
+    quotient,
+    ratio_of_means,
     shares_of,
-    trimmed_mean,
-    weighted_sum,
 )
+from metewand_daemon.analysis.reasons import Reason
 from metewand_daemon.analysis.series import Sample, Series
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
+Cost = Callable[[Sample], float]
 
 
 class Evidence(NamedTuple):
-    """Either an estimate, or the obstacle to one and perhaps a bare log ratio."""
+    """Either an estimate, or the obstacles to one and perhaps a bare log ratio."""
 
     log_ratio: float | None = None
-    estimate: Estimate | None = None
-    obstacle: str | None = None
+    estimate: RatioEstimate | None = None
+    obstacles: Sequence[Reason] = ()
     blocks: int = 0
     seeds: int = 0
+    one_sided_stall: float = 0  # what stalls that may be the code's doing add to the log ratio
 
 
 class Pair(NamedTuple):
     subject: Sample
     baseline: Sample
-    log_ratio: float
 
 
 def pair_up(subject: Series, baseline: Series) -> list[Pair]:
-    """The blocks in which both sides were accepted on one machine."""
+    """Return the blocks in which both sides were accepted on one machine."""
     partners = {_block(sample): sample for sample in baseline.samples}
     return [
-        Pair(sample, partner, math.log(sample.time_ns / partner.time_ns))
+        Pair(sample, partner)
         for sample in subject.samples
         if (partner := partners.get(_block(sample)))
     ]
@@ -58,25 +62,61 @@ def _block(sample: Sample) -> tuple[str, int, int]:
     return sample.machine, sample.repetition, sample.measurement
 
 
-def weigh_pairs(pairs: Sequence[Pair], by_seed: bool) -> Evidence:
+def weigh_pairs(pairs: Sequence[Pair], by_seed: bool, run_order: str) -> Evidence:
     seeds = len({pair.subject.repetition for pair in pairs})
     units = list(grouped(pairs, _seed_of if by_seed else _processes_of).values())
-    values = [median([pair.log_ratio for pair in unit]) for unit in units]
-    shares = [
-        shares_of([("subject", pair.subject.process) for pair in unit])
-        | shares_of([("baseline", pair.baseline.process) for pair in unit])
-        for unit in units
-    ]
-    obstacle = design.repetition_problem(len(pairs), seeds)
-    if not obstacle and not _enough_processes(pairs, shares):
-        obstacle = design.TOO_FEW_PROCESSES
-    if obstacle:
-        typical = median([pair.log_ratio for pair in pairs]) if pairs else None
-        return Evidence(typical, None, obstacle, len(pairs), seeds)
+    shares = [_shares(*zip(*unit, strict=True)) for unit in units]
+    obstacles = list(design.design_problems(len(pairs), seeds, run_order))
+    if not obstacles and not _enough_processes(pairs, shares):
+        obstacles = [design.TOO_FEW_PROCESSES]
+    speeds = _speeds(sample for pair in pairs for sample in pair)
 
-    estimate = allow_for_sharing(trimmed_mean(values), shares)
-    estimate = estimate._replace(variance=max(estimate.variance, _drift_variance(pairs)))
-    return Evidence(estimate.center, estimate, None, len(pairs), seeds)
+    def costs(unit: Sequence[Pair], cost: Cost) -> list[Costs]:
+        return [(cost(a) * speeds[a.machine], cost(b) * speeds[b.machine]) for a, b in unit]
+
+    if obstacles:
+        bare = log_ratio(costs(pairs, _elapsed)) if pairs else None
+        return Evidence(bare, None, obstacles, len(pairs), seeds)
+    estimate, cost = _narrower(lambda cost: ratio_of_means([costs(one, cost) for one in units]))
+    estimate = allow_for_sharing(estimate, shares)
+    estimate = estimate._replace(variance=max(estimate.variance, _drift_bias(pairs, cost) ** 2))
+    return Evidence(estimate.center, estimate, (), len(pairs), seeds, _one_sided(pairs, cost))
+
+
+def _elapsed(sample: Sample) -> float:
+    return sample.time_ns
+
+
+def _without_stall(sample: Sample) -> float:
+    return sample.time_ns - sample.stall_ns
+
+
+def _narrower(estimate_from: Callable[[Cost], RatioEstimate]) -> tuple[RatioEstimate, Cost]:
+    """Take the stalls out of the times, if that narrows the interval.
+
+    It doesn't for code that works until a deadline, which a stall makes no longer.
+    """
+    choices = [(estimate_from(cost), cost) for cost in (_elapsed, _without_stall)]
+    return min(choices, key=lambda choice: choice[0].width())
+
+
+def _one_sided(pairs: Sequence[Pair], cost: Cost) -> float:
+    """Return what the stalls that were taken out add to the log ratio, if chance can't explain it.
+
+    The order is random, so the machine's own stalls favour neither side.
+    """
+    shifts = [math.log(a.time_ns / cost(a) * cost(b) / b.time_ns) for a, b in pairs]
+    mean, freedom = fmean(shifts), len(shifts) - 1
+    variance = fmean([(shift - mean) ** 2 for shift in shifts]) / freedom
+    return mean if RatioEstimate(mean, variance, freedom).is_significant(ERROR_RATE) else 0
+
+
+def _speeds(samples: Iterable[Sample]) -> dict[str, float]:
+    """Return a factor for each machine's times, so that a slow machine weighs no more."""
+    return {
+        machine: math.exp(-fmean([math.log(_without_stall(sample)) for sample in own]))
+        for machine, own in grouped(samples, lambda sample: sample.machine).items()
+    }
 
 
 def _seed_of(pair: Pair) -> Hashable:
@@ -85,6 +125,12 @@ def _seed_of(pair: Pair) -> Hashable:
 
 def _processes_of(pair: Pair) -> Hashable:
     return pair.subject.process, pair.baseline.process
+
+
+def _shares(subject: Sequence[Sample], baseline: Sequence[Sample]) -> dict[Hashable, float]:
+    return shares_of([("subject", one.process) for one in subject]) | shares_of(
+        [("baseline", one.process) for one in baseline]
+    )
 
 
 def _enough_processes(pairs: Sequence[Pair], shares: Sequence[dict[Hashable, float]]) -> bool:
@@ -97,87 +143,64 @@ def _enough_processes(pairs: Sequence[Pair], shares: Sequence[dict[Hashable, flo
     return fewest >= design.MIN_PROCESSES
 
 
-def _drift_variance(pairs: Sequence[Pair]) -> float:
-    """The variance that steady drift alone gives the mean, over the orders that were possible.
+def _drift_bias(pairs: Sequence[Pair], cost: Cost) -> float:
+    """Return what the run's steady drift adds to the log ratio, in the order that was drawn.
 
-    If the draw puts one side second in nearly every block, drift gives nearly the same log ratio
-    each time, and their scatter understates the doubt. So this is the variance's floor.
+    If the draw puts one side second in nearly every block, drift gives nearly the same ratio each
+    time, and their scatter understates the doubt. So this is the standard error's floor.
     """
     slopes = [
-        (_level(later) - _level(earlier)) / (_position(later) - _position(earlier))
+        math.log(math.prod(map(cost, later)) / math.prod(map(cost, earlier))) / distance
         for run in grouped(pairs, lambda pair: _block(pair.subject)[:2]).values()
         for earlier, later in pairwise(run)
-        if _position(later) > _position(earlier)
+        if (distance := sum(b.position - a.position for a, b in zip(earlier, later, strict=True)))
     ]
-    gaps = sum((pair.subject.position - pair.baseline.position) ** 2 for pair in pairs)
-    kept = len(pairs) * (1 - 2 * MAX_TRIMMED)  # trimming may leave only blocks of one order
-    return median(slopes) ** 2 * gaps / kept**2 if slopes else 0.0
-
-
-def _level(pair: Pair) -> float:
-    return math.log(pair.subject.time_ns * pair.baseline.time_ns) / 2
-
-
-def _position(pair: Pair) -> float:
-    return (pair.subject.position + pair.baseline.position) / 2
+    return median(slopes or [0]) * fmean([a.position - b.position for a, b in pairs])
 
 
 def weigh_runs(subject: Series, baseline: Series) -> Evidence:
-    """Series from two runs share no blocks, so they are matched by machine and seed alone."""
+    """Weigh series from two runs, which share no blocks and are matched by machine and seed."""
     after, before = (
         grouped(series.samples, lambda sample: (sample.machine, sample.seed))
         for series in (subject, baseline)
     )
     shared = [key for key in after if key in before]
     if not shared:
-        return Evidence(obstacle="the runs share no seed on any machine: use the same seed in both")
+        return Evidence(obstacles=[Reason("runs_differ", "the runs share no seed on any machine")])
     sides = [[sample for key in shared for sample in run[key]] for run in (after, before)]
-    blocks, seeds = min(map(len, sides)), len({seed for _, seed in shared})
-    shifts = {key: _mean_log(after[key]) - _mean_log(before[key]) for key in shared}
-    bare = Evidence(median(shifts.values()), None, None, blocks, seeds)
-    if obstacle := design.repetition_problem(blocks, seeds):
-        return bare._replace(obstacle=obstacle)
-    if seeds > 1:
-        estimate = _across_seeds(shifts, after, before)
-    else:
-        estimate = _across_processes([(after[key], before[key]) for key in shared])
-    if estimate is None:
-        return bare._replace(obstacle=design.TOO_FEW_PROCESSES)
-    return bare._replace(log_ratio=estimate.center, estimate=estimate)
+    blocks, speeds = min(map(len, sides)), _speeds(sides[0] + sides[1])
+    seeds = list(grouped(shared, lambda key: key[1]).values())
+    used = [
+        [[one for key in keys for one in run[key]] for keys in seeds] for run in (after, before)
+    ]
+    processes = [list(grouped(side, lambda sample: sample.process).values()) for side in sides]
 
+    def mean(samples: Sequence[Sample], cost: Cost) -> float:
+        return fmean([cost(sample) * speeds[sample.machine] for sample in samples])
 
-def _across_seeds(
-    shifts: dict[tuple[str, int], float], *runs: dict[tuple[str, int], list[Sample]]
-) -> Estimate | None:
-    units = grouped(shifts, lambda key: key[1]).values()
-    shares: list[dict[Hashable, float]] = [{} for _ in units]
-    for side, run in enumerate(runs):
-        used = [
-            shares_of([(side, sample.process) for key in unit for sample in run[key]])
-            for unit in units
-        ]
-        if len({frozenset(unit) for unit in used}) < design.MIN_PROCESSES:
-            return None
-        shares = [so_far | more for so_far, more in zip(shares, used, strict=True)]
-    values = [fmean(shifts[key] for key in unit) for unit in units]
-    return allow_for_sharing(trimmed_mean(values), shares)
+    def means(keys: Iterable[tuple[str, int]], cost: Cost) -> list[Costs]:
+        return [(mean(after[key], cost), mean(before[key], cost)) for key in keys]
 
+    def across_seeds(cost: Cost) -> RatioEstimate:
+        shares = list(map(_shares, *used))
+        return allow_for_sharing(ratio_of_means([means(keys, cost) for keys in seeds]), shares)
 
-def _across_processes(machines: Sequence[tuple[list[Sample], list[Sample]]]) -> Estimate | None:
-    """Yuen's two-sample estimate from one figure a process, averaged over the machines."""
-    shifts = []
-    for sides in machines:
-        after, before = (
-            [_mean_log(own) for own in grouped(side, lambda sample: sample.process).values()]
-            for side in sides
+    def across_processes(cost: Cost) -> RatioEstimate:
+        later, earlier = (
+            ratio_of_means([[(mean([one], cost), 1) for one in own] for own in side])
+            for side in processes
         )
-        if min(len(after), len(before)) >= design.MIN_PROCESSES:
-            shifts.append(weighted_sum((1, trimmed_mean(after)), (-1, trimmed_mean(before))))
-    return weighted_sum(*((1 / len(shifts), shift) for shift in shifts)) if shifts else None
+        return quotient(later, earlier)
 
-
-def _mean_log(samples: Sequence[Sample]) -> float:
-    return fmean([math.log(sample.time_ns) for sample in samples])
+    estimate_from, units = (across_seeds, used) if len(seeds) > 1 else (across_processes, processes)
+    fewest = min(len({frozenset(one.process for one in own) for own in side}) for side in units)
+    obstacles = list(design.design_problems(blocks, len(seeds)))
+    if not obstacles and fewest < design.MIN_PROCESSES:
+        obstacles = [design.TOO_FEW_PROCESSES]
+    if obstacles:
+        return Evidence(log_ratio(means(shared, _elapsed)), None, obstacles, blocks, len(seeds))
+    estimate, _ = _narrower(estimate_from)
+    return Evidence(estimate.center, estimate, (), blocks, len(seeds))
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, TextIO
 
+from metewand_daemon.analysis.disturbance import stall_of
+from metewand_daemon.analysis.first_calls import first_call_of
+from metewand_daemon.analysis.series import time_of
 from metewand_daemon.protocol.records import Attempt
 
 # Column name → its place in the record. Parameters and metrics go between the two tables.
@@ -64,7 +67,7 @@ def write_csv(attempts: Callable[[], Iterable[Attempt]], out: TextIO) -> None:
         for name in names
     ]
     writer = csv.writer(out)
-    writer.writerow([*_LEADING, *prefixed, *_TRAILING])
+    writer.writerow([*_LEADING, *prefixed, *_TRAILING, "first_call_ns", "stall_ns"])
     leading = attrgetter(*_LEADING.values())
     trailing = [path.split(".") for path in _TRAILING.values()]
     for attempt in attempts():
@@ -72,6 +75,8 @@ def write_csv(attempts: Callable[[], Iterable[Attempt]], out: TextIO) -> None:
         for names, mapping in zip(columns, mappings_of(attempt), strict=True):
             row.extend(map(mapping.get, names))
         row.extend(_follow(attempt, path) for path in trailing)
+        time_ns = time_of(attempt)
+        row += first_call_of(attempt), time_ns and stall_of(attempt, time_ns)
         writer.writerow(map(_cell, row))
 
 

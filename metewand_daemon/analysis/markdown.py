@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from metewand_daemon.analysis import units
-from metewand_daemon.analysis.gate import Decision, Outcome
-from metewand_daemon.analysis.results import Result, Row, Table
+from metewand_daemon.analysis.results import Outcome, Row, Table, Verdicts
 
 _HEADLINES: dict[Outcome, str] = {
     "pass": "Passed",
@@ -17,9 +16,9 @@ _FIGURES = {"Median", "Ratio", "95% interval"}
 _ALWAYS_SHOWN = {"Implementation", "Median"}
 
 
-def render_markdown(result: Result, decision: Decision | None = None) -> str:
+def render_markdown(result: Verdicts) -> str:
     parts = []
-    if decision:
+    if decision := result.gate:
         parts.append(f"**{_HEADLINES[decision.outcome]}.** {_text(decision.message)}")
         parts.append(_bullets(decision.details))
     for table in result.tables():
@@ -32,14 +31,18 @@ def render_markdown(result: Result, decision: Decision | None = None) -> str:
 
 
 def _lines(table: Table) -> Iterator[str]:
-    rows = [_cells(row) for row in table.rows]
+    times = table.further_times()
+    rows = [
+        _cells(row, {heading: cells[index] for heading, cells in times.items()})
+        for index, row in enumerate(table.rows)
+    ]
     columns = [name for name in rows[0] if name in _ALWAYS_SHOWN or any(row[name] for row in rows)]
-    alignments = ["--:" if name in _FIGURES else ":--" for name in columns]
+    alignments = ["--:" if name in {*_FIGURES, *times} else ":--" for name in columns]
     for cells in (columns, alignments, *([row[name] for name in columns] for row in rows)):
         yield f"| {' | '.join(cells)} |"
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(row: Row, times: dict[str, str]) -> dict[str, str]:
     summary, comparison = row.summary, row.comparison
     verdict = "baseline" if row.is_baseline else ""
     if comparison:
@@ -48,6 +51,7 @@ def _cells(row: Row) -> dict[str, str]:
     return {
         "Implementation": _text(row.label),
         "Median": units.format_time(summary.median_ns if summary else None),
+        **times,
         "Ratio": units.format_ratio(comparison.ratio) if comparison else "",
         "95% interval": units.format_interval(comparison.interval) if comparison else "",
         "Verdict": verdict,

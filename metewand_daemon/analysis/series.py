@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from metewand_daemon.analysis.disturbance import stall_of, timed_calls
+from metewand_daemon.analysis.first_calls import CallTimes
 from metewand_daemon.analysis.units import label
 from metewand_daemon.protocol.records import Attempt, Host, Parameters
 
@@ -16,7 +18,7 @@ def primary_time(attempt: Attempt) -> str:
 
 
 def time_of(attempt: Attempt) -> float | None:
-    """The time per call that the attempt's policy judges by."""
+    """Return the time per call that the attempt's policy judges by."""
     time_ns: float | None = getattr(attempt.timing, f"{primary_time(attempt)}_ns")
     return time_ns
 
@@ -25,7 +27,8 @@ class Sample(NamedTuple):
     """What the statistics need of one accepted attempt."""
 
     time_ns: float
-    loops: int
+    stall_ns: float  # the part of that time which was the machine's doing
+    calls: int
     position: int  # in the schedule
     machine: str
     process: str | None
@@ -43,6 +46,7 @@ class Tally:
         self.attempts = 0
         self.failures: Counter[str] = Counter()
         self.samples: list[Sample] = []
+        self.calls = CallTimes()
         self.peak_rss: list[int] = []
         self.metrics: defaultdict[str, list[Any]] = defaultdict(list)
 
@@ -54,7 +58,7 @@ class Series:
         self.first = first
         self.machines: dict[str, Tally] = {}
 
-    def add(self, attempt: Attempt, position: int) -> None:
+    def add(self, attempt: Attempt, position: int, is_new_process: bool) -> None:
         host = attempt.context.host
         tally = self.machines.get(host.daemon)
         if tally is None:
@@ -70,10 +74,12 @@ class Series:
         if timing.peak_rss_bytes is not None:
             tally.peak_rss.append(timing.peak_rss_bytes)
         if time_ns := time_of(attempt):
+            tally.calls.add(attempt, is_new_process, primary_time(attempt) == "implementation_time")
             tally.samples.append(
                 Sample(
                     time_ns,
-                    timing.loops,
+                    stall_of(attempt, time_ns),
+                    timed_calls(timing),
                     position,
                     host.daemon,
                     attempt.context.worker_reuse.process,
@@ -87,7 +93,7 @@ class Series:
         self.first = replace(self.first, implementation=name)
 
     def stand_in(self, name: str) -> "Series":
-        """An empty series like this one, for a counterpart that has no attempts."""
+        """Make an empty series like this one, for a counterpart that has no attempts."""
         return Series(replace(self.first, implementation=name))
 
     @property
@@ -135,11 +141,14 @@ def group_title(experiment: str, dataset: str, problem: str, parameters: Paramet
 def collect(attempts: Iterable[Attempt], order: Sequence[str] = ()) -> list[Group]:
     """Group in one pass. `order` lists candidates as planned; any others follow as they appear."""
     found: dict[tuple[str, str], Series] = {}
+    processes: set[str | None] = set()
     for position, attempt in enumerate(attempts):
         series = found.get((attempt.experiment, attempt.candidate))
         if series is None:
             series = found[attempt.experiment, attempt.candidate] = Series(attempt)
-        series.add(attempt, position)
+        process = attempt.context.worker_reuse.process
+        series.add(attempt, position, process not in processes)
+        processes.add(process)
 
     experiments: defaultdict[str, dict[str, Series]] = defaultdict(dict)
     for (experiment, candidate), series in found.items():

@@ -1,18 +1,18 @@
 """What each implementation configuration measured, with no claim about which is faster."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from metewand_daemon.analysis.series import Group, Series, collect, group_title, primary_time
+from metewand_daemon.analysis.series import Group, Series, group_title, primary_time
 from metewand_daemon.analysis.units import label
-from metewand_daemon.protocol.records import Attempt, Parameters
+from metewand_daemon.protocol.records import Parameters
 
 
 class Subject(Struct, frozen=True, kw_only=True):
-    """Whom a row of results is about."""
+    """The candidate that a row of results describes."""
 
     experiment: str
     dataset: str
@@ -23,7 +23,7 @@ class Subject(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        """The heading that this row shares with those it is compared with."""
+        """Return the heading that this row shares with those it is compared with."""
         return group_title(self.experiment, self.dataset, self.problem, self.parameters)
 
     @property
@@ -40,6 +40,10 @@ class Summary(Subject, frozen=True, kw_only=True):
     failures: dict[str, int]  # by code
     primary_time: str
     median_ns: float | None  # times are those of accepted attempts, per call
+    mean_ns: float | None
+    stall_ns: float | None  # the part of the mean for which the machine held the code up
+    first_call_ns: float | None  # the median, and None unless it differs widely from later calls
+    later_call_ns: float | None
     quartiles_ns: tuple[float, float] | None
     range_ns: tuple[float, float] | None
     spread: float | None  # half the interquartile range, as a share of the median
@@ -47,14 +51,9 @@ class Summary(Subject, frozen=True, kw_only=True):
     metrics: dict[str, Any]  # the median of a number; the commonest of a flag or a text
 
 
-def summarize(attempts: Iterable[Attempt], order: Sequence[str] = ()) -> list[Summary]:
-    """`order` lists the candidates' ids as planned, and decides the order of the rows."""
-    return summarize_groups(collect(attempts, order))
-
-
 def summarize_groups(groups: Iterable[Group]) -> list[Summary]:
     return [
-        _summarize(series, daemon)
+        summary_of(series, daemon)
         for group in groups
         for series in group.series
         for daemon in sorted(series.machines)
@@ -73,13 +72,14 @@ def typical_metrics(series: Series) -> dict[str, Any]:
     return {name: _typical(seen) for name, seen in values.items()}
 
 
-def _summarize(series: Series, daemon: str) -> Summary:
+def summary_of(series: Series, daemon: str) -> Summary:
     tally = series.machines[daemon]
     times = sorted(sample.time_ns for sample in tally.samples)
     quartiles = spread = None
     if len(times) > 1:
         low, middle, high = statistics.quantiles(times, method="inclusive")
         quartiles, spread = (low, high), (high - low) / 2 / middle
+    first_call, later_call = tally.calls.wide_apart() or (None, None)
     return Summary(
         **subject_of(series),
         host=tally.host,
@@ -88,6 +88,10 @@ def _summarize(series: Series, daemon: str) -> Summary:
         failures=dict(tally.failures),
         primary_time=primary_time(series.first),
         median_ns=statistics.median(times) if times else None,
+        mean_ns=statistics.fmean(times) if times else None,
+        stall_ns=statistics.fmean(one.stall_ns for one in tally.samples) if times else None,
+        first_call_ns=first_call,
+        later_call_ns=later_call,
         quartiles_ns=quartiles,
         range_ns=(times[0], times[-1]) if times else None,
         spread=spread,

@@ -1,4 +1,4 @@
-"""Staying with a job until it ends, and saying how it ended."""
+"""Follow a job until it ends, and say how it ended."""
 
 import codecs
 import contextlib
@@ -27,19 +27,19 @@ _EXIT_STATUSES = {
 
 
 def pinned(client: Client, job: Job) -> Job:
-    """The job through the present connection: watching it must not restart a stopped daemon."""
+    """Bind a job to the present connection, so that watching it restarts no stopped daemon."""
     connection = client.connect()
     return Job(job.id, lambda: connection)
 
 
 def announce(job: Job, output: Output) -> int:
-    """The end of a command that only queues."""
+    """Print the id of a job that was only queued, and return the exit status."""
     output.result({} if output.is_human else job_result(job.info()), job.id)
     return 0
 
 
 def follow_attached(job: Job, output: Output, skipped_attempts: int = 0) -> JobInfo:
-    """Is the event sink of an attached and `pinned` run, to its end. Ctrl-C interrupts the run.
+    """Read the events of an attached and `pinned` run, to its end. Ctrl-C interrupts the run.
 
     Afterwards `job.attempts()` has what it measured.
     """
@@ -117,7 +117,7 @@ def stream_output(job: Job, output: Output, follow: bool) -> list[dict[str, Any]
 
 
 def _texts(job: Job, follow: bool) -> Iterator[tuple[str, str | None, str]]:
-    """A character or a CRLF may be split between two pieces of one writer's output."""
+    """Decode a job's output, where a character or a CRLF may be split between two pieces."""
     utf8 = codecs.getincrementaldecoder("utf-8")("backslashreplace")
     decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
     writer: tuple[str, str | None] = ("", None)
@@ -157,26 +157,16 @@ def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
 
 
 def _show_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
-    from msgspec.structs import asdict
+    from metewand_daemon.cli.rendering.verdicts import show_comparison, show_decision
 
-    from metewand_daemon.cli.rendering.verdicts import (
-        compare_run,
-        decision_on,
-        show_comparison,
-        show_decision,
-    )
-
-    comparison, failures = compare_run(job), distinct_failures(job, info)
-    decision = decision_on(job, info, comparison)
-    if output.is_human and comparison.summaries:
-        show_comparison(comparison)
+    verdicts, failures = job.verdicts(wait=False), distinct_failures(job, info)
+    if output.is_human and verdicts.summaries:
+        show_comparison(verdicts)
         show_failures(failures)
-        if decision:
-            show_decision(decision)
+        if verdicts.gate:
+            show_decision(verdicts.gate)
         say()
-    return (
-        job_result(info, failures) | asdict(comparison) | ({"gate": decision} if decision else {})
-    )
+    return job_result(info, failures) | verdicts.as_dict()
 
 
 def _tell_ending(info: JobInfo) -> None:

@@ -155,6 +155,7 @@ class Client:
         *,
         experiments: Sequence[str] = (),
         against: str | None = None,
+        fail_if_slower: str | None = None,
         cluster: str | None = None,
         attached: bool = False,
         priority: int = 0,
@@ -163,19 +164,29 @@ class Client:
     ) -> Job:
         """Queues a benchmark run.
 
-        `against` is a git revision to compare with, and `cluster` a Dask scheduler's address.
+        `against` is a git revision to compare with, and `fail_if_slower`, such as "5%", the
+        threshold of the gate that `Job.verdicts` decides. `cluster` is a Dask scheduler's address.
         An `attached` run moves only as fast as this client reads its `events()`, and is
         interrupted if the client stops reading or goes away.
         """
         with forks.no_fork:
+            from metewand_daemon.analysis.gate import parse_threshold
             from metewand_daemon.client import runs
 
+        if fail_if_slower is not None and against is None:
+            raise UsageError("`fail_if_slower` needs `against`, the revision to compare with.")
+        threshold = None if fail_if_slower is None else parse_threshold(str(fail_if_slower))
         if isinstance(manifest, runs.Bundle):
             bundle = manifest
         else:
             path = Path(manifest)
             bundle = runs.bundle_file(
-                path, experiments, self.connect, against=against, cluster=cluster
+                path,
+                experiments,
+                self.connect,
+                against=against,
+                threshold=threshold,
+                cluster=cluster,
             )
         if attached:
             self.connect().refuse_to_wait_from_inside()

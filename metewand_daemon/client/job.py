@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from metewand_daemon.client import transfer
+from metewand_daemon.client import forks, transfer
 from metewand_daemon.client.connection import Connection, Pending
 from metewand_daemon.errors import JobFailed, SetupError
 from metewand_daemon.protocol import requests
@@ -14,6 +14,9 @@ from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, O
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker import values
 from metewand_worker.tasks import exceptions
+
+if TYPE_CHECKING:
+    from metewand_daemon.analysis.results import Verdicts
 
 # The daemon times a wait. This is how much longer a daemon that is stuck gets to say so.
 _SLACK_SECONDS = 5
@@ -108,6 +111,20 @@ class Job:
     def attempts(self, failed_only: bool = False) -> Iterator[Attempt]:
         """The attempts kept so far, in schedule order."""
         return map(msgspec.json.Decoder(Attempt).decode, self.records(failed_only))
+
+    def verdicts(self, baseline: str | None = None, *, wait: bool = True) -> "Verdicts":
+        """Compares a run's implementations, and gives its gate's decision if it has one.
+
+        Waits for the run to end, and raises as `result` does unless only attempts failed. With
+        `wait=False` it judges the attempts so far.
+        """
+        with forks.no_fork:
+            from metewand_daemon.analysis.runs import judge_run
+
+        info = self.wait() if wait else self.info()
+        if wait and info.failure and info.failure.code != "attempts_failed":
+            self.unwrap(JobResult(info=info))
+        return judge_run(info, self.details().spec, self.attempts(), baseline)
 
     def details(self) -> RunDetails:
         """A run's manifest and sources, and the package versions and datasets that it used."""

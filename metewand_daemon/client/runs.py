@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from metewand_daemon.analysis.design import check_design
 from metewand_daemon.client import revisions, transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.gate_sides import GateSides, python_behind
@@ -66,6 +67,8 @@ def bundle_file(
     manifest, base = read_manifest(path), path.absolute().parent
     if not check_only:
         count_slots(manifest, experiments)
+    if against is not None:
+        check_design(manifest, experiments, path)
     if cluster is not None:
         require_blocks(make_plan(manifest, experiments))
     if against is None:

@@ -1,19 +1,23 @@
 """Machines and designs on which the verdicts are tried, here and in a longer benchmark."""
 
 import random
+from dataclasses import replace
 from typing import NamedTuple
 
-from metewand_daemon.analysis.compare import compare
+from metewand_daemon.analysis.compare import compare, compare_runs
+from metewand_daemon.analysis.gate import decide
 from tests.analysis.synthetic import Contender, Machine, plan_order, simulate
 
 MACHINES = {
     "3% noise": Machine(),
     "process offsets": Machine(noise=0.005, process_offset=0.03),
     "drift": Machine(noise=0.002, drift=0.5),
-    "outliers and skew": Machine(outliers=0.05, skewed=True),
+    "stalls and skew": Machine(stalls=0.05, skewed=True),
     "all of these": Machine(
-        noise=0.02, process_offset=0.02, drift=0.3, wander=0.01, outliers=0.05, skewed=True
+        noise=0.02, process_offset=0.02, drift=0.3, wander=0.01, stalls=0.05, skewed=True
     ),
+    "heavy load": Machine(stalls=0.5),
+    "unreported stalls": Machine(stalls=0.05, skewed=True, reports_stalls=False),
 }
 DESIGNS = {
     "fresh processes": {"reuse": False},
@@ -21,6 +25,29 @@ DESIGNS = {
     "reuse, 2 lanes": {"lanes": 2},
     "reuse, 4 implementations": {"implementations": 4},
     "reuse, 10 seeds × 2": {"seeds": 10, "blocks": 2},
+}
+NEVER = (0, 0)
+# How often the code sleeps and for how many times its usual cost: the subject, then the baseline.
+SLOW_CALLS = [
+    ((1 / 7, 20), NEVER),
+    ((0.02, 100), NEVER),
+    ((0.1, 2), NEVER),
+    ((0.2, 0.3), NEVER),
+    ((0.4, 5), NEVER),
+    (NEVER, (1 / 7, 20)),
+    (NEVER, (0.02, 100)),
+    (NEVER, (0.1, 2)),
+    ((0.1, 20), (0.1, 20)),
+    ((0.3, 5), (0.05, 5)),
+    ((0.05, 50), (0.3, 2)),
+]
+SLOW_CALL_DESIGNS = {
+    "10 blocks": {"reuse": False},
+    "30 blocks, reuse": {"blocks": 30},
+    "2 lanes": {"blocks": 20, "lanes": 2},
+    "10 seeds × 2": {"seeds": 10, "blocks": 2},
+    "two machines": {"speeds": (1, 3)},
+    "two runs": {"reuse": False, "apart": True},
 }
 
 
@@ -49,3 +76,39 @@ def measure(machine, trials, slowdown=1.0, implementations=2, **design):
         if held:
             covered.append(all(held))
     return Rates(any_verdict / trials, slower / trials, sum(covered) / len(covered))
+
+
+def measure_slow_calls(slow_calls, machine, trials, speeds=(1,), apart=False, **design):
+    """Return how often a run favours the subject, and the baseline, although their means are equal.
+
+    Equal means are the hardest case: a gate at 0% must neither pass nor fail. Only runs that saw
+    a slow call of each side that has any are counted.
+    """
+    rng = random.Random(f"{slow_calls} {machine} {speeds} {apart} {design}")
+    sides = [
+        Contender(name, 1e7 / (1 + rate * size), slow_rate=rate, slow_size=size)
+        for name, (rate, size) in zip(("f", "f" if apart else "f@A"), slow_calls, strict=True)
+    ]
+    machines = [replace(machine, speed=speed, name=f"m{speed}") for speed in speeds]
+
+    def run(*contenders):
+        slow = {one.name for one in contenders if one.slow_rate}
+        while True:
+            attempts = [
+                attempt
+                for index, one in enumerate(machines)
+                for attempt in simulate(contenders, one, first_block=100 * index, rng=rng, **design)
+            ]
+            if {one.implementation for one in attempts if one.metrics.get("slept")} == slow:
+                return attempts
+
+    for_subject = for_baseline = 0
+    for _ in range(trials):
+        if apart:
+            (one,) = compare_runs(run(sides[1]), run(sides[0])).comparisons
+        else:
+            (one,) = compare(run(*sides), against="A").comparisons
+        outcome = decide([one], 0).outcome
+        for_subject += one.verdict == "faster" or outcome == "pass"
+        for_baseline += one.verdict == "slower" or outcome == "fail"
+    return for_subject / trials, for_baseline / trials

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from metewand_daemon.protocol import records
-from metewand_worker.outcomes import Failure, Timing
+from metewand_worker.outcomes import Failure, Noise, Timing
 
 SEED = records.Seed("0" * 64, 0)
 
@@ -18,6 +18,18 @@ class Contender:
     time_ns: float = 1e6
     parameters: dict = field(default_factory=dict)
     loops: int = 1
+    slow_rate: float = 0.0  # the share of attempts in which the code itself sleeps
+    slow_size: float = 0.0  # for how many times `time_ns`, give or take a half
+    first_call_ns: float | None = None  # of a process, if that differs from later calls
+
+    @property
+    def mean_ns(self):
+        return self.time_ns * (1 + self.slow_rate * self.slow_size)
+
+    def sleep(self, rng):
+        """How long one attempt sleeps, in multiples of `time_ns`."""
+        is_slow = self.slow_rate and rng.random() < self.slow_rate
+        return self.slow_size * rng.uniform(0.5, 1.5) if is_slow else 0
 
 
 @dataclass
@@ -29,14 +41,25 @@ class Machine:
     seed_offset: float = 0.0  # standard deviation, per seed and candidate
     drift: float = 0.0  # from the first attempt to the last
     wander: float = 0.0  # a random walk's step, per batch
-    outliers: float = 0.0  # the share of attempts that take 1.3 to 3 times as long
+    stalls: float = 0.0  # the share of attempts that take 1.3 to 3 times as long
+    reports_stalls: bool = True  # as time in the run queue
     skewed: bool = False  # exponential noise in place of normal
     speed: float = 1.0
     name: str = "bench"
 
     def jitter(self, rng):
-        noise = self.noise * (rng.expovariate(1) - 1 if self.skewed else rng.gauss(0, 1))
-        return noise + (math.log(rng.uniform(1.3, 3)) if rng.random() < self.outliers else 0)
+        return self.noise * (rng.expovariate(1) - 1 if self.skewed else rng.gauss(0, 1))
+
+    def stall(self, rng):
+        """How long one attempt is held up, in multiples of its own time."""
+        return rng.uniform(0.3, 2) if rng.random() < self.stalls else 0
+
+    def account(self, region_ns, stall_ns):
+        """What the kernel says of a timed region, in a process that sleeps now and then."""
+        wait = stall_ns if self.reports_stalls else 0
+        return (
+            Noise(region_ns + 20_000, 2, 1, int(wait > 0), wait, wait, 0) if self.stalls else None
+        )
 
 
 def candidate_id(contender, size):
@@ -58,6 +81,7 @@ def simulate(
     lanes=1,
     run_order="randomized",
     first_block=0,
+    warmups=False,
     rng=None,
 ):
     """The attempts of one experiment, in schedule order. Time grows in step with `size`."""
@@ -82,7 +106,7 @@ def simulate(
         if lane == 0:
             walk, clock = walk + rng.gauss(0, machine.wander), batch_end
         # A lane keeps its process only while the implementation's definition stays the same.
-        if not reuse or retained.get(lane, (None,))[0] != contender.name:
+        if is_new := not reuse or retained.get(lane, (None,))[0] != contender.name:
             retained[lane] = contender.name, f"{machine.name}-{position}"
         process, candidate = retained[lane][1], candidate_id(contender, size)
         error = (
@@ -92,7 +116,21 @@ def simulate(
             + walk
             + machine.jitter(rng)
         )
-        time_ns = contender.time_ns * size / 100 / machine.speed * math.exp(error)
+        scale, sleep = size / 100 / machine.speed * math.exp(error), contender.sleep(rng)
+        busy_ns = contender.time_ns * scale
+        first_ns = (
+            contender.first_call_ns * scale if is_new and contender.first_call_ns else busy_ns
+        )
+        if contender.loops == 1 and not warmups:
+            busy_ns = first_ns
+        stall_ns = busy_ns * (1 + sleep) * machine.stall(rng)
+        time_ns = busy_ns * (1 + sleep) + stall_ns
+        timing = Timing(time_ns, time_ns - busy_ns * 0.1, busy_ns * 0.5, 2**25, contender.loops)
+        warmed = [records.WarmUp("warm-up", 0, "accepted", first_ns)] if warmups and is_new else []
+        if contender.loops > 1:
+            timing = replace(
+                timing, first_call_ns=(busy_ns if warmups else first_ns) - busy_ns * 0.1
+            )
         finished_at = clock + 0.05 + time_ns * contender.loops / 1e9
         batch_end = max(batch_end, finished_at)
         block = records.Block(f"data-{size}", "problem", seed, index)
@@ -106,11 +144,12 @@ def simulate(
                 batch_size=min(lanes, len(slots) - batch * lanes),
             ),
             scheduling=records.Scheduling(run_order, 1, SEED, "", "", block),
-            worker_reuse=records.WorkerReuse(process, []),
+            worker_reuse=records.WorkerReuse(process, warmed),
             sources=f"sources-of-{contender.name}",
             controls={},
             host=host,
             dataset_artifact=f"artifact-{size}",
+            noise=machine.account(time_ns * contender.loops, stall_ns * contender.loops),
             started_at=clock,
             finished_at=finished_at,
         )
@@ -134,8 +173,8 @@ def simulate(
                 status="accepted",
                 failure=None,
                 completion="not_required",
-                metrics={},
-                timing=Timing(time_ns, time_ns * 0.9, time_ns * 0.5, 2**25, contender.loops),
+                metrics={"slept": bool(sleep)} if contender.slow_rate else {},
+                timing=timing,
                 context=context,
             )
         )

@@ -110,6 +110,19 @@ def test_a_side_with_a_wrong_answer_never_wins(failing, verdicts):
     assert result.notes[0].startswith("1 of 30 attempts failed")
 
 
+@pytest.mark.parametrize("failing", ["base", "slow"])
+def test_a_side_that_left_work_running_can_neither_win_nor_lose(failing):
+    attempts = [
+        failed(one, "process_left_running")
+        if (one.implementation, one.measurement_index) == (failing, 0)
+        else one
+        for one in simulate([BASE, SLOW])
+    ]
+    (one,) = compare(attempts, "base").comparisons
+    assert (one.verdict, one.interval) == ("inconclusive", None)
+    assert "leave out some of its work" in one.reason
+
+
 def test_an_implementation_that_always_fails_keeps_its_row_and_metrics():
     attempts = [
         failed(replace(one, metrics={"errors": 7})) if one.implementation == "fast" else one

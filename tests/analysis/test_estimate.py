@@ -5,37 +5,51 @@ import pytest
 from scipy import stats
 
 from metewand_daemon.analysis.estimate import (
-    Estimate,
+    RatioEstimate,
     allow_for_sharing,
+    quotient,
+    ratio_of_means,
     shares_of,
-    trimmed_mean,
-    weighted_sum,
 )
 
 LEFT, RIGHT = [0.1, 0.4, -0.2, 0.3, 0.25], [0.0, -0.9, 0.6, -0.3]
 
 
-def test_a_small_sample_gets_students_interval():
-    estimate = trimmed_mean(LEFT)
+def mean_of(values):
+    return RatioEstimate(numpy.mean(values), stats.sem(values) ** 2, len(values) - 1)
+
+
+def ratio_of(costs, bases):
+    return ratio_of_means([[pair] for pair in zip(costs, bases, strict=True)])
+
+
+def test_a_sample_without_outliers_gets_students_interval():
     interval = stats.ttest_1samp(LEFT, 0).confidence_interval(0.99)
-    assert estimate.center + estimate.margin(0.01) == pytest.approx(interval.high)
+    assert mean_of(LEFT).bounds(0.01) == pytest.approx(tuple(interval))
 
 
-def test_a_difference_gets_welchs_interval():
-    estimate = weighted_sum((1, trimmed_mean(LEFT)), (-1, trimmed_mean(RIGHT)))
+def test_a_quotient_gets_welchs_interval():
     interval = stats.ttest_ind(LEFT, RIGHT, equal_var=False).confidence_interval()
-    assert estimate.center - estimate.margin(0.05) == pytest.approx(interval.low)
+    assert quotient(mean_of(LEFT), mean_of(RIGHT)).bounds(0.05) == pytest.approx(tuple(interval))
 
 
-def test_only_outliers_are_trimmed_and_as_many_from_the_other_end():
-    assert trimmed_mean([1, 2, 3, 4, 5, 6, 7, 8, 9, 15]).center == 6
-    assert trimmed_mean([1, 2, 3, 4, 5, 6, 7, 8, 9, 500]).center == 5.5
+def test_every_cost_counts_in_full():
+    costs, bases = [1, 2, 3, 4, 5, 6, 7, 8, 9, 500], [3, 90, 3, 4, 2, 3, 4, 2, 3, 700]
+    assert ratio_of(costs, bases).center == pytest.approx(numpy.log(sum(costs) / sum(bases)))
+
+
+@pytest.mark.parametrize("slow", [1, 3])
+def test_slow_calls_of_one_size_get_clopper_and_pearsons_bound(slow):
+    share = stats.binomtest(slow, 20).proportion_ci().high
+    low, high = numpy.exp(ratio_of([21] * slow + [1] * (20 - slow), [1] * 20).bounds(0.05))
+    assert low == pytest.approx(1)  # a few on one side may be chance
+    assert 1 + 20 * share <= high <= 1 + 20 * share / (1 - share) * 1.05
 
 
 def test_values_from_their_own_processes_are_not_widened():
-    estimate = trimmed_mean(LEFT)
+    estimate = mean_of(LEFT)
     shares = [{("a", index): 1, ("b", index): 1} for index in range(len(LEFT))]
-    assert allow_for_sharing(estimate, shares) == pytest.approx(estimate)
+    assert allow_for_sharing(estimate, shares)[:3] == pytest.approx(estimate[:3])
 
 
 @pytest.mark.parametrize(("count", "processes", "uses"), [(20, 3, 2), (4, 30, 12)])
@@ -45,7 +59,7 @@ def test_sharing_agrees_with_the_matrix_formulas(count, processes, uses):
     weights = numpy.array([[row.get(process, 0) for process in range(processes)] for row in shares])
     covariance = weights @ weights.T
     centered = (numpy.eye(count) - 1 / count) @ covariance
-    estimate = allow_for_sharing(Estimate(0, 1, count - 1), shares)
+    estimate = allow_for_sharing(RatioEstimate(0, 1, count - 1), shares)
     expected_variance = centered.trace() / (count - 1) / count
     assert estimate.variance == pytest.approx(covariance.mean() / expected_variance)
     assert estimate.freedom == pytest.approx(centered.trace() ** 2 / (centered @ centered).trace())

@@ -4,6 +4,7 @@ import pytest
 
 from metewand_daemon.analysis import gate
 from metewand_daemon.analysis.compare import compare
+from metewand_daemon.analysis.design import design_problems
 from metewand_daemon.errors import UsageError
 from tests.analysis.synthetic import Contender, Machine, failed, simulate
 
@@ -56,14 +57,10 @@ def test_with_several_seeds_the_advice_is_more_seeds():
 @pytest.mark.parametrize("run_order", ["sequential", "randomized"])
 @pytest.mark.parametrize("reuse", [False, True])
 @pytest.mark.parametrize(("blocks", "seeds"), [(4, 1), (5, 1), (10, 4), (1, 5)])
-@pytest.mark.parametrize("names", [("f", "g"), ("f", "f")])
-def test_a_design_is_refused_exactly_if_it_gives_no_interval(
-    run_order, reuse, blocks, seeds, names
-):
-    contenders = [Contender(name, parameters={"k": index}) for index, name in enumerate(names)]
-    attempts = simulate(contenders, run_order=run_order, reuse=reuse, blocks=blocks, seeds=seeds)
-    problem = gate.design_problem(run_order, reuse, blocks, seeds, len(set(names)))
-    assert (problem is None) == (compare(attempts).comparisons[0].interval is not None)
+def test_a_design_is_refused_exactly_if_it_gives_no_interval(run_order, reuse, blocks, seeds):
+    attempts = attempts_of(1, run_order=run_order, reuse=reuse, blocks=blocks, seeds=seeds)
+    problems = list(design_problems(blocks * seeds, seeds, run_order))
+    assert (not problems) == (compare(attempts).comparisons[0].interval is not None)
 
 
 def test_a_threshold_is_a_percentage():

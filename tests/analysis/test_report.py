@@ -3,11 +3,13 @@ import os
 import shutil
 import subprocess
 from collections import defaultdict
+from functools import partial
 from html.parser import HTMLParser
 
 import pytest
 from msgspec.structs import replace
 
+from metewand_daemon.analysis.compare import compare
 from metewand_daemon.analysis.report import page, render_report
 from metewand_worker.outcomes import Timing
 from tests.analysis.synthetic import Contender, Machine, failed, plan_order, simulate, with_context
@@ -47,7 +49,9 @@ def full_report():
     ]
     attempts[3] = failed(attempts[3], "implementation_failure", "</pre><script>", TRACEBACK)
     order = plan_order(contenders, (100, 1000))
-    return render_report(iter(attempts), "</title><script>", order, facts={"id": "<u>"})
+    return render_report(
+        iter(attempts), "</title><script>", partial(compare, order=order), facts={"id": "<u>"}
+    )
 
 
 def test_the_report_has_every_section(full_report):
@@ -94,7 +98,9 @@ def test_a_run_in_which_everything_failed_shows_each_failure_once():
 def test_a_lone_attempt_with_the_least_provenance_is_drawn():
     (attempt,) = simulate([Contender("f@v1")], blocks=1)
     attempt = with_context(attempt, concurrency=None, started_at=None, finished_at=None)
-    report = Page(render_report([replace(attempt, metrics={"gap": 0})], "one", against="v1"))
+    report = Page(
+        render_report([replace(attempt, metrics={"gap": 0})], "one", partial(compare, against="v1"))
+    )
     assert report.sections == ["verdicts", "metrics", "order", "provenance"]
 
 

@@ -1,8 +1,17 @@
 """Error rates on simulated machines. The bounds allow for three standard errors of sampling."""
 
+from statistics import fmean
+
 import pytest
 
-from tests.analysis.scenarios import DESIGNS, MACHINES, measure
+from tests.analysis.scenarios import (
+    DESIGNS,
+    MACHINES,
+    SLOW_CALL_DESIGNS,
+    SLOW_CALLS,
+    measure,
+    measure_slow_calls,
+)
 
 WITH_AND_WITHOUT_REUSE = ["fresh processes", "reuse"]
 
@@ -26,5 +35,15 @@ def test_ten_blocks_find_a_ten_percent_slowdown_and_cover_it(design, machine):
     assert 0.925 <= rates.covered <= 0.995
 
 
-def test_outliers_do_not_hide_a_slowdown():
-    assert measure(MACHINES["outliers and skew"], 500, slowdown=1.1, reuse=False).slower >= 0.9
+@pytest.mark.parametrize("machine", ["stalls and skew", "heavy load"])
+def test_stalls_do_not_hide_a_slowdown(machine):
+    assert measure(MACHINES[machine], 300, slowdown=1.1, reuse=False).slower >= 0.9
+
+
+@pytest.mark.parametrize("design", SLOW_CALL_DESIGNS)
+def test_rare_slow_calls_mislead_no_verdict_and_no_gate(design):
+    rates = [
+        measure_slow_calls(calls, MACHINES["all of these"], 15, **SLOW_CALL_DESIGNS[design])
+        for calls in SLOW_CALLS
+    ]
+    assert all(fmean(direction) <= 0.05 for direction in zip(*rates, strict=True))

@@ -2,9 +2,13 @@ import pytest
 from msgspec.structs import replace
 
 from metewand_daemon.analysis import units
-from metewand_daemon.analysis.summary import summarize
+from metewand_daemon.analysis.compare import compare
 from metewand_worker.outcomes import Timing
 from tests.analysis.synthetic import Contender, Machine, failed, plan_order, simulate, with_policy
+
+
+def summarize(attempts, order=()):
+    return compare(attempts, order=order).summaries
 
 
 def test_times_are_of_accepted_attempts_and_failures_are_counted_by_code():

@@ -60,7 +60,7 @@ def assign_colors(labels: Iterable[str]) -> dict[str, str]:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Our style, whatever the user's matplotlibrc says."""
+    """Apply the report's style, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -85,7 +85,7 @@ def shortened(text: str, limit: int = 36) -> str:
 
 
 def scale(axis: Axis, values: Iterable[float], show: Callable[[float], str]) -> None:
-    """Linear for a narrow range, and logarithmic for a wide one of positive values."""
+    """Make an axis linear for a narrow range, and logarithmic for a wide and positive one."""
     seen = list(values)
     low, high = min(seen), max(seen)
     if low > 0 and high / low >= 8:

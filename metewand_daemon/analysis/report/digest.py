@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
 
 class Incident(NamedTuple):
-    """Failed attempts that share all of this are shown once."""
+    """A distinct failure, which is shown once however many attempts had it."""
 
     implementation: str
     title: str
@@ -75,7 +75,7 @@ class Digest:
         return f"{moment:%Y-%m-%d %H:%M:%S} UTC, for {format_time((end - start) * 1e9)}"
 
     def provenance(self) -> dict[str, list[tuple[str, str]]]:
-        """Each heading's distinct facts, as (subject, fact)."""
+        """Return each heading's distinct facts, as (subject, fact)."""
         facts: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         for attempt in self._firsts.values():
             for heading, subject, fact in _facts(attempt):
@@ -107,7 +107,7 @@ def _facts(attempt: Attempt) -> Iterator[tuple[str, str, str | None]]:
     yield "Data", dataset, context.dataset_artifact
     if (loops := attempt.timing.loops) > 1:
         name = label(attempt.implementation, attempt.parameters.implementation)
-        yield "Loops", f"{name} on {dataset}", f"{loops:,} calls in each timed region"
+        yield "Loops", f"{name} on {dataset}", f"{loops:,} calls in each attempt"
 
 
 def _describe(host: Host) -> str:

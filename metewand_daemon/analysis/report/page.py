@@ -1,7 +1,7 @@
 """Put the comparison, the charts, the failures and the provenance on one page."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 import jinja2
 
@@ -10,6 +10,7 @@ from metewand_daemon.analysis.compare import compare
 from metewand_daemon.analysis.report import canvas, run_charts, trend_charts
 from metewand_daemon.analysis.report.digest import Digest
 from metewand_daemon.analysis.report.verdict_chart import MAX_ROWS, verdict_chart
+from metewand_daemon.analysis.results import Verdicts
 from metewand_daemon.protocol.records import Attempt
 
 # Every table is shown. Charts and tracebacks are bounded, and the page says what it left out.
@@ -21,18 +22,12 @@ MAX_INCIDENTS = 100
 def render_report(
     attempts: Iterable[Attempt],
     title: str,
-    order: Sequence[str] = (),
-    baseline: str | None = None,
-    *,
-    against: str | None = None,
+    judge: Callable[[Iterable[Attempt]], Verdicts] = compare,
     facts: Mapping[str, str] | None = None,
 ) -> str:
-    """The page, to be saved as UTF-8. `facts` about the job, such as its id, head the provenance.
-
-    The other arguments are those of `compare`.
-    """
+    """Return the page, to be saved as UTF-8. `facts` about the job head the provenance."""
     digest = Digest()
-    result = compare(digest.watch(attempts), baseline, order, against=against)
+    result = judge(digest.watch(attempts))
     summaries, tables = result.summaries, result.tables()
     colors = canvas.assign_colors(summary.label for summary in summaries)
     sweeps = list(trend_charts.sweeps(summaries, colors))

@@ -22,7 +22,7 @@ MAX_LINES = 16
 
 
 def sweeps(summaries: Sequence[Summary], colors: dict[str, str]) -> Iterator[Drawing]:
-    """A chart for each parameter that takes several values while all the others stand still."""
+    """Yield a chart for each parameter that takes several values while the others stand still."""
     panels: defaultdict[tuple[str, ...], dict[str, Line]] = defaultdict(dict)
     several_machines = len({summary.daemon for summary in summaries}) > 1
     for scope in Parameters.__struct_fields__:
@@ -86,7 +86,7 @@ def _middle_half(summary: Summary) -> tuple[float, float, float]:
 def trade_offs(
     summaries: Sequence[Summary], digest: Digest, colors: dict[str, str]
 ) -> Iterator[Drawing]:
-    """A chart for each numeric metric in each table."""
+    """Yield a chart for each numeric metric in each table."""
     several_machines = len({summary.daemon for summary in summaries}) > 1
     for (title, _), members in grouped(summaries, lambda one: (one.title, one.daemon)).items():
         where = f"{title}, on {members[0].host}" if several_machines else title

@@ -49,7 +49,7 @@ def _draw_distributions(
     crowded = sum(map(len, times)) > canvas.MAX_VECTOR_MARKS
     scatter = numpy.random.default_rng(0)
     for place, (row, own) in enumerate(zip(rows, times, strict=True)):
-        if not (own and row.summary and row.summary.median_ns):
+        if not (own and row.summary and row.summary.median_ns and row.summary.mean_ns):
             continue
         heights = place + scatter.uniform(-0.2, 0.2, len(own))
         axes.plot(
@@ -66,9 +66,10 @@ def _draw_distributions(
             low, high = quartiles
             axes.barh(place, high - low, 0.56, low, fill=False, ec=canvas.INK, lw=0.5, zorder=3)
         axes.vlines(row.summary.median_ns, place - 0.28, place + 0.28, canvas.INK, zorder=4)
+        axes.plot(row.summary.mean_ns, place, "x", color=canvas.INK, markersize=6, zorder=4)
     axes.use_sticky_edges = False
     canvas.scale(axes.xaxis, (time for own in times for time in own), canvas.time_tick)
-    axes.set_xlabel("time of each attempt, with median and quartiles")
+    axes.set_xlabel("time of each attempt, with median, quartiles and mean (×)")
 
 
 def _draw_ratios(axes: Axes, rows: Sequence[Row]) -> None:

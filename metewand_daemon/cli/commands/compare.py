@@ -3,27 +3,20 @@
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec.structs import asdict
 from typer import Argument, Option
 
-from metewand_daemon.analysis.compare import compare_runs
 from metewand_daemon.analysis.markdown import render_markdown
+from metewand_daemon.analysis.runs import judge_runs
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering.job_status import find_run, format_progress
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import say
-from metewand_daemon.cli.rendering.verdicts import (
-    compare_run,
-    decision_on,
-    planned_order,
-    show_comparison,
-    show_decision,
-)
+from metewand_daemon.cli.rendering.verdicts import show_comparison, show_decision
 from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
 
 
-class Format(StrEnum):
+class Layout(StrEnum):
     table = "table"
     markdown = "markdown"
 
@@ -34,7 +27,7 @@ def compare(
         str | None, Argument(metavar="JOB_B", help="A second run, to compare with the first.")
     ] = None,
     baseline: BaselineOption = None,
-    format: Annotated[Format, Option(help="Markdown suits a pull request.")] = Format.table,
+    format: Annotated[Layout, Option(help="Markdown suits a pull request.")] = Layout.table,
     output: OutputOption = Output.human,
 ) -> int:
     """Say which implementation is faster, or compare two runs."""
@@ -45,31 +38,27 @@ def compare(
         if later_id is not None:
             jobs.append(find_run(client, later_id))
         infos = [job.info() for job in jobs]
-        decision = None
         if later_id is None:
-            result = compare_run(jobs[0], baseline)
-            decision = None if baseline else decision_on(jobs[0], infos[0], result)
+            result = jobs[0].verdicts(baseline, wait=False)
         else:
             a, b = jobs
-            result = compare_runs(a.attempts(), b.attempts(), planned_order(b), names=(a.id, b.id))
+            result = judge_runs(a.attempts(), b.attempts(), b.details().spec, (a.id, b.id))
     for info in infos:
         if info.progress and info.progress.finished < info.progress.total:
             result.notes.append(
                 f"Job {info.job} is not complete ({info.state}): {format_progress(info.progress)}."
             )
 
-    data = {"job": infos[-1].job, "state": infos[-1].state, **asdict(result)}
+    data = {"job": infos[-1].job, "state": infos[-1].state, **result.as_dict()}
     if later_id is not None:
         data["baseline_job"] = infos[0].job
-    if decision:
-        data["gate"] = decision
-    if format is Format.markdown:
-        data["markdown"] = markdown = render_markdown(result, decision)
+    if format is Layout.markdown:
+        data["markdown"] = markdown = render_markdown(result)
         if output.is_human:
             say(markdown.rstrip("\n"))
     elif output.is_human:
         show_comparison(result)
-        if decision:
-            show_decision(decision)
+        if result.gate:
+            show_decision(result.gate)
     output.result(data)
     return 0

@@ -34,7 +34,6 @@ def _calibrate(output: Output) -> dict[str, object]:
     from metewand_daemon.analysis import units
     from metewand_daemon.analysis.gate import smallest_resolvable
     from metewand_daemon.cli import following
-    from metewand_daemon.cli.rendering.verdicts import compare_run
     from metewand_daemon.client import Client, builtin_runs
     from metewand_daemon.planning.builtin import calibration_manifest
 
@@ -45,7 +44,7 @@ def _calibrate(output: Output) -> dict[str, object]:
         job = following.pinned(client, client.run(bundle, attached=True))
         following.follow_attached(job, output)
         job.result()
-        result = compare_run(job)
+        result = job.verdicts()
     (same,) = result.comparisons
     resolution = smallest_resolvable(same)
     if output.is_human:

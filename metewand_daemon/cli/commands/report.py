@@ -1,16 +1,21 @@
 """`metewand report`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from metewand_daemon.analysis.runs import judge_run
 from metewand_daemon.cli.files import replacing
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.job_status import find_run, format_progress
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.client import Client
+from metewand_daemon.errors import UsageError
+
+_HTML_SUFFIXES = ("", ".html", ".htm")
 
 
 def report(
@@ -22,6 +27,12 @@ def report(
     output: OutputOption = Output.human,
 ) -> int:
     """Write a run's verdicts and charts as one HTML file."""
+    is_stream = destination.exists() and not destination.is_file()  # a pipe or a device
+    if destination.suffix.lower() not in _HTML_SUFFIXES and not is_stream:
+        raise UsageError(
+            f"The report is HTML, so it can't be written as {destination.suffix}. "
+            f"Name it {destination.with_suffix('.html')}."
+        )
     with Client() as client:
         job = find_run(client, id)
         info = job.info()
@@ -34,17 +45,10 @@ def report(
         with replacing(destination) as file:
             # Last, since matplotlib is slow to load, and by now the request is known to be good.
             from metewand_daemon.analysis.report import render_report
-            from metewand_daemon.cli.rendering.verdicts import planned_order, revision_of
 
             known = {name: fact for name, fact in facts.items() if fact}
-            page = render_report(
-                job.attempts(),
-                info.title,
-                planned_order(job),
-                baseline,
-                against=revision_of(job),
-                facts=known,
-            )
+            judge = partial(judge_run, info, job.details().spec, baseline=baseline)
+            page = render_report(job.attempts(), info.title, judge, known)
             file.write(page.encode())
     place = terminal.one_line(str(destination))
     output.result(

@@ -1,12 +1,9 @@
 """`metewand run`."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from metewand_daemon.analysis import gate
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
     DEFAULT_MANIFEST,
@@ -18,10 +15,8 @@ from metewand_daemon.cli.options import (
     PriorityOption,
 )
 from metewand_daemon.cli.rendering.output import Output
-from metewand_daemon.client import Client, runs
-from metewand_daemon.errors import ManifestError, UsageError
-from metewand_daemon.planning.plan import select_experiments
-from metewand_daemon.planning.reader import read_manifest
+from metewand_daemon.client import Client
+from metewand_daemon.errors import UsageError
 
 
 def run(
@@ -51,27 +46,18 @@ def run(
     """
     if fail_if_slower is not None and against is None:
         raise UsageError("--fail-if-slower needs --against, the revision to compare with.")
-    threshold = None if fail_if_slower is None else gate.parse_threshold(fail_if_slower)
-    chosen = experiments or ()
-    if against is not None:
-        _refuse_hopeless_design(manifest, chosen)
     with Client() as client:
-        bundle = runs.bundle_file(
-            manifest, chosen, client.connect, against=against, threshold=threshold, cluster=cluster
+        job = client.run(
+            manifest,
+            experiments=experiments or (),
+            against=against,
+            fail_if_slower=fail_if_slower,
+            cluster=cluster,
+            attached=not detach,
+            priority=priority,
+            label=label,
         )
-        job = client.run(bundle, attached=not detach, priority=priority, label=label)
         if detach:
             return following.announce(job, output)
         job = following.pinned(client, job)
         return following.conclude(job, following.follow_attached(job, output), output)
-
-
-def _refuse_hopeless_design(path: Path, chosen: Sequence[str]) -> None:
-    manifest = read_manifest(path)
-    for experiment in select_experiments(manifest, chosen):
-        policy = manifest.execution_policies[experiment.execution_policy]
-        repetitions = experiment.measurement_repetitions, experiment.implementation_repetitions
-        if problem := gate.design_problem(policy.run_order, policy.worker_reuse, *repetitions):
-            raise ManifestError(
-                f'{path}: the experiment "{experiment.name}" could give no verdict: {problem}.'
-            )

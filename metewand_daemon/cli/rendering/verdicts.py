@@ -1,62 +1,15 @@
-"""A run's verdicts: getting them from a job, and showing them in a terminal."""
+"""A run's verdicts and the gate's decision, shown in a terminal."""
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from metewand_daemon.analysis import units
-from metewand_daemon.analysis.compare import compare
-from metewand_daemon.analysis.gate import Decision, decide
-from metewand_daemon.analysis.results import Comparison, Result, Row, Table
+from metewand_daemon.analysis.results import Comparison, Decision, Row, Table, Verdicts
 from metewand_daemon.analysis.summary import Summary
 from metewand_daemon.cli.rendering.tables import Column, figures, show, show_table, text
 from metewand_daemon.cli.rendering.terminal import one_line, say
-from metewand_daemon.client import Job
-from metewand_daemon.planning.manifest import decode_manifest
-from metewand_daemon.planning.plan import make_plan
-from metewand_daemon.protocol.jobs import JobInfo
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow", "baseline": "dim"}
 _MEDIAN_HEADERS = {"cpu_time": "CPU median", "implementation_time": "Execute median"}
-_TIME_DESIGN = ("time", "this machine")  # the experiment and dataset that `time` makes up
-
-
-def planned_order(job: Job) -> list[str]:
-    """The ids of a run's candidates, as its manifest orders them."""
-    spec = job.details().spec
-    plan = make_plan(decode_manifest(spec.manifest), spec.experiments)
-    return [candidate.id for experiment in plan.experiments for candidate in experiment.candidates]
-
-
-def revision_of(job: Job) -> str | None:
-    """What the run was measured against."""
-    gate = job.details().spec.gate
-    return gate.revision if gate else None
-
-
-def compare_run(job: Job, baseline: str | None = None) -> Result:
-    result = compare(job.attempts(), baseline, planned_order(job), against=revision_of(job))
-    is_from_time = {(one.experiment, one.dataset) for one in result.comparisons} == {_TIME_DESIGN}
-    return _without_manifest(result) if is_from_time else result
-
-
-def _without_manifest(result: Result) -> Result:
-    """Advice that a user of `time` can follow: it has options, and neither keys nor seeds."""
-    comparisons = [
-        replace(one, reason=one.reason.replace("measurement-repetitions", "--runs"))
-        for one in result.comparisons
-    ]
-    notes = [note for note in result.notes if "implementation-repetitions" not in note]
-    return replace(result, comparisons=comparisons, notes=notes)
-
-
-def decision_on(job: Job, info: JobInfo, result: Result) -> Decision | None:
-    """The regression gate's, if the run has one and was measured to its end."""
-    gate = job.details().spec.gate
-    is_complete = info.progress and info.progress.finished == info.progress.total
-    if gate is None or gate.threshold is None or not is_complete:
-        return None
-    return decide(result.comparisons, gate.threshold)
 
 
 def show_decision(decision: Decision) -> None:
@@ -66,7 +19,7 @@ def show_decision(decision: Decision) -> None:
         say(f"- {one_line(detail)}", wrap=True, hang=2)
 
 
-def show_comparison(result: Result) -> None:
+def show_comparison(result: Verdicts) -> None:
     if not result.summaries:
         say("No attempts were recorded.")
     tables = result.tables()
@@ -98,16 +51,21 @@ def _columns(table: Table) -> list[Column]:
         )
 
     median = _MEDIAN_HEADERS.get(summaries[0].primary_time if summaries else "", "Median")
+    spread = measured(lambda one: "" if one.spread is None else _percent(one.spread))
+    times = table.further_times()
+    # The mean takes the spread's place, so that the verdict still fits in 80 columns.
+    beside_median = figures("Mean", times.pop("Mean")) if "Mean" in times else figures("±", spread)
     return [
         Column("Implementation", [row.label for row in rows]),
         figures(median, measured(lambda one: units.format_time(one.median_ns))),
-        figures("±", measured(lambda one: "" if one.spread is None else _percent(one.spread))),
+        beside_median,
         figures("vs base", compared(lambda one: units.format_ratio(one.ratio))),
         figures(
             "95% interval",
             compared(lambda one: units.format_interval(one.interval) if one.interval else ""),
         ),
         Column("Verdict", [_verdict(row) for row in rows], styles=_VERDICT_STYLES),
+        *(figures(heading, cells) for heading, cells in times.items()),
         figures("Failed", measured(_failed)),
         *map(metric, dict.fromkeys(name for each in summaries for name in each.metrics)),
     ]

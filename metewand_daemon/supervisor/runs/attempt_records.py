@@ -112,6 +112,7 @@ def _warm_ups(work: Work, outcome: Outcome) -> list[records.WarmUp]:
             warmup_index=index,
             status="failed" if use.failure else "accepted",
             timed_wall_time_ns=use.timing.timed_wall_time_ns,
+            first_call_ns=use.timing.first_call_ns,
         )
         for index, use in enumerate(outcome.warm_ups)
     ]

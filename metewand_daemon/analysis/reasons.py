@@ -1,0 +1,67 @@
+"""The reasons for a verdict, and what a user can change about each."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+ReasonCode = Literal[
+    "decided",
+    "unresolved",
+    "unresolved_seeds",
+    "one_seed",
+    "sequential_order",
+    "too_few_blocks",
+    "too_few_seeds",
+    "too_few_processes",
+    "too_brief",
+    "first_call_differs",
+    "not_measured",
+    "failed_attempts",
+    "process_left_running",
+    "machines_disagree",
+    "not_interleaved",
+    "runs_differ",
+]
+Remedies = Mapping[ReasonCode, str]
+
+MANIFEST_REMEDIES: Remedies = {
+    "unresolved": "raise measurement-repetitions to see finer",
+    "unresolved_seeds": "raise implementation-repetitions to see finer",
+    "one_seed": "raise implementation-repetitions",
+    "sequential_order": "set run-order: randomized",
+    "too_few_blocks": "raise measurement-repetitions (10 is a good start)",
+    "too_few_seeds": "raise implementation-repetitions, or set it to 1 to judge one seed",
+    "too_few_processes": "set worker-reuse: false",
+    "too_brief": "set loops: auto, or give it more work",
+    "first_call_differs": (
+        "set warmup-runs: 1 to judge later calls, or loops: 1 and worker-reuse: false to judge "
+        "first calls"
+    ),
+    "process_left_running": "make the command wait for what it starts",
+    "not_interleaved": "use run --against",
+    "runs_differ": "use the same in both",
+}
+# For a run of `metewand time`, which has options and no manifest.
+TIME_REMEDIES: Remedies = {
+    "unresolved": "raise --runs to see finer",
+    "too_few_blocks": "raise --runs (10 is a good start)",
+    "process_left_running": MANIFEST_REMEDIES["process_left_running"],
+    "not_interleaved": "give both commands to one `metewand time`",
+}
+
+
+class Reason(Struct, frozen=True):
+    code: ReasonCode
+    finding: str
+    remedy: str | None = None
+
+
+def with_remedies(reasons: Iterable[Reason], remedies: Remedies) -> list[Reason]:
+    return [Reason(one.code, one.finding, remedies.get(one.code)) for one in reasons]
+
+
+def format_reasons(reasons: Iterable[Reason]) -> str:
+    return "; ".join(
+        f"{one.finding}: {one.remedy}" if one.remedy else one.finding for one in reasons
+    )
