@@ -1,8 +1,8 @@
-"""SIGKILL for the daemon, a worker or a client at seeded moments, and the audit afterwards."""
+"""Faults at seeded moments, while clients keep the daemon busy."""
 
 import contextlib
-import json
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -12,146 +12,142 @@ from typing import Any
 
 import psutil
 
-from benchmarks.soak.rig import MANIFEST, PATIENCE_SECONDS, Rig, wait_until
-from metewand_daemon import Job
-from metewand_daemon.protocol.jobs import JobInfo
+from benchmarks.soak import audit
+from benchmarks.soak.rig import MANIFEST, TIMEOUT_SECONDS, Rig, serving_pid, wait_until
+from metewand_daemon import Client, Job
 
 _CLIENTS = 3
-_LONGEST_PAUSE_SECONDS = 0.8
+_LONGEST_PAUSE_SECONDS = 0.3
+_MENDING_SECONDS = 5
+_EXIT_ALREADY_RUNNING = 4
 
-# What a kill may do to an attempt, and to a job as a whole.
-_ATTEMPT_FAILURES = {
-    "implementation_crash",
-    "evaluator_failure",
-    "setup_failure",
-    "repeatedly_interrupted",
-}
-_JOB_FAILURES = {"attempts_failed", "setup_failure", "task_crash", "interrupted", "cancelled"}
-
-
-def run(rig: Rig, kills: int, seed: int) -> dict[str, Any]:
-    order = [attempt.slot for attempt in rig.client.run(MANIFEST).result()]
-    figures: dict[str, Any] = {"kills": _wreak_havoc(rig, kills, random.Random(seed))}
-    jobs = _finish_everything(rig)
-    ledger = [json.loads(line) for line in (rig.root / "ledger").read_text().splitlines()]
-    for entry in ledger:
-        _check_promise(rig, entry, jobs.get(entry["job"]))
-    figures["quick_tasks"] = _check_streams(rig, ledger, jobs)
-    attempts = Counter[str]()
-    for info in jobs.values():
-        failure = info.failure
-        rig.expect(not failure or failure.code in _JOB_FAILURES, f"Job {info.job}: {failure}")
-        if info.kind == "run":
-            attempts.update(_check_run(rig, info, order))
-    ends = (f"{it.kind} {it.failure.code if it.failure else it.state}" for it in jobs.values())
-    return figures | {
-        "acknowledgements": len(ledger),
-        "jobs": dict(sorted(Counter(ends).items())),
-        "attempts": attempts,
-    }
+# Each round has these in a new order. The slow ones come once.
+_ROUND = (
+    *("kill_worker", "kill_client", "kill_daemon", "delete_scratch") * 2,
+    *("delete_locks", "delete_machine_lock", "delete_sockets", "suspend_daemon"),
+)
 
 
-def _wreak_havoc(rig: Rig, kills: int, chance: random.Random) -> Counter[str]:
-    def start_client() -> subprocess.Popen[bytes]:
-        arguments = [str(rig.root), str(chance.randrange(2**32))]
+def run(rig: Rig, count: int, seed: int) -> dict[str, Any]:
+    order = [attempt.slot for attempt in rig.client.run(rig.root / MANIFEST).result()]
+    chance, inflicted = random.Random(seed), Counter[str]()
+    with contextlib.closing(Faults(rig, chance)) as faults:
+        while inflicted.total() < count:
+            for name in chance.sample(_ROUND, len(_ROUND))[: count - inflicted.total()]:
+                time.sleep(chance.uniform(0, _LONGEST_PAUSE_SECONDS))
+                getattr(faults, name)()
+                faults.restart_if_gone(name)
+                inflicted[name] += 1
+    return {"faults": audit.with_total(inflicted)} | audit.run(rig, order, inflicted)
+
+
+class Faults:
+    """Each kind of fault, and the clients and the neighbouring daemon that live through them."""
+
+    def __init__(self, rig: Rig, chance: random.Random) -> None:
+        self._rig = rig
+        self._chance = chance
+        self._neighbour_daemon = rig.serve(rig.root / "neighbour")
+        self._neighbour = Client(state_dir=rig.root / "neighbour", start=False)
+        self._neighbours_jobs: list[Job] = []
+        self._clients = [self._start_client() for _ in range(_CLIENTS)]
+        wait_until(lambda: len(rig.client.jobs()) > _CLIENTS)
+
+    def close(self) -> None:
+        while self._clients:
+            self._end_client()
+        for job in self._neighbours_jobs:
+            is_alone = audit.wait_for(job).state == "succeeded"
+            self._rig.expect(is_alone, "doubled", "A neighbour's command met a measurement.")
+        self._neighbour.stop_daemon()
+        self._neighbour_daemon.wait()
+
+    def restart_if_gone(self, fault: str) -> None:
+        if (status := self._rig.daemon.poll()) is not None:
+            self._rig.expect(False, "wrong", f"The daemon exited with {status} at {fault}.")
+            self.kill_daemon()
+
+    def kill_daemon(self) -> None:
+        self._rig.kill_daemon(self._rig.daemon)
+        self._rig.start_daemon()
+
+    def kill_worker(self) -> None:
+        pick = self._chance.randrange(1000)
+
+        def hit() -> bool:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                wardens = self._rig.daemon.children()
+                if workers := [worker for warden in wardens for worker in warden.children()]:
+                    workers[pick % len(workers)].kill()
+                    return True
+            return self._rig.daemon.poll() is not None
+
+        wait_until(hit)
+
+    def kill_client(self) -> None:
+        self._end_client()
+        self._clients.append(self._start_client())
+        self._rig.client.unpause()  # it may have paused the queue
+
+    def suspend_daemon(self) -> None:
+        """Stops the daemon for longer than any timeout, while its workers go on."""
+        self._rig.daemon.suspend()
+        time.sleep(TIMEOUT_SECONDS + 0.1)
+        self._rig.daemon.resume()
+
+    def delete_locks(self) -> None:
+        """Deletes the lock files, and perhaps the sockets, and then starts a second daemon."""
+        rig = self._rig
+        for pattern in ["*.lock", "started-tasks", "*.sock"][: self._chance.randint(1, 3)]:
+            _delete(*rig.state.glob(pattern))
+        rival = rig.serve(rig.state)
+        is_refused = rival.poll() == _EXIT_ALREADY_RUNNING
+        rig.expect(is_refused, "doubled", "A second daemon opened the store.")
+        if not is_refused:
+            time.sleep(_MENDING_SECONDS)  # so that the audit sees what comes of it
+            rig.kill_daemon(rival)
+            self.kill_daemon()
+
+    def delete_machine_lock(self) -> None:
+        """Deletes it, and has another daemon run a command that fails if it meets a measurement."""
+        rig = self._rig
+        _delete(*rig.root.glob(f"{rig.machine_lock.name}*"))
+        command = ["flock", "--nonblock", str(rig.root / "measuring"), "sleep", "0.1"]
+        self._neighbours_jobs.append(self._neighbour.exec(command))
+
+    def delete_sockets(self) -> None:
+        _delete(self._rig.state / "daemon.sock", self._rig.scratch / "workers.sock")
+        try:
+            wait_until(lambda: serving_pid(self._rig.state), _MENDING_SECONDS)
+        except TimeoutError:
+            self._rig.expect(False, "lost", "No client can reach the daemon.")
+            self.kill_daemon()
+
+    def delete_scratch(self) -> None:
+        """Deletes the scratch directory, or one file or directory in it."""
+        kind, pick = self._chance.choice(["", "*", "**/*", "**/*.py"]), self._chance.random()
+        found = []
+        with contextlib.suppress(FileNotFoundError):
+            found = sorted(self._rig.scratch.glob(kind)) if kind else []
+        _delete(found[int(pick * len(found))] if found else self._rig.scratch)
+
+    def _start_client(self) -> subprocess.Popen[bytes]:
+        arguments = [str(self._rig.root), str(self._chance.randrange(2**32))]
         command = [sys.executable, "-m", "benchmarks.soak.submitter", *arguments]
         return subprocess.Popen(command, cwd=Path(__file__).parents[2])
 
-    def kill_client() -> None:
-        client = clients.pop(0)
+    def _end_client(self) -> None:
+        client = self._clients.pop(0)
         client.kill()
-        rig.expect(client.wait() == -9, "A client ended by itself.")
-
-    clients = [start_client() for _ in range(_CLIENTS)]
-    wait_until(lambda: len(rig.client.jobs()) > _CLIENTS)
-    victims = Counter[str]()
-    for _ in range(kills):
-        time.sleep(chance.uniform(0, _LONGEST_PAUSE_SECONDS))
-        victim, pick = chance.choice(["daemon", "worker", "client"]), chance.randrange(1000)
-        victims[victim] += 1
-        if victim == "daemon":
-            rig.kill_daemon()
-            rig.start_daemon()
-        elif victim == "worker":
-            _kill_a_worker(rig, pick)
-        else:
-            kill_client()
-            clients.append(start_client())
-            rig.client.unpause()  # it may have paused the queue
-    while clients:
-        kill_client()
-    return victims
+        self._rig.expect(client.wait() == -9, "wrong", "A client ended by itself.")
 
 
-def _kill_a_worker(rig: Rig, pick: int) -> None:
-    (warden,) = rig.daemon.children()
-
-    def hit() -> bool:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if workers := warden.children():
-                workers[pick % len(workers)].kill()
-                return True
-        return False
-
-    wait_until(hit)
-
-
-def _finish_everything(rig: Rig) -> dict[str, JobInfo]:
-    """Resumes the foreground runs, as their users would."""
-    rig.client.stop_daemon()  # so that no dead client's submission is still on its way in
-    rig.daemon.wait()
-    rig.start_daemon()
-    rig.client.unpause()
-    for info in rig.client.jobs(sys.maxsize, ["queued", "running", "interrupted"]):
-        job = rig.client.job(info.job)
-        ended = job.wait(PATIENCE_SECONDS)
-        if ended.kind == "run" and ended.state == "interrupted":
-            job.resume()
-            job.wait(PATIENCE_SECONDS)
-    return {info.job: info for info in rig.client.jobs(limit=sys.maxsize)}
-
-
-def _check_promise(rig: Rig, entry: dict[str, Any], info: JobInfo | None) -> None:
-    if info is None:
-        rig.faults.append(f"An acknowledged job is lost: {entry}")
-        return
-    job = Job(info.job, rig.client.connect)
-    if "state" in entry:
-        is_kept = info.state == entry["state"]
-    elif "slot" in entry:
-        is_kept = (entry["slot"], entry["status"]) in [(a.slot, a.status) for a in job.attempts()]
-    elif "value" in entry and info.state == "succeeded":
-        is_kept = job.result() == entry["value"]
-    else:  # a run, or a task with retries, outlasts any interruption
-        is_kept = "trace" in entry or "tick" in entry or info.state != "interrupted"
-    rig.expect(is_kept, f"The daemon acknowledged {entry}, and now has {info}.")
-    if "trace" in entry and Path(entry["trace"]).exists():
-        starts = len(Path(entry["trace"]).read_text())
-        rig.expect(starts <= 1, f"Job {info.job} had no retries, and started {starts} times.")
-
-
-def _check_streams(rig: Rig, ledger: list[dict[str, Any]], jobs: dict[str, JobInfo]) -> int:
-    """No quick task started twice, and none succeeded without starting."""
-    ticks = rig.root / "ticks"
-    starts = Counter(ticks.read_text().split() if ticks.exists() else ())
-    twice = [name for name, count in starts.items() if count > 1]
-    rig.expect(not twice, f"Quick tasks without retries started more than once: {twice}")
-    for entry in ledger:
-        if "tick" in entry and (info := jobs.get(entry["job"])) and info.state == "succeeded":
-            rig.expect(entry["tick"] in starts, f"Job {info.job} succeeded, but never started.")
-    return len(starts)
-
-
-def _check_run(rig: Rig, info: JobInfo, order: list[str]) -> list[str]:
-    attempts = list(rig.client.job(info.job).attempts())
-    slots = [attempt.slot for attempt in attempts]
-    failed_in_set_up = info.failure and info.failure.code == "setup_failure"
-    expected = order[: len(slots)] if failed_in_set_up else order
-    rig.expect(slots == expected, f"Job {info.job} has slots missing, doubled or out of order.")
-    codes = [attempt.failure.code for attempt in attempts if attempt.failure]
-    rig.expect(_ATTEMPT_FAILURES.issuperset(codes), f"Job {info.job} has the failures {codes}.")
-    return codes + [
-        "accepted after a cut-off" if attempt.retry_index else "accepted"
-        for attempt in attempts
-        if not attempt.failure
-    ]
+def _delete(*paths: Path) -> None:
+    """Deletes what it can of each, read-only or not, while the daemon goes on making files."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            for directory in (path.parent, *path.glob("**/")):
+                directory.chmod(0o700)
+        shutil.rmtree(path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -8,8 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.soak.rig import MANIFEST, WORKLOAD
+from benchmarks.soak.rig import MANIFEST, TIMEOUT_SECONDS, WORKLOAD
 from metewand_daemon import Client, DaemonUnavailable, Job
+from metewand_daemon.errors import StorageError
 
 RETRIES = 1000
 STREAM = 400
@@ -17,21 +18,22 @@ STREAM = 400
 
 class Submitter:
     def __init__(self, root: Path, seed: int) -> None:
-        self._root = root
+        self._manifest, self._workload = root / MANIFEST, root / WORKLOAD
         self._chance = random.Random(seed)
         self._client = Client(state_dir=root / "state", start=False)
         self._ledger = os.open(root / "ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def submit_for_ever(self) -> None:
         while True:
-            with contextlib.suppress(DaemonUnavailable):
+            # The second is the refusal of an upload whose file was deleted on its way in.
+            with contextlib.suppress(DaemonUnavailable, StorageError):
                 self._client.unpause()  # the last daemon may have died during a pause
                 self._chance.choice([self._run, self._tasks, self._stream])()
             time.sleep(0.02)
 
     def _run(self) -> None:
         attached = self._chance.random() < 0.5
-        job = self._client.run(MANIFEST, attached=attached)
+        job = self._client.run(self._manifest, attached=attached)
         self._note(job, attached=attached)
         for event in job.events():
             if event.event == "attempt_finished":
@@ -39,21 +41,23 @@ class Submitter:
         self._note_end(job)
 
     def _tasks(self) -> None:
-        depth, trace = self._chance.randrange(1, 5), f"{self._root}/trace-{os.urandom(8).hex()}"
-        tree = self._client.submit(f"{WORKLOAD}:leaves", depth, retries=RETRIES)
+        depth, name = self._chance.randrange(1, 5), os.urandom(8).hex()
+        tree = self._client.submit(f"{self._workload}:leaves", depth, retries=RETRIES)
         self._note(tree, value=2**depth)
-        once = self._client.submit(f"{WORKLOAD}:mark", trace)
-        self._note(once, value=trace, trace=trace)
+        once = self._client.submit(f"{self._workload}:untidy", name, timeout=TIMEOUT_SECONDS)
+        self._note(once, value=name, name=name)
         self._note_end(tree)
         self._note_end(once)
 
     def _stream(self) -> None:
-        """Quick tasks, which start without a commit each, while the queue changes around them."""
-        chance, name = self._chance, os.urandom(8).hex()
-        ticks = [f"{self._root}/ticks {name}-{number}" for number in range(STREAM)]
-        jobs = self._client.submit_many(f"{WORKLOAD}:tick", ticks, priority=chance.randrange(2))
-        for job, tick in zip(jobs, ticks, strict=True):
-            self._note(job, value=tick, tick=tick.split()[-1])
+        """Submits tasks so quick that they share commits, and changes the queue around them."""
+        chance, stream = self._chance, os.urandom(8).hex()
+        names = [f"{stream}-{number}" for number in range(STREAM)]
+        jobs = self._client.submit_many(
+            f"{self._workload}:quick", names, priority=chance.randrange(2), timeout=TIMEOUT_SECONDS
+        )
+        for job, name in zip(jobs, names, strict=True):
+            self._note(job, value=name, name=name)
         for index in sorted(chance.sample(range(STREAM - 1), 4)):
             self._note_end(jobs[index])
             if chance.random() < 0.5:

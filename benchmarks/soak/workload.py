@@ -1,18 +1,33 @@
 """What the soak's workers run."""
 
+import fcntl
+import os
 import subprocess
 import time
+from pathlib import Path
 
 from metewand_worker import fan_out
 
+ROOT = Path("THE RIG'S ROOT")  # filled in when the rig copies this file
+
 
 def numbers(context):
-    return [context.seed32 % 1000, 1, 2]
+    """Gives the numbers as a value, and again as files."""
+    data = [context.seed32 % 1000, 1, 2]
+    for index, number in enumerate(data):
+        Path(context.dataset_dir, str(index)).write_text(str(number))
+    return data
 
 
 def add_up(data, context):
-    time.sleep(0.02)
-    return {"total": sum(data)}
+    """Adds up whatever files there are, so a deleted one gives a wrong total and no error."""
+    with open(ROOT / "measuring", "a") as mark:
+        try:
+            fcntl.flock(mark, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _note("overlaps", os.getpid())
+        time.sleep(0.02)
+    return {"total": sum(int(path.read_text()) for path in Path(context.dataset_dir).glob("*"))}
 
 
 def evaluate(data, result, context):
@@ -28,18 +43,20 @@ def leaves(depth):
     return sum(fan_out(leaves, [depth - 1] * 2)) if depth else 1
 
 
-def mark(path):
-    """Leaves a trace of each start, and a process that has left its session."""
-    with open(path, "a") as file:
-        file.write(".")
+def quick(name):
+    """Notes its start, and takes next to no time."""
+    _note("starts", name)
+    return name
+
+
+def untidy(name):
+    """Notes its start, and leaves a process in a session of its own."""
+    _note("starts", name)
     subprocess.Popen(["sleep", "3600"], start_new_session=True)
     time.sleep(0.1)
-    return path
+    return name
 
 
-def tick(order):
-    """Adds a name to a file, and takes next to no time."""
-    path, name = order.rsplit(maxsplit=1)
-    with open(path, "a") as file:
-        file.write(f"{name}\n")
-    return order
+def _note(file_name, line):
+    with open(ROOT / file_name, "a") as file:
+        file.write(f"{line}\n")
