@@ -129,6 +129,7 @@ class Faults:
         found = []
         with contextlib.suppress(FileNotFoundError):
             found = sorted(self._rig.scratch.glob(kind)) if kind else []
+        found = [path for path in found if "home" not in path.parts[-2:]]  # a job's own business
         _delete(found[int(pick * len(found))] if found else self._rig.scratch)
 
     def _start_client(self) -> subprocess.Popen[bytes]:

@@ -48,6 +48,8 @@ class Rig:
         for copy in (root / MANIFEST, root / WORKLOAD):
             text = Path(__file__).with_name(copy.name).read_text()
             copy.write_text(text.replace('"THE RIG\'S ROOT"', repr(str(root))))
+        for number in "123":
+            (root / MANIFEST).with_name(f"{number}.number").write_text(number)
         # So that an orphan can't hide below init.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 

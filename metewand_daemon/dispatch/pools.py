@@ -80,6 +80,11 @@ class Pools:
         if worker.state == "starting":
             self._rest(worker)
 
+    def excuse(self, worker: PoolWorker) -> None:
+        """Keeps the worker's end from counting against a job as a failed start."""
+        if worker.state == "starting":
+            worker.state = "stopping"
+
     def worker_refused(self, worker: PoolWorker) -> None:
         """The system had no process, memory or descriptor to spare for starting it."""
         pool = worker.pool

@@ -6,6 +6,7 @@ goes into a small file, unsynced. That file outlives the daemon but not the mach
 crash it tells exactly which of the cleared tasks began, and after a power cut all count as begun.
 """
 
+import contextlib
 import os
 import sqlite3
 import struct
@@ -27,20 +28,29 @@ def boot_id() -> str:
 
 
 class StartLog:
+    """The ids of the latest tasks to start, after the file's own inode number as a header."""
+
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._header = os.fstat(self._descriptor).st_ino.to_bytes(_ENTRY.size)
         self._count = 0
 
-    def read(self) -> set[int]:
-        content = os.pread(self._descriptor, _ENTRY.size * _ENTRIES, 0)
-        whole = len(content) - len(content) % _ENTRY.size
-        return {job for (job,) in _ENTRY.iter_unpack(content[:whole])}
+    def read(self) -> set[int] | None:
+        """Gives the ids, or None if this is not the file that the last daemon wrote to."""
+        content = os.pread(self._descriptor, _ENTRY.size * (1 + _ENTRIES), 0)
+        entries = content[_ENTRY.size : len(content) - len(content) % _ENTRY.size]
+        is_own = content.startswith(self._header)
+        return {job for (job,) in _ENTRY.iter_unpack(entries)} if is_own else None
 
     def clear(self) -> None:
         os.ftruncate(self._descriptor, 0)
+        with contextlib.suppress(OSError):  # on a full disk, the next daemon won't believe it
+            self.add(0)  # which is no job's id
 
     def add(self, job: int) -> None:
-        os.pwrite(self._descriptor, _ENTRY.pack(job), self._count % _ENTRIES * _ENTRY.size)
+        if not self._count:
+            os.pwrite(self._descriptor, self._header, 0)
+        os.pwrite(self._descriptor, _ENTRY.pack(job), (1 + self._count % _ENTRIES) * _ENTRY.size)
         self._count += 1
 
 
@@ -62,11 +72,11 @@ def mark_running(connection: sqlite3.Connection, job: int, started_at: float) ->
     )
 
 
-def settle(connection: sqlite3.Connection, boot: str, logged: set[int]) -> None:
+def settle(connection: sqlite3.Connection, boot: str, logged: set[int] | None) -> None:
     """For a starting daemon: marks as running each cleared task that may have begun."""
     if cleared := jobs.setting(connection, "cleared"):
         cleared_in, ids = msgspec.msgpack.decode(cleared)
         for job in ids:
-            if cleared_in != boot or job in logged:
+            if cleared_in != boot or logged is None or job in logged:
                 mark_running(connection, job, time.time())
         connection.execute("UPDATE settings SET value = x'' WHERE name = 'cleared'")

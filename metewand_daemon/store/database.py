@@ -28,7 +28,10 @@ _QUIET_SECONDS = 0.005
 
 
 class Database:
+    """Runs queries on the store's threads, and gives their results as futures."""
+
     def __init__(self, path: Path, reserve: Reserve) -> None:
+        self.files = [path, *(Path(f"{path.resolve()}-{part}") for part in ("wal", "shm"))]
         self._path = path
         self._reserve = reserve
         try:
@@ -46,13 +49,13 @@ class Database:
         self._reader = _Server(reading, self._read, _READS_PER_GROUP)
 
     def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-        """Resolves once the change is on disk. Changes are made in the order of asking."""
+        """Makes a change, in the order of asking, and resolves once it is on disk."""
         return self._writer.put(query, args, kwargs)
 
     def write_at_leisure(
         self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """As `write`, but it waits a few milliseconds for other changes to share its commit."""
+        """Makes a change like `write`, but waits a few milliseconds to share a commit."""
         return self._writer.put(query, args, kwargs, is_urgent=False)
 
     def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
@@ -65,9 +68,22 @@ class Database:
             await asyncio.sleep(_QUIET_SECONDS)
         await asyncio.sleep(_QUIET_SECONDS)
 
+    def before_each_commit(self, check: Callable[[], None]) -> None:
+        self._writer.before_each_group = check
+
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+
+    def abandon(self) -> None:
+        """Closes the store without the changes that wait, after emptying its log into its file.
+
+        The open files still work where their names are gone. So this saves what only a deleted log
+        held, and leaves no log that would corrupt a store put in this one's place.
+        """
+        self._reader.close()
+        with contextlib.closing(self._writer.stop()) as writing, contextlib.suppress(sqlite3.Error):
+            writing.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _commit(self, connection: sqlite3.Connection, group: list[_Request]) -> list[Any]:
         try:
@@ -102,6 +118,8 @@ class Database:
 def storage_error(path: Path, error: Exception) -> StorageError:
     if _code_of(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
         advice = "It was left as it is. Restore it from a backup, or move it away to start afresh."
+    elif isinstance(error, FileNotFoundError):
+        advice = "Find what deletes files in the state directory, and try again."
     else:
         advice = (
             "If the disk is full, make room, with `metewand clean --older-than 30d` for example."
@@ -110,7 +128,7 @@ def storage_error(path: Path, error: Exception) -> StorageError:
 
 
 def _code_of(error: Exception) -> int:
-    """SQLite's primary result code, or 0."""
+    """Gives SQLite's primary result code, or 0."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -134,6 +152,7 @@ class _Server:
         serve: Callable[[sqlite3.Connection, list[_Request]], list[Any]],
         largest_group: int = sys.maxsize,
     ) -> None:
+        self.before_each_group: Callable[[], None] = lambda: None
         self._loop = asyncio.get_running_loop()
         self._connection = connection
         self._serve = serve
@@ -167,7 +186,9 @@ class _Server:
             return
         if self._has_urgent:
             self._is_serving = True
-            self._loop.call_soon(self._hand_over)  # after this turn, which may ask for more
+            self._loop.call_soon(
+                self._check_and_hand_over
+            )  # after this turn, which may ask for more
         elif self._patience is None:
             self._patience = self._loop.call_later(_LEISURE_SECONDS, self._lose_patience)
 
@@ -177,10 +198,19 @@ class _Server:
 
     def close(self) -> None:
         self._hand_over()
-        self._gathered.clear()  # only reads can be left
+        self.stop().close()
+
+    def stop(self) -> sqlite3.Connection:
+        """Ends the thread after the groups that it has been given, and returns its connection."""
+        self.before_each_group = lambda: None
+        self._gathered.clear()
         self._groups.put(None)
         self._thread.join()
-        self._connection.close()
+        return self._connection
+
+    def _check_and_hand_over(self) -> None:
+        self.before_each_group()
+        self._hand_over()
 
     def _hand_over(self) -> None:
         if size := min(len(self._gathered), self._largest_group):

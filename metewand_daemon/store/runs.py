@@ -50,6 +50,12 @@ def begin_dispatch(connection: sqlite3.Connection, job: int) -> Bookmark:
     return Bookmark(*connection.execute(query, (job,)).fetchone())
 
 
+def count_cut_off(connection: sqlite3.Connection, job: int, kept: list[KeptOutput]) -> None:
+    query = "UPDATE jobs SET cut_offs = cut_offs + 1, is_dispatching = 0 WHERE id = ?"
+    connection.execute(query, (job,))
+    outputs.add(connection, job, kept)
+
+
 def add_batch(
     connection: sqlite3.Connection, job: int, rows: Sequence[AttemptRow], kept: list[KeptOutput]
 ) -> None:

@@ -13,6 +13,7 @@ import msgspec
 
 from metewand_daemon.errors import UsageError
 from metewand_daemon.store.blobs import Blobs
+from metewand_daemon.supervisor.file_watcher import FileWatcher, Watch
 from metewand_daemon.supervisor.state_dir import StateDir
 from metewand_worker import directories
 from metewand_worker.loading.sources import File, Sources
@@ -54,27 +55,36 @@ def _remove(path: str) -> None:
 class Checkout:
     """A snapshot's files on disk, from first use until nothing holds this object any more."""
 
-    def __init__(self, sources: Sources, path: Path, blobs: Blobs) -> None:
+    def __init__(self, sources: Sources, path: Path, blobs: Blobs, watcher: FileWatcher) -> None:
         self.sources = sources
         self.path = path
         self._blobs = blobs
-        self._made: asyncio.Future[None] | None = None
+        self._watcher = watcher
+        self._made: asyncio.Future[Watch] | None = None
 
-    async def make(self) -> None:
+    async def make(self) -> Watch:
+        """Lays the files out unless they are all there, and gives the watch on them."""
         loop = asyncio.get_running_loop()
-        if self._made is None:
-            self._made = loop.run_in_executor(None, self._make)
-            weakref.finalize(self, _remove_from_any_thread, loop, self.path).atexit = False
-        try:
-            await asyncio.shield(self._made)
-        except OSError:
-            self._made = None  # the disk may have room next time
-            raise
+        while True:
+            if self._made is None:
+                self._made = loop.run_in_executor(None, self._make)
+                weakref.finalize(self, _remove_from_any_thread, loop, self.path).atexit = False
+            made = self._made
+            try:
+                watch = await asyncio.shield(made)
+            except OSError:
+                self._made = None  # the disk may have room next time
+                raise
+            if not watch.is_lost:
+                return watch
+            if self._made is made:
+                self._made = None
 
-    def _make(self) -> None:
+    def _make(self) -> Watch:
         directories.remove(str(self.path))
         lay_out(self.sources.files, self.path, self._blobs)
         seal(self.path)
+        return self._watcher.watch(self.path / name.lstrip("/") for name in self.sources.files)
 
 
 def _remove_from_any_thread(loop: asyncio.AbstractEventLoop, path: Path) -> None:
@@ -99,5 +109,6 @@ class Checkouts:
         checkout = self._in_use.get(key)
         if checkout is None:
             path = self._state_dir.new_path("sources")
-            checkout = self._in_use[key] = Checkout(sources, path, self._blobs)
+            checkout = Checkout(sources, path, self._blobs, self._state_dir.watcher)
+            self._in_use[key] = checkout
         return checkout

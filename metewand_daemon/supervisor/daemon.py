@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 import zmq
@@ -15,14 +16,14 @@ from metewand_daemon.dispatch.jobs import Closed, Jobs, Paused
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE
-from metewand_daemon.protocol.requests import Welcome
+from metewand_daemon.protocol.requests import Request, Welcome
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.background import Spawn, background_tasks, start_threads
 from metewand_daemon.supervisor.checkouts import Checkouts
 from metewand_daemon.supervisor.config import Config
-from metewand_daemon.supervisor.failures import log
+from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.idleness import IdleWatch
 from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
 from metewand_daemon.supervisor.jobs.exclusive import ExecJob
@@ -49,7 +50,7 @@ from metewand_daemon.supervisor.server.executor_calls import ExecutorCalls
 from metewand_daemon.supervisor.server.handlers import Handlers
 from metewand_daemon.supervisor.server.job_control import JobControl
 from metewand_daemon.supervisor.server.queries import Queries
-from metewand_daemon.supervisor.server.sessions import Listener, local_user
+from metewand_daemon.supervisor.server.sessions import Listener, Session, local_user
 from metewand_daemon.supervisor.server.transfers import Transfers
 from metewand_daemon.supervisor.state_dir import StateDir, claim_socket
 from metewand_daemon.supervisor.systemd import Notifier
@@ -73,6 +74,9 @@ class Daemon:
         self._should_stop = asyncio.Event()
         self._opened = contextlib.AsyncExitStack()
         self._listeners: list[Listener] = []
+        self._sockets = [state_dir.socket]
+        if config.extra_socket and config.extra_socket.resolve() != state_dir.socket.resolve():
+            self._sockets.append(config.extra_socket)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -103,12 +107,13 @@ class Daemon:
         opened.callback(self._context.destroy)
         self._database = Database(state_dir.database, state_dir.reserve)
         opened.callback(self._database.close)
+        opened.callback(state_dir.watcher.listeners.clear)
         self._blobs = Blobs(state_dir.blobs, state_dir.scratch)
         self._id: str = await self._database.read(jobs.setting, "id")
         if state_dir.may_have_orphans and (count := kill_orphans(self._id, state_dir.path)):
             log.warning("Killed %d processes that the last daemon's jobs had left.", count)
         self._spawner = Spawner(
-            state_dir.processes_lock,
+            state_dir.wardens_locks,
             self._umask,
             _base_environment(self._id, state_dir),
             self._config.max_output_bytes,
@@ -118,8 +123,28 @@ class Daemon:
         # After the warden has started, so that users' processes keep the usual limit.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self._keep_store()
         self._workers = Workers(self._context, state_dir, self._spawner)
         opened.callback(self._workers.router.close)
+
+    def _keep_store(self) -> None:
+        state_dir = self._state_dir
+        for path in (*self._database.files, state_dir.blobs):
+            state_dir.kept.keep(path)
+        self._database.before_each_commit(self._mend_files)
+        state_dir.watcher.listeners.append(self._mend_files)
+        state_dir.watcher.start()
+
+    def _mend_files(self) -> None:
+        """Makes lost files again. If it can't, it exits before it answers or starts anything."""
+        try:
+            self._state_dir.kept.mend()
+        except (MetewandError, OSError) as error:
+            log.critical("%s This daemon stops, and the next one recovers.", explain(error))
+            self._database.abandon()
+            self._spawner.close()
+            self._state_dir.kept.remove(*self._sockets, self._state_dir.scratch)
+            os._exit(explain(error).exit_status)
 
     def _build_parts(self, spawn: Spawn) -> None:
         config, state_dir, stop = self._config, self._state_dir, self._should_stop.set
@@ -130,7 +155,7 @@ class Daemon:
             self._workers,
         )
         checkouts = Checkouts(state_dir, blobs)
-        runtimes = Runtimes(blobs, checkouts, config.max_snapshot_bytes)
+        runtimes = Runtimes(blobs, checkouts, state_dir.watcher, config.max_snapshot_bytes)
         environments = UvEnvironments(state_dir, blobs, spawner)
         datasets_dir = state_dir.scratch / "datasets"
         preparation = Preparation(database, blobs, checkouts, workers, environments, datasets_dir)
@@ -191,11 +216,19 @@ class Daemon:
             self._opened.callback(authenticator.close)
             authenticator.open(self._new_listener(remote_user), state_dir.path)
         local = self._new_listener(local_user).router
-        mode = 0o660 if config.is_shared_with_group else 0o600
-        local.bind_path(state_dir.socket, mode)
-        if config.extra_socket and config.extra_socket.resolve() != state_dir.socket.resolve():
-            claim_socket(config.extra_socket, config.is_shared_with_group)
-            local.bind_path(config.extra_socket, mode)
+
+        def bind(path: Path) -> None:
+            if path != state_dir.socket:
+                claim_socket(path, config.is_shared_with_group)
+            local.bind_path(path, 0o660 if config.is_shared_with_group else 0o600)
+
+        self._opened.callback(state_dir.kept.remove, *self._sockets)
+        for path in self._sockets:
+            state_dir.kept.keep(path, functools.partial(bind, path))
+
+    def _receive(self, session: Session, request: Request, size: int) -> None:
+        self._state_dir.watcher.catch_up()
+        self._handlers.receive(session, request, size)
 
     def _new_listener(self, identify: Callable[[zmq.Frame], str]) -> Listener:
         listener = Listener(
@@ -203,7 +236,7 @@ class Daemon:
             self._config.max_message_bytes,
             functools.partial(Transfers, self._blobs, self._state_dir.new_path),
             identify,
-            self._handlers.receive,
+            self._receive,
             self._idle_watch.note_change,
         )
         self._opened.callback(listener.close)
@@ -217,8 +250,8 @@ class Daemon:
         log.info("Stopping.")
         self._idle_watch.close()
         self._notifier.notify("STOPPING=1", "STATUS=Stopping")
-        for listener in self._listeners:
-            listener.router.unlink()
+        self._mend_files()
+        self._state_dir.kept.remove(*self._sockets)
         self._scheduler.apply(Closed())
         self._recorder.take_back()
         self._handlers.close()

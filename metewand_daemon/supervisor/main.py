@@ -1,7 +1,6 @@
-"""`metewand daemon serve`."""
+"""Runs the daemon, as `metewand daemon serve` does."""
 
 import asyncio
-import contextlib
 import gc
 import os
 import sys
@@ -28,8 +27,7 @@ def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
         try:
             asyncio.run(Daemon(config, state_dir, umask, exits_when_idle).run())
         finally:
-            with contextlib.suppress(OSError):
-                state_dir.clear_scratch()
+            state_dir.kept.remove(state_dir.scratch)
     except (MetewandError, OSError) as error:
         systemd.report_failure(str(error))
         if isinstance(error, ConfigurationError):

@@ -66,7 +66,6 @@ class Router:
         self.socket = context.socket(zmq.ROUTER)
         self.socket.backlog = 4096
         self._on_message = on_message
-        self._paths: list[Path] = []
         self._reader = Reader(self.socket, self._receive)
 
     def bind_path(self, path: Path, mode: int) -> None:
@@ -78,7 +77,6 @@ class Router:
         finally:
             address.close()
         os.chmod(path, mode)
-        self._paths.append(path)
         self._reader.look_again()  # a peer may have come by a path that was bound earlier
 
     def send(self, peer: bytes, message: bytes) -> None:
@@ -88,13 +86,7 @@ class Router:
         finally:
             self._reader.look_again()
 
-    def unlink(self) -> None:
-        """No new peer will find the socket."""
-        while self._paths:
-            self._paths.pop().unlink(missing_ok=True)
-
     def close(self, linger_ms: int = 0) -> None:
-        self.unlink()
         self._reader.close(linger_ms)
 
     def _receive(self) -> None:

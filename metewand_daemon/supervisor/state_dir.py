@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import os
 import socket
@@ -12,6 +13,8 @@ from pathlib import Path
 from metewand_daemon.errors import ConfigurationError, SetupError
 from metewand_daemon.protocol import file_systems, locations
 from metewand_daemon.store.reserve import Reserve
+from metewand_daemon.supervisor.file_watcher import FileWatcher
+from metewand_daemon.supervisor.kept_files import KeptFiles
 from metewand_worker import directories
 from metewand_worker.link.socket_path import SocketPath
 
@@ -30,6 +33,9 @@ class StateDir:
         self.scratch = path / "metewand-scratch"  # whatever dies with the daemon
         self.worker_socket = self.scratch / "workers.sock"
         self.bytecode = self.scratch / "bytecode"
+        self.watcher = FileWatcher()
+        self.kept = KeptFiles(self.watcher)
+        self._token = os.urandom(4).hex()
         self._numbers = itertools.count(1)
 
         file_systems.check_state_dir(path)
@@ -37,23 +43,24 @@ class StateDir:
         require_own_directory(path)
         if path.stat().st_mode & stat.S_ISVTX:
             raise ConfigurationError(f"{path} is shared. Choose a state directory inside it.")
-        self._claim()
+        directory_lock = self._lock_directory()
+        self.kept.keep(path / locations.LOCK_NAME, self._lock_out_first_release)
         path.chmod(0o750 if is_shared_with_group else 0o700)
         self.reserve.release()  # so that a daemon starts on a full disk, and can clean it
-        # The last daemon's warden holds this until every process of that daemon is gone.
-        self.processes_lock = _open_lock(path / "processes.lock")
-        fcntl.flock(self.processes_lock, fcntl.LOCK_EX)
+        processes_lock = _open_lock(path / "processes.lock")
+        fcntl.flock(processes_lock, fcntl.LOCK_EX)
+        # The warden holds these too, until every process of this daemon is gone.
+        self.wardens_locks = directory_lock, processes_lock
         self.may_have_orphans = self.scratch.exists()  # which an orderly stop removes
-        self.clear_scratch()
-        self.bytecode.mkdir(parents=True)
+        directories.remove(str(self.scratch))
+        for directory in (self.scratch, self.bytecode):
+            self.kept.keep(directory, functools.partial(directory.mkdir, exist_ok=True))
 
     def new_path(self, kind: str) -> Path:
-        return self.scratch / f"{kind}{next(self._numbers)}"
+        """Names a scratch file as no other daemon would, even in a directory that was made anew."""
+        return self.scratch / f"{kind}-{self._token}-{next(self._numbers)}"
 
-    def clear_scratch(self) -> None:
-        directories.remove(str(self.scratch))
-
-    def _claim(self) -> None:
+    def _lock_directory(self) -> int:
         """Locks the directory itself, since a lock file can be deleted apart from the store."""
         lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         # Whoever has it without listening is starting or stopping, or is the last one's warden.
@@ -62,8 +69,12 @@ class StateDir:
                 raise self._rival()
             time.sleep(0.02)
         if _is_listening(self.socket) or _is_listening(self.worker_socket):
-            raise self._rival()
-        lock = _open_lock(self.path / locations.LOCK_NAME)  # all that version 0.1.0 looks at
+            raise self._rival()  # one of 0.1.0, whose lock file may be gone
+        return lock
+
+    def _lock_out_first_release(self) -> None:
+        """Takes the lock file, which is all that a daemon of 0.1.0 looks at."""
+        lock = _open_lock(self.path / locations.LOCK_NAME)
         for _ in range(10):
             if _try_to_lock(lock):
                 return
@@ -77,7 +88,7 @@ class StateDir:
 
 
 def claim_socket(path: Path, is_shared_with_group: bool) -> None:
-    """For a socket outside the state directory, whose lock doesn't cover it."""
+    """Makes way for a socket outside the state directory, whose lock doesn't cover it."""
     if not path.parent.exists():
         path.parent.mkdir(parents=True)
         path.parent.chmod(0o750 if is_shared_with_group else 0o700)

@@ -18,7 +18,7 @@ from metewand_daemon.supervisor.deadlines import Deadline, job_limit
 from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.pools.driver import PoolDriver, TaskTree
 from metewand_daemon.supervisor.pools.runtimes import WorkerKey
-from metewand_daemon.supervisor.processes.workers import Worker, WorkerLost, Workers
+from metewand_daemon.supervisor.processes.workers import FILES_LOST, Worker, WorkerLost, Workers
 from metewand_worker.outcomes import Failure
 
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -156,6 +156,8 @@ class PoolManager:
         del self._driver.workers[place]
         if worker.kill_reason and not how:
             how = f"was stopped ({worker.kill_reason.message.rstrip('.')})"
+        if worker.kill_reason is FILES_LOST:
+            self._machine.excuse(place)
         process = worker.process
         self._report_gone(place, how or process.how_it_ended, worker.began_last_task, process.errno)
 

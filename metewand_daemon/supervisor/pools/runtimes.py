@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from metewand_daemon.errors import LimitExceeded, UsageError
+from metewand_daemon.errors import LimitExceeded, StorageError, UsageError
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Runtime, blobs_of
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.checkouts import Checkout, Checkouts, check_paths
+from metewand_daemon.supervisor.file_watcher import FileWatcher, Watch
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_worker.loading.sources import Sources
 
@@ -35,12 +36,16 @@ class TaskRuntime:
     worker_key: Callable[[], WorkerKey]  # for a job that is queued now
     directory: str | None
     pins: Pins
+    watch: Watch  # on its blobs
 
 
 class Runtimes:
     """Stores runtimes as blobs, and keeps each in memory while a session or a job holds it."""
 
-    def __init__(self, blobs: Blobs, checkouts: Checkouts, max_snapshot_bytes: int) -> None:
+    def __init__(
+        self, blobs: Blobs, checkouts: Checkouts, watcher: FileWatcher, max_snapshot_bytes: int
+    ) -> None:
+        self._watcher = watcher
         self._blobs = blobs
         self._checkouts = checkouts
         self._max_snapshot_bytes = max_snapshot_bytes
@@ -51,13 +56,16 @@ class Runtimes:
 
     async def register(self, runtime: Runtime) -> TaskRuntime:
         pins = Pins()
-        return self._remember(await asyncio.to_thread(self._store, runtime, pins), runtime, pins)
+        name = await asyncio.to_thread(self._store, runtime, pins)
+        return await self._remember(name, runtime, pins)
 
     async def find(self, name: str) -> TaskRuntime:
         if known := self._by_name.get(name):
+            if known.watch.is_lost:
+                raise StorageError("The task's sources were deleted from the store. Submit again.")
             return known
         pins = Pins()
-        return self._remember(name, await asyncio.to_thread(self._load, name, pins), pins)
+        return await self._remember(name, await asyncio.to_thread(self._load, name, pins), pins)
 
     def _store(self, runtime: Runtime, pins: Pins) -> str:
         path_checks.usable_interpreter(runtime.python)
@@ -69,7 +77,9 @@ class Runtimes:
 
     def _load(self, name: str, pins: Pins) -> Runtime:
         blobs = self._blobs
-        unknown = UsageError(f"There is no runtime {name}. Send `register_runtime` first.")
+        unknown = UsageError(
+            f"There is no runtime {name}: its blobs were deleted, or `register_runtime` is missing."
+        )
         if not blobs.has(name, pins):
             raise unknown
         try:
@@ -82,7 +92,8 @@ class Runtimes:
             raise unknown
         return runtime
 
-    def _remember(self, name: str, runtime: Runtime, pins: Pins) -> TaskRuntime:
+    async def _remember(self, name: str, runtime: Runtime, pins: Pins) -> TaskRuntime:
+        watch = await asyncio.to_thread(self._watcher.watch, map(self._blobs.path, pins.digests))
         variables = tuple(sorted(variables_or_own(runtime.variables).items()))
         launch = Launch(path_checks.interpreter_path(runtime.python), variables)
         # Only jobs and workers hold a key, so old checkouts leave the disk.
@@ -99,9 +110,10 @@ class Runtimes:
                 )
             return found
 
-        return self._by_name.setdefault(
-            name, TaskRuntime(name, worker_key, runtime.directory, pins)
-        )
+        new = TaskRuntime(name, worker_key, runtime.directory, pins, watch)
+        known = self._by_name.setdefault(name, new)
+        known.watch = watch
+        return known
 
 
 def _own_packages() -> tuple[int, ...]:

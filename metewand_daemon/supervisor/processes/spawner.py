@@ -111,7 +111,7 @@ class Spawner:
 
     def __init__(
         self,
-        lock: int,
+        locks: Sequence[int],
         umask: int,
         base_environment: Mapping[str, str],
         max_output_bytes: int,
@@ -128,10 +128,11 @@ class Spawner:
         warden.become_subreaper()  # in case the warden is the one that is killed
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
+            inherited = theirs.fileno(), *locks
             self._warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", warden.__file__, str(theirs.fileno()), str(lock)],
+                [sys.executable, "-I", "-S", warden.__file__, *map(str, inherited)],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), lock),
+                pass_fds=inherited,
                 cwd="/",
                 start_new_session=True,
             )

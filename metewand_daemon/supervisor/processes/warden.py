@@ -189,10 +189,11 @@ def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain
 
 def main() -> None:
     # The socket takes the lowest free number, 3, which `_become` may then safely replace.
-    inherited = int(sys.argv[1])
+    inherited, *locks = map(int, sys.argv[1:])
     supervisor = socket.socket(fileno=os.dup(inherited))
     os.close(inherited)
-    os.set_inheritable(int(sys.argv[2]), False)
+    for lock in locks:
+        os.set_inheritable(lock, False)
     become_subreaper()
     try:
         with contextlib.suppress(ConnectionError):

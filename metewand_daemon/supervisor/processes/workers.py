@@ -23,6 +23,7 @@ from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 HELLO_SECONDS = 60.0
 SHUTDOWN_SECONDS = 5.0
+FILES_LOST = Failure("storage_failure", "Its files in the state directory were deleted.")
 
 _PRIVATE_VARIABLES = ("HOME", "TMPDIR", "XDG_CACHE_HOME")
 _BOOT_SCRIPT = str(Path(metewand_worker.__file__).with_name("boot.py"))
@@ -65,17 +66,19 @@ class Worker:
         self._workers = workers
         self._peer = self.name.encode()
         self._checkout: Checkout | None = None
-        self._root = workers.state_dir.scratch / self.name
+        self._root = workers.state_dir.new_path("worker")
         self._outbox = f"{self._root}/outbox"
         self._answer: asyncio.Future[Report] | None = workers.spawner.loop.create_future()
         self._hello = self._answer
 
-        private = f"{self._root}/home"
-        os.makedirs(private)
-        os.mkdir(self._outbox)
+        private, socket = f"{self._root}/home", str(workers.state_dir.worker_socket)
+        for directory in (self._root, private, self._outbox):
+            os.mkdir(directory)
+        watch = workers.state_dir.watcher.watch
+        # The first is only for its start: after that, `private` is for user code to do with.
+        self.watches = [watch([private, socket]), watch([self._outbox])]
         confinement = dict.fromkeys(_PRIVATE_VARIABLES if launch.is_confined else (), private)
         self._status = shared_status.create()
-        socket = str(workers.state_dir.worker_socket)
         self.process = workers.spawner.spawn(
             [launch.python, "-P", "-u", _BOOT_SCRIPT, socket, self.name, self._outbox],
             confinement | dict(launch.variables),
@@ -94,6 +97,7 @@ class Worker:
         timer = Deadline(seconds, lambda: self.kill_with(late))
         try:
             hello = await self._hello
+            del self.watches[:1]
             await self.process.started.wait()  # the warden's word may come after the worker's
         except WorkerLost as lost:
             raise WorkerLost(f"{lost.how}{self._last_words()}", lost.kill_reason) from None
@@ -114,13 +118,14 @@ class Worker:
     ) -> None:
         self._checkout = checkout  # whose files stay for as long as it is held
         if checkout:
-            await checkout.make()
+            self.watches.append(await checkout.make())
         sources, path = (checkout.sources, str(checkout.path)) if checkout else (None, "")
         bytecode = str(self._workers.state_dir.bytecode)
         await self.ask(messages.Install(sources, path, bytecode, list(importable), list(pools)))
 
     def tell(self, order: Order) -> None:
-        self._workers.router.send(self._peer, _encode(order))
+        if not self.process.was_killed:  # or it might begin the order before the signal arrives
+            self._workers.router.send(self._peer, _encode(order))
 
     def ask(self, order: Order) -> asyncio.Future[Report]:
         """Sends an order. Resolves with the report, or with WorkerLost if the process ends."""
@@ -187,6 +192,8 @@ class Worker:
 
     def _clean_up(self, _: object = None) -> asyncio.Future[None]:
         if self._cleaned_up is None:
+            self._workers.state_dir.watcher.catch_up()  # a deletion may be why it has ended
+            self.watches = []
             self.began_last_task = self.read_status().tasks_started >= self.tasks_sent
             os.close(self._status)
             del self._workers.by_peer[self._peer]
@@ -212,16 +219,28 @@ class Workers:
         self.new_capture = spawner.new_capture
         self.by_peer: dict[bytes, Worker] = {}
         self.router = Router(context, self._receive)
-        self.router.bind_path(state_dir.worker_socket, 0o600)
+        self.losses = 0  # how many were killed because their files had gone
+        socket = state_dir.worker_socket
+        state_dir.kept.keep(socket, lambda: self.router.bind_path(socket, 0o600))
+        state_dir.watcher.listeners.append(self._kill_those_without_files)
 
     def start(self, launch: Launch) -> Worker:
+        self.state_dir.watcher.catch_up()
         worker = Worker(self, launch)
         self.by_peer[worker.name.encode()] = worker
         return worker
 
     def _receive(self, peer: bytes, frame: zmq.Frame | None) -> None:
+        self.state_dir.watcher.catch_up()
         if worker := self.by_peer.get(peer):
             worker.receive(frame)
+
+    def _kill_those_without_files(self) -> None:
+        """Kills them unheard, since code can get a wrong result from the files that are left."""
+        for worker in list(self.by_peer.values()):
+            if not worker.kill_reason and any(watch.is_lost for watch in worker.watches):
+                worker.kill_with(FILES_LOST)
+                self.losses += 1
 
 
 def discard(value: object) -> None:

@@ -110,6 +110,7 @@ class BatchDriver:
                     return following
 
     async def _commit(self, commit: batches.Commit) -> None:
+        self._workers.check_files()
         batch, self.running = commit.batch, None
         for lane, outcome in enumerate(commit.outcomes):
             times = self._dispatched_at, self.lanes[lane].finished_at

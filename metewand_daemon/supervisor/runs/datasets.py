@@ -70,7 +70,7 @@ class Datasets:
     async def lay_out(self, datasets: Mapping[str, BuiltDataset]) -> None:
         """Makes each configuration's read-only directory."""
         for configuration, built in datasets.items():
-            await self._in_thread(self._publish, self.directory_of(configuration), built.files)
+            await self._in_thread(self._publish, self.directory_of(configuration), built)
 
     async def close(self) -> None:
         if self._file_work:
@@ -120,13 +120,16 @@ class Datasets:
                 checkouts.lay_out({name: file}, directory, self._blobs)
         return {_signature(directory / name): file for name, file in files.items()}
 
-    def _publish(self, directory: Path, files: Mapping[str, File]) -> None:
-        self._fill(directory, files)
+    def _publish(self, directory: Path, built: BuiltDataset) -> None:
+        self._fill(directory, files := built.files)
         self._laid_out |= {(name, file): directory / name for name, file in files.items()}
         checkouts.seal(directory)
+        paths = (directory / name for name in files)
+        self._workers.rely_on([self._blobs.path(built.data), directory, *paths])
 
     def _collect(self, directory: Path, given: Mapping[tuple[int, ...], File]) -> dict[str, File]:
         """Stores what a generator has left, and removes its directory."""
+        directory.stat()  # or `walk` would take one that has gone for an empty one
         files = {}
         for parent, inner, names in os.walk(directory):
             os.chmod(parent, 0o700)

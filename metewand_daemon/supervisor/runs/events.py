@@ -25,7 +25,8 @@ class EventLog:
         """Announces a batch, and gives the cursor that follows its events."""
         if self._first is None:
             self._first = events.cursor_after(batch[0].position)
-        self._latest += map(events.started, batch)
+        if self._first + len(self._latest) == events.cursor_after(batch[0].position):  # no repeat
+            self._latest += map(events.started, batch)
         self._on_append()
         return self._first + len(self._latest)
 

@@ -12,6 +12,7 @@ from metewand_daemon.store import jobs, runs
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import QueuedJob
 from metewand_daemon.supervisor.background import Spawn
+from metewand_daemon.supervisor.failures import log
 from metewand_daemon.supervisor.jobs.exclusive import ExclusiveJob
 from metewand_daemon.supervisor.jobs.live_job import Report
 from metewand_daemon.supervisor.processes.spawner import Spawner
@@ -24,6 +25,8 @@ from metewand_daemon.supervisor.runs.preparation import Preparation, Progress
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
 from metewand_worker.outcomes import Failure
+
+_MOST_REPEATS = 4  # the run's own code may be what deletes the files
 
 
 class RunJob(ExclusiveJob):
@@ -74,8 +77,31 @@ class RunJob(ExclusiveJob):
         self.notify()
 
     async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
+        """Does the run. If its files are deleted, it sets up again and repeats the batch."""
         assert isinstance(spec, RunSpec)
         here = await clean_up.enter_async_context(AsyncExitStack())
+        for _ in range(_MOST_REPEATS):
+            try:
+                return await self._set_up_and_measure(spec, here, clean_up)
+            except* FileNotFoundError:
+                log.warning("Job %d has lost some of its files, and sets up again.", self.id)
+            await here.aclose()
+            if driver := self._driver:
+                self._driver = None
+                await self._database.write(runs.count_cut_off, self.id, driver.close())
+        return await self._set_up_and_measure(spec, here, clean_up)
+
+    def complete(self, ending: Ending) -> Ending:
+        driver, self._driver = self._driver, None
+        if driver is None:
+            return replace(ending, outputs=self._progress.outputs)
+        was_lost = ending.failure is not None and ending.failure.code == "storage_failure"
+        was_cut_off = driver.running is not None or was_lost
+        return replace(ending, outputs=driver.close(), cut_off_a_batch=was_cut_off)
+
+    async def _set_up_and_measure(
+        self, spec: RunSpec, here: AsyncExitStack, clean_up: AsyncExitStack
+    ) -> Ending:
         prepared = await self._preparation.prepare(self.id, spec, here, self._progress)
         if isinstance(prepared, Ending):
             return prepared
@@ -85,14 +111,6 @@ class RunJob(ExclusiveJob):
         else:
             ending = await self._measure_here(*prepared)
         return ending or await self._count_failures()
-
-    def complete(self, ending: Ending) -> Ending:
-        driver, self._driver = self._driver, None
-        if driver is None:
-            return replace(ending, outputs=self._progress.outputs)
-        was_lost = ending.failure is not None and ending.failure.code == "storage_failure"
-        was_cut_off = driver.running is not None or was_lost
-        return replace(ending, outputs=driver.close(), cut_off_a_batch=was_cut_off)
 
     async def _measure_here(self, run: PreparedRun, workers: WorkerGroup) -> Ending | None:
         self._progress.activity = "its schedule"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Callable
 
@@ -197,7 +198,13 @@ class LaneProcesses:
             self._evaluator = key, await self._group.start(launch, code, self.capture)
         self._evaluator[1].process.capture = self.capture
         order = self._run.evaluate_order(work, self._result)
-        report = await self._group.ask(self._evaluator[1], order, "evaluate", "evaluator_failure")
+        try:
+            evaluator = self._evaluator[1]
+            report = await self._group.ask(evaluator, order, "evaluate", "evaluator_failure")
+        except StepFailed:
+            if isinstance(self._result, messages.Spilled):
+                os.stat(self._result.path)  # if it was deleted, the evaluator is not to blame
+            raise
         if not isinstance(report, messages.Evaluated):
             raise _out_of_turn()
         return StepResult(metrics=msgspec.json.decode(report.metrics), verdict=report.verdict)

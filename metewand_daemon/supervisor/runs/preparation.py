@@ -70,15 +70,18 @@ class Preparation:
         if setup and spec.cluster:
             return PreparedRun.of(run, setup, datasets), workers
         try:
-            run = await self._build_environments(run, progress)
+            run = await self._build_environments(run, workers, progress)
             progress.activity = "its interpreters to start"
             installed = {name: await _describe(run, name, workers) for name in run.pythons}
             if spec.check_only:
                 progress.activity = "its functions to be checked"
-                return await Checker(run, workers, datasets, progress.outputs).check()
+                ending = await Checker(run, workers, datasets, progress.outputs).check()
+                workers.check_files()
+                return ending
             progress.activity = "its datasets to be built"
             if setup is None:
                 setup = await _settle(run, installed, datasets, workers, progress)
+                workers.check_files()
                 outputs, progress.outputs[:] = progress.outputs.copy(), []
                 await self._database.write(runs.save_setup, job, setup, outputs)
             elif changes := _changes_between(setup.environments, installed):
@@ -86,15 +89,19 @@ class Preparation:
             else:
                 await datasets.lay_out(setup.datasets)
         except StepFailed as failed:
+            workers.check_files()
             return Ending("failed", failed.failure)
         return PreparedRun.of(run, setup, datasets), workers
 
-    async def _build_environments(self, run: PlannedRun, progress: Progress) -> PlannedRun:
+    async def _build_environments(
+        self, run: PlannedRun, workers: WorkerGroup, progress: Progress
+    ) -> PlannedRun:
         for name in run.pythons:
             interpreter, entry = run.spec.interpreters.get(name), run.manifest.environments[name]
             if interpreter and interpreter.project:
                 progress.activity = f'uv to build the environment "{name}"'
                 python = await self._environments.provide(name, interpreter, entry)
+                workers.rely_on([python])
                 spec = await asyncio.to_thread(prefer_build, run.spec, run.manifest, name, python)
                 run = replace(run, spec=spec, pythons=run.pythons | {name: python})
         return run

@@ -1,13 +1,15 @@
 """All the workers of one run, so that none outlives it."""
 
 import asyncio
+import errno
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.jobs import Code
 from metewand_daemon.supervisor.checkouts import Checkout, Checkouts
+from metewand_daemon.supervisor.file_watcher import Watch
 from metewand_daemon.supervisor.processes.workers import Launch, Worker, WorkerLost, Workers
 from metewand_daemon.supervisor.runs.limits import bounded, phase_limit
 from metewand_worker.link import messages
@@ -37,7 +39,9 @@ class WorkerGroup:
     ) -> None:
         self.new_capture = workers.new_capture
         self.base_environment = workers.spawner.base_environment
-        self._start = workers.start
+        self._workers = workers
+        self._losses_before = workers.losses
+        self._watches: list[Watch] = []
         self._checkouts = checkouts
         self._timeouts = timeouts
         self._datasets_dir = datasets_dir
@@ -49,6 +53,17 @@ class WorkerGroup:
         if id(code) not in self._held:
             self._held[id(code)] = self._checkouts.of(code.sources)
         return self._held[id(code)]
+
+    def rely_on(self, paths: Iterable[str | Path]) -> None:
+        """Has `check_files` look after these files too. Any thread may call it."""
+        self._watches.append(self._workers.state_dir.watcher.watch(paths))
+
+    def check_files(self) -> None:
+        """Raises FileNotFoundError if a file has gone that the work so far may have needed."""
+        state_dir = self._workers.state_dir
+        state_dir.watcher.catch_up()
+        if self._workers.losses > self._losses_before or any(it.is_lost for it in self._watches):
+            raise FileNotFoundError(errno.ENOENT, "its files were deleted", state_dir.scratch)
 
     async def start(
         self, launch: Launch, code: Code | None, capture: Capture, spares: int | None = 0
@@ -97,9 +112,10 @@ class WorkerGroup:
         while self._members:
             await self._members.pop().gone()
         self._held.clear()
+        self._watches.clear()
 
     def _add(self, launch: Launch) -> Worker:
-        worker = self._start(launch)
+        worker = self._workers.start(launch)
         self._members.add(worker)
         return worker
 

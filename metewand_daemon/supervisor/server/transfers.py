@@ -27,6 +27,8 @@ class Transfers:
             raise UsageError(f"The next chunk of this parcel belongs at offset {size}.")
         if offset == 0 and len(self._uploads) >= _MAX_PARCELS:
             raise LimitExceeded(f"A session may hold {_MAX_PARCELS:,} parcels that no job uses.")
+        if offset == 0:
+            path.touch()  # only now: a file made anew for a later chunk would begin with zeros
         self._uploads[name] = path, size + len(data)
         await asyncio.to_thread(_write_at, path, offset, data)
 
@@ -60,7 +62,7 @@ class Transfers:
 
 
 def _write_at(path: Path, offset: int, data: bytes) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+    with path.open("r+b") as file:
         file.seek(offset)
         file.write(data)
 
