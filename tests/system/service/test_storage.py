@@ -82,6 +82,7 @@ def test_on_a_full_disk_jobs_fail_clearly_and_the_daemon_still_starts_and_cleans
         variables = {"METEWAND_STATE_DIR": f"{disk}/state", "METEWAND_SOCKET": str(socket)}
         daemon = farm.popen("daemon", "serve", program=enter + METEWAND, env=variables)
         until(lambda: socket.exists() or daemon.poll() is not None)
+        assert daemon.poll() is None, daemon.stderr.read()
 
     def fill():
         with pytest.raises(OSError) as full, (way_in / "filler").open("ab", 0) as filler:
