@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from metewand_daemon.client import autostart, forks
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.job import Job
-from metewand_daemon.errors import DaemonUnavailable, UsageError
+from metewand_daemon.errors import DaemonUnavailable, StorageError, UsageError
 from metewand_daemon.protocol import locations, requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import (
@@ -235,7 +235,7 @@ class Client:
                 for index, spec in enumerate(build(connection))
             ]
             return [
-                Job(job, self.connect)
+                self._handle(job, connection)
                 for group in _in_groups(submissions)
                 for job in connection.ask(requests.Submit(jobs=group, attached=attached), list[str])
             ]
@@ -243,19 +243,34 @@ class Client:
         connection = self.connect()
         try:
             return send(connection)
-        except DaemonUnavailable:
+        except (DaemonUnavailable, StorageError):
+            connection.stored_runtimes.clear()  # whose sources may have been deleted
             return send(self.connect())  # the keys make it the same jobs if the first one got in
+
+    def _handle(self, job: str, connection: Connection) -> Job:
+        """Ties a job to its store, since one that is made anew gives the same ids to other jobs."""
+        store = connection.welcome.daemon
+
+        def connect() -> Connection:
+            if (current := self.connect()).welcome.daemon != store:
+                raise UsageError(f"Job {job} is gone: the daemon now has another store.")
+            return current
+
+        return Job(job, connect)
 
     # Finding jobs
 
     def job(self, id: str | int) -> Job:
         """The job with this id. Raises UsageError if there is none."""
-        return Job(self.connect().ask(requests.GetJob(job=str(id)), JobInfo).job, self.connect)
+        return self._find(requests.GetJob(job=str(id)))
 
     def latest_job(self, kinds: Sequence[JobKind] = ("run", "task", "exec")) -> Job:
         """This user's latest job from the working directory."""
-        request = requests.GetJob(directory=os.getcwd(), kinds=list(kinds))
-        return Job(self.connect().ask(request, JobInfo).job, self.connect)
+        return self._find(requests.GetJob(directory=os.getcwd(), kinds=list(kinds)))
+
+    def _find(self, request: requests.GetJob) -> Job:
+        connection = self.connect()
+        return self._handle(connection.ask(request, JobInfo).job, connection)
 
     def jobs(self, limit: int = 50, states: Sequence[JobState] = ()) -> list[JobInfo]:
         """The latest jobs of all users, oldest first."""
