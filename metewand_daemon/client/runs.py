@@ -24,6 +24,7 @@ from metewand_daemon.client.snapshots.local_code import LocalCode
 from metewand_daemon.client.snapshots.patterns import collect_files
 from metewand_daemon.client.snapshots.reader import FileReader, RevisionView
 from metewand_daemon.errors import SetupError
+from metewand_daemon.planning.checks import code_entries
 from metewand_daemon.planning.manifest import (
     Dataset,
     Evaluator,
@@ -175,6 +176,11 @@ class _Bundler:
         python = self._local_python(interpreter, behind)
         code = LocalCode(reader, python, declared + python_path())
         collector = Collector(code, self._limit)
+        # Not even an unused entry's file may hide the standard module that it is named after.
+        for _, other in code_entries(self._manifest):
+            file = os.path.normpath(os.path.join(base, (other.function or "").rpartition(":")[0]))
+            if file.endswith(".py"):
+                code.yield_name(file)
 
         functions = {
             key: take_reference(collector, it.function, base) if it.function else None

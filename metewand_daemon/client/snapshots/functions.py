@@ -63,8 +63,8 @@ def take_file(collector: Collector, file: str, imported_as: str = "") -> tuple[s
     module = _dotted(file, root)
     if "." in module:  # it may be in a namespace package
         collector.mention(module.encode(), is_sure=True)
-    elif module in code.setup.standard and os.path.dirname(file) == root:
-        code.unimportable.add(file)
+    else:
+        code.yield_name(file)
     if code.setup.has_installed(root):
         return module, None
     code.libraries.discard(root)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import PurePath
 
 from metewand_daemon.client.snapshots.import_setup import holds_distributions, import_setup_of
 from metewand_daemon.client.snapshots.reader import FileReader, is_hidden, is_within
@@ -80,6 +81,11 @@ class LocalCode:
         paths = (stem + suffix for stem in stems for suffix in ("", *self.setup.suffixes))
         return next(filter(self.is_regular, paths), None)
 
+    def yield_name(self, file: str) -> None:
+        """Lets a standard module come before a function's file that has the same name."""
+        if PurePath(file).stem in self.setup.standard and not self.top_package(file):
+            self.unimportable.add(file)
+
     def ask_hooks(self, names: set[bytes]) -> None:
         """Puts names to the import hooks that have no table to read."""
         if self.setup.has_other_hooks and (new := names - self._asked):
@@ -92,7 +98,7 @@ class LocalCode:
         listed = [[path for path, _ in self.reader.entries(root, only_code=True)] for root in roots]
         present = {path for paths in listed for path in paths}
         # A numpy.py that imports numpy is a benchmark named after what it measures.
-        unimportable = self.unimportable | {
+        unimportable = (self.unimportable & files.keys()) | {
             file
             for file in present & files.keys()
             if _imports_itself(module_name(file), self.reader.read(file)[1])

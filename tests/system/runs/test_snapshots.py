@@ -78,3 +78,14 @@ def test_the_functions_of_one_program_share_a_worker(farm):
     """
     write(make_large(farm.project), {"program.py": program})
     assert farm.cli("program.py", program=[sys.executable]).stdout == "1\n"
+
+
+def test_the_file_of_an_unused_entry_hides_no_standard_module(bench):
+    bench.farm.write("colorsys.py", "def solve(data, context): pass")
+    bench.code("def used(data, context): from colorsys import ONE_THIRD")
+    bench.run_cleanly(
+        experiment("used"),
+        experiment("unused", name="other"),
+        implementations={"unused": {"function": "colorsys.py:solve"}},
+        default_experiment="main",
+    )
