@@ -82,7 +82,7 @@ class Router:
     def send(self, peer: bytes, message: bytes) -> None:
         try:
             _send(self.socket, peer, _NOW_AND_MORE)
-            _send(self.socket, message, _NOW, len(message) < 65536)
+            _send(self.socket, message, _NOW)  # a copy, since the other way starts a thread
         finally:
             self._reader.look_again()
 

@@ -128,7 +128,8 @@ def test_nobody_delivers_attempts_into_another_users_job(machine):
     script = f"""
 from metewand_daemon import Client
 from metewand_daemon.protocol.requests import Deliver
-Client().connect().tell(Deliver(job="{job}", delivery=b""))
+client = Client()
+client.connect().tell(Deliver(job="{job}", delivery=b""))
 """
     member = machine.become(MEMBER)
     member["program"] = [member["program"][0], "-P", "-c", script]
@@ -144,6 +145,7 @@ def test_out_of_processes_the_pool_goes_on_with_the_workers_that_it_has(machine)
     user = machine.become(OUTSIDER, METEWAND_SOCKET="", METEWAND_STATE_DIR=str(state), **lock)
     limited = user | {"program": ["prlimit", "--nproc=20", *user["program"]]}
     script = """
+import time
 import time
 from metewand_daemon import Client
 with Client(start=False) as farm:
