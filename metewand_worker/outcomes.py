@@ -12,6 +12,7 @@ FailureCode = Literal[
     "scientific_timeout",
     "phase_timeout",
     "memory_limit",
+    "process_left_running",
     "invalid_result",
     "evaluator_failure",
     "completion_target_not_reached",

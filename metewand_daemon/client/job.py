@@ -8,6 +8,7 @@ import msgspec
 
 from metewand_daemon.client import forks, transfer
 from metewand_daemon.client.connection import Connection, Pending
+from metewand_daemon.client.surroundings import share_surroundings
 from metewand_daemon.errors import JobFailed, SetupError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
@@ -155,5 +156,7 @@ class Job:
         return self._connect().ask(requests.Cancel(job=self.id, resumable=True), JobInfo)
 
     def resume(self, attached: bool = False) -> JobInfo:
-        """Queues an interrupted run again."""
-        return self._connect().ask(requests.Resume(job=self.id, attached=attached), JobInfo)
+        """Queues an interrupted run again. One of `time` gets this process's environment."""
+        connection = self._connect()
+        share_surroundings(connection)
+        return connection.ask(requests.Resume(job=self.id, attached=attached), JobInfo)

@@ -1,4 +1,4 @@
-"""The manifests behind the commands that need none: `time` and `doctor --calibrate`."""
+"""Writes the manifests behind the commands that need none: `time` and `doctor --calibrate`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,46 +7,52 @@ from typing import Any
 from metewand_daemon.planning.commands import escape
 from metewand_daemon.planning.manifest import Manifest, decode_manifest
 
+DATASET, STDIN_FILE = "this machine", "stdin"
+
 _YARDSTICK = "metewand_worker.yardstick"
 
 
 def commands_manifest(
     commands: Mapping[str, Sequence[str]],
     prepare: Sequence[str] | None,
+    has_stdin: bool,
     runs: int,
     warmup_runs: int,
-    variables: Mapping[str, str],
 ) -> Manifest:
+    """Describes a comparison of commands. What they read is its dataset's one file."""
+
+    def spell(words: Sequence[str]) -> list[str]:
+        return [escape(word.encode(errors="backslashreplace").decode()) for word in words]
+
     implementations = {
-        name: {"command": [*map(escape, words)], "prepare": prepare and [*map(escape, prepare)]}
+        name: {"command": spell(words), "prepare": prepare and spell(prepare)}
         for name, words in commands.items()
     }
-    environments = {"default": {"environment-variables": dict(variables)}}
-    return _comparison("time", implementations, runs, warmup_runs, environments=environments)
+    return _comparison("time", implementations, runs, warmup_runs, [STDIN_FILE] * has_stdin)
 
 
 def calibration_manifest(runs: int) -> Manifest:
     same = {"function": f"{_YARDSTICK}:fixed_work"}
-    return _comparison("calibration", {"work": same, "the same work": same}, runs, 1)
+    return _comparison("calibration", {"work": same, "the same work": same}, runs, 1, [])
 
 
 def _comparison(
-    name: str, implementations: dict[str, Any], runs: int, warmup_runs: int, **rest: Any
+    name: str, implementations: dict[str, Any], runs: int, warmup_runs: int, files: list[str]
 ) -> Manifest:
     experiment = {
         "name": name,
         "problem": "run",
-        "datasets": ["this machine"],
+        "datasets": [DATASET],
         "implementations": list(implementations),
         "measurement-repetitions": runs,
     }
     document = {
         "version": 1,
         "name": name,
-        "datasets": {"this machine": {"function": f"{_YARDSTICK}:no_data"}},
+        "datasets": {DATASET: {"function": f"{_YARDSTICK}:no_data", "files": files}},
         "problems": {"run": {}},
         "implementations": implementations,
         "execution-policies": {"default": {"run-order": "randomized", "warmup-runs": warmup_runs}},
         "experiments": [experiment],
     }
-    return decode_manifest(json.dumps(document | rest).encode())
+    return decode_manifest(json.dumps(document).encode())

@@ -93,6 +93,14 @@ class Part(Struct, frozen=True, kw_only=True):
     loops: dict[str, int] = {}
 
 
+class CommandLine(Struct, frozen=True, kw_only=True):
+    """A command's exact words, which need not be text, in place of those in its manifest."""
+
+    words: list[bytes]
+    prepare: list[bytes] = []
+    stdin: str | None = None  # one of the dataset's files
+
+
 class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     """A manifest, with everything from the submitter's machine that it refers to."""
 
@@ -106,6 +114,8 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     interpreters: dict[str, Interpreter] = {}  # by environment
     variables: dict[str, str] = {}
     command_directory: str | None = None  # where commands run, if not in a private directory
+    command_lines: dict[str, CommandLine] = {}  # by implementation
+    needs_surroundings: bool = False  # its commands get those of the session that queues it
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None

@@ -19,6 +19,7 @@ from metewand_daemon.protocol.jobs import (
 )
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure, Raised
+from metewand_worker.surroundings import Surroundings
 
 INLINE_BYTES = 256 << 10  # larger values travel as parcels
 CHUNK_BYTES = 2 << 20
@@ -108,6 +109,12 @@ class RegisterRuntime(Request, kw_only=True):
 
 
 # Jobs
+
+
+class SetSurroundings(Request, kw_only=True):
+    """Gives the caller's surroundings to the jobs that this session queues from now on: nil."""
+
+    surroundings: Surroundings
 
 
 class Submit(Request, kw_only=True):
@@ -287,6 +294,7 @@ AnyRequest = (
     | Download
     | Discard
     | RegisterRuntime
+    | SetSurroundings
     | Submit
     | GetJob
     | ListJobs

@@ -12,6 +12,7 @@ from msgspec import Struct
 from metewand_worker.context import Context
 from metewand_worker.loading.sources import FunctionRef, Sources
 from metewand_worker.outcomes import Failure, Noise, Raised, Timing, Verdict
+from metewand_worker.surroundings import Surroundings
 
 
 class Message(Struct, tag=True, array_like=True, gc=False):
@@ -49,9 +50,11 @@ class ContextFields(Struct, array_like=True):
 class Command(Struct, array_like=True):
     """A program that stands in for a function."""
 
-    arguments: list[str]
-    directory: str | None = None
-    prepare: list[str] | None = None
+    arguments: list[bytes]
+    prepare: list[bytes]  # which may be empty
+    directory: str | None
+    stdin: str = "/dev/null"
+    surroundings: Surroundings | None = None  # otherwise it has the worker's
 
 
 # Orders

@@ -1,111 +1,191 @@
-"""Measuring any program.
-
-Linux counts the memory of the process that forked a program into that program's peak, so one
-started from here would seem at least as large as Python. A small shell therefore forks a child
-that waits at a gate, and exits. The child becomes ours, since a worker is a subreaper. Once the
-clock runs, the gate opens and the child replaces itself with the program. The shell never reads
-the program's arguments as shell syntax.
-"""
+"""Measures any program: from its start until it, and whatever it started, has ended."""
 
 import os
 import select
-import shutil
 import signal
-from time import monotonic_ns
+from contextlib import ExitStack
+
+from msgspec.structs import replace
 
 from metewand_worker import values
+from metewand_worker.clocks import Clock
+from metewand_worker.descendants import descendants
 from metewand_worker.link.messages import Command, Measured
 from metewand_worker.link.shared_status import Phase, SharedStatus
+from metewand_worker.measuring.command_output import Stream
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
-from metewand_worker.measuring.resource_usage import ResourceUsage
-from metewand_worker.outcomes import Timing, describe_exit
+from metewand_worker.measuring.launching import WaitingProcess
+from metewand_worker.measuring.resource_usage import ResourceUsage, run_queue_wait_ns
+from metewand_worker.outcomes import FailureCode, Timing, describe_exit
+from metewand_worker.process_state import has_children
+from metewand_worker.tasks.exceptions import printable
 from metewand_worker.values import spill
 
-_GATED = '(exec 4>&-; read -r _ <&3 && exec "$@" 3<&-) & echo $! >&4'
-_MAX_KEPT_BYTES = 256 << 20
-
-
-class _Program:
-    def __init__(self, arguments: list[str], keeps_output: bool) -> None:
-        path = shutil.which(arguments[0])
-        if path is None:
-            raise OrderFailed("setup_failure", f'There is no program "{arguments[0]}" to run.')
-        gate, self._gate = os.pipe()
-        announcement, announcer = os.pipe()
-        pipes = {number: os.pipe() for number in (1, 2) if keeps_output}
-        given = {3: gate, 4: announcer} | {number: pipe[1] for number, pipe in pipes.items()}
-        shell = os.posix_spawn(
-            "/bin/sh",
-            ["sh", "-c", _GATED, "sh", os.path.abspath(path), *arguments[1:]],
-            os.environ,
-            file_actions=[(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in given.items()],
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-        )
-        for descriptor in given.values():
-            os.close(descriptor)
-        with open(announcement) as file:
-            self._pid = int(file.read())
-        os.waitpid(shell, 0)
-        self._open_pipes = {pipe[0]: number for number, pipe in pipes.items()}
-        self.output = {1: bytearray(), 2: bytearray()}
-
-    def run(self) -> tuple[int, Timing]:
-        exited = os.pidfd_open(self._pid)
-        started = monotonic_ns()
-        os.write(self._gate, b"\n")
-        while exited not in (ready := select.select([exited, *self._open_pipes], [], [])[0]):
-            self._read(ready)
-        wall = monotonic_ns() - started
-        _, status, usage = os.wait4(self._pid, 0)
-        while ready := select.select(list(self._open_pipes), [], [], 0)[0]:
-            self._read(ready)
-        for descriptor in (exited, self._gate, *self._open_pipes):
-            os.close(descriptor)
-        cpu = round((usage.ru_utime + usage.ru_stime) * 1e9)
-        timing = Timing(wall, wall, cpu or None, usage.ru_maxrss * 1024 or None)
-        return os.waitstatus_to_exitcode(status), timing
-
-    def _read(self, ready: list[int]) -> None:
-        for descriptor in ready:
-            number = self._open_pipes[descriptor]
-            if not (chunk := os.read(descriptor, 1 << 16)):
-                os.close(descriptor)
-                del self._open_pipes[descriptor]
-            os.write(number, chunk)  # for the logs too, in case we are killed before the end
-            self.output[number] += chunk
-            if len(self.output[number]) > _MAX_KEPT_BYTES:
-                raise OrderFailed(
-                    "invalid_result",
-                    "The command wrote more than the 256 MiB that an evaluator can be given.",
-                )
-
-
-def _make_ready(arguments: list[str], keeps_output: bool) -> _Program:
-    with blamed_on("setup_failure", f'Can\'t start "{arguments[0]}": '):
-        return _Program(arguments, keeps_output)
+# Some output is logged this often, in case a timeout kills us: never enough to fill the log's pipe.
+_LOG_INTERVAL_NS, _LOG_BYTES = 200_000_000, 32 << 10
+# A helper that ends with its parent, like that of `multiprocessing`, takes a moment to do so.
+_LINGER_NS, _LINGER_SHARE = 20_000_000, 0.25
+_STDERR_SHOWN_BYTES = 2000
 
 
 def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) -> Measured:
-    if command.directory:
-        try:
-            os.chdir(command.directory)
-        except OSError as error:
-            raise OrderFailed("setup_failure", f"Can't enter the directory: {error}") from None
-    if command.prepare and (status := _make_ready(command.prepare, False).run()[0]):
-        raise OrderFailed("setup_failure", f"The `prepare` command {describe_exit(status)}.")
-    program = _make_ready(command.arguments, is_evaluated)
-    resources = ResourceUsage([])
-    shared.begin_work(Phase.EXECUTE)
-    status, timing = program.run()
-    shared.enter(Phase.CONVERT)
-    if status < 0 or (status and not is_evaluated):
-        refusal = OrderFailed(
-            "implementation_crash" if status < 0 else "implementation_failure",
-            f"The command {describe_exit(status)}.",
+    with blamed_on("setup_failure", "Can't start the command: "):
+        os.chdir(command.directory or ".")
+        if command.surroundings:
+            command.surroundings.adopt()
+    if command.prepare:
+        _prepare(replace(command, arguments=command.prepare, stdin=os.devnull))
+    with ExitStack() as closing:
+        program = _Program(command, is_evaluated, closing)
+        resources = ResourceUsage([])
+        shared.begin_work(Phase.EXECUTE)
+        program.run()
+        strays = program.wait_for_strays()
+        shared.enter(Phase.CONVERT)
+        noise = replace(resources.noise(), run_queue_wait_ns=program.run_queue_wait_ns)
+        program.collect_output()
+    if program.status < 0:
+        raise program.failure("implementation_crash")
+    if program.status and not is_evaluated:
+        raise program.failure("implementation_failure")
+    if strays:
+        raise OrderFailed(
+            "process_left_running",
+            f"The command ended with {', '.join(strays)} still running, so its time is not that of "
+            "its work. Have it `wait` for what it starts, or start a server in `prepare`.",
         )
-        refusal.timing = timing
-        raise refusal
-    noise = resources.noise()
-    stdout, stderr = map(bytes, program.output.values())
-    result = {"exit_status": status, "stdout": stdout, "stderr": stderr}
-    return Measured(timing, noise, spill.pack(values.encode_in_parts(result)))
+    result = {"exit_status": program.status, "stdout": program.stdout, "stderr": program.stderr}
+    packed = spill.pack(values.encode_in_parts(result)) if is_evaluated else b""
+    return Measured(program.timing, noise, packed)
+
+
+def _prepare(command: Command) -> None:
+    with ExitStack() as closing:
+        program = _Program(command, False, closing)
+        program.run()
+        program.collect_output()
+        if program.status:
+            raise OrderFailed(
+                "setup_failure",
+                f"The `prepare` command {describe_exit(program.status)}.",
+                program.last_words,
+            )
+        for pipe in program.open_pipes:  # a server that it left may go on writing to the log
+            os.posix_spawnp("cat", ["cat"], {}, file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0)])
+
+
+class _Program:
+    """One run of a program, which waits for `run` before it starts."""
+
+    def __init__(self, command: Command, keeps_output: bool, closing: ExitStack) -> None:
+        self._log = bytearray()
+        self._streams = [Stream(self._log, keeps_output, closing) for _ in range(2)]
+        self.open_pipes = {stream.reader: stream for stream in self._streams}
+        # What `prepare` has left may run on, and so may whatever else appears in its session.
+        self._spared = set(_running_children())
+        self._spared_sessions = set(map(os.getsid, self._spared))
+        stdout, stderr = (stream.writer for stream in self._streams)
+        try:
+            with blamed_on("setup_failure", "Can't start the command: "):
+                self._process = WaitingProcess(command, stdout, stderr)
+        finally:
+            os.close(stdout)
+            os.close(stderr)
+        closing.callback(self._process.close)
+        self._exits = _watch_exits(closing)
+        self._poller = select.poll()
+        for descriptor in (self._exits, *self.open_pipes):
+            self._poller.register(descriptor, select.POLLIN)
+
+    def run(self) -> None:
+        pid, has_ended = self._process.pid, None
+        waited_before = run_queue_wait_ns(pid)
+        self._started = Clock.wall_ns()
+        self._process.release()
+        while not has_ended:
+            if self._take_output(until=Clock.wall_ns() + _LOG_INTERVAL_NS):
+                self._ended = Clock.wall_ns()
+                has_ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            elif self._log:
+                del self._log[: os.write(1, self._log[:_LOG_BYTES])]
+        waited = run_queue_wait_ns(pid)
+        self.run_queue_wait_ns = waited - waited_before if waited >= 0 else None
+        _, status, self._usage = os.wait4(pid, 0)
+        self.status = os.waitstatus_to_exitcode(status)
+
+    def wait_for_strays(self) -> list[str]:
+        """Keeps the clock running briefly for the processes that outlive the program.
+
+        Returns the names of those that still run. They end with this worker, as after any failure.
+        """
+        linger = max(_LINGER_NS, round((self._ended - self._started) * _LINGER_SHARE))
+        deadline = self._ended + linger
+        while strays := [
+            pid
+            for pid in _running_children()
+            if pid not in self._spared and os.getsid(pid) not in self._spared_sessions
+        ]:
+            if not self._take_output(until=deadline):
+                return sorted(set(map(_name_of, strays)))
+            self._ended = Clock.wall_ns()
+        return []
+
+    def collect_output(self) -> None:
+        """Takes the rest of the output, without chasing a writer that goes on, and logs it."""
+        for _ in range(100):
+            self._take(self._poller.poll(0))
+        self.stdout, self.stderr = (stream.finish() for stream in self._streams)
+        with open(1, "wb", closefd=False) as log:
+            log.write(self._log)
+
+    @property
+    def timing(self) -> Timing:
+        wall, usage = self._ended - self._started, self._usage
+        cpu = round((usage.ru_utime + usage.ru_stime) * 1e9)
+        return Timing(wall, wall, cpu or None, usage.ru_maxrss * 1024 or None)
+
+    @property
+    def last_words(self) -> str | None:
+        text = self.stderr[-_STDERR_SHOWN_BYTES:].decode(errors="backslashreplace")
+        return printable(text) if text.strip() else None
+
+    def failure(self, code: FailureCode) -> OrderFailed:
+        failed = OrderFailed(code, f"The command {describe_exit(self.status)}.", self.last_words)
+        failed.timing = self.timing
+        return failed
+
+    def _take_output(self, until: int) -> bool:
+        """Takes output until a child of ours ends. Returns False if that moment comes first."""
+        while (left := until - Clock.wall_ns()) > 0:
+            ready = self._poller.poll(left / 1e6)
+            if ready and ready[0][0] == self._exits:
+                os.read(self._exits, 4096)
+                return True
+            self._take(ready)
+        return False
+
+    def _take(self, ready: list[tuple[int, int]]) -> None:
+        for pipe, _ in ready:
+            if pipe != self._exits and not self.open_pipes[pipe].take():
+                self._poller.unregister(pipe)
+                del self.open_pipes[pipe]
+
+
+def _watch_exits(closing: ExitStack) -> int:
+    """Returns a pipe that becomes readable whenever a child ends."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    closing.callback(os.close, reader)
+    closing.callback(os.close, writer)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    closing.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer, warn_on_full_buffer=False))
+    return reader
+
+
+def _running_children() -> list[int]:
+    parents = descendants.parents() if has_children() else {}
+    return [pid for pid, parent in parents.items() if parent == os.getpid()]
+
+
+def _name_of(pid: int) -> str:
+    with open(f"/proc/{pid}/comm", errors="replace") as name:
+        return f"`{name.read().strip()}`"

@@ -75,16 +75,21 @@ class ResourceUsage:
             if name in self._cpus:
                 busy += int(user) + int(nice) + int(system) + int(irq) + int(softirq)
                 stolen += int(steal)
-        scheduler = _contents("/proc/self/schedstat").split()
         return (
             Clock.wall_ns(),
             own.ru_nvcsw + children.ru_nvcsw,
             own.ru_nivcsw + children.ru_nivcsw,
-            int(scheduler[1]) if scheduler else -1,
+            run_queue_wait_ns(os.getpid()),
             busy * _TICK_NS,
             stolen * _TICK_NS,
             Clock.cpu_ns() + self.others_cpu_ns(),
         )
+
+
+def run_queue_wait_ns(pid: int) -> int:
+    """Returns how long a process's main thread has waited for a CPU, or -1 if that is unknown."""
+    scheduler = _contents(f"/proc/{pid}/schedstat").split()
+    return int(scheduler[1]) if scheduler else -1
 
 
 def _descendants() -> set[int]:

@@ -1,16 +1,19 @@
-"""`time`: commands compared without a manifest."""
+"""`metewand time`."""
 
-import os
+import unicodedata
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from metewand_daemon.cli import following
+from metewand_daemon.cli import following, standard_input
 from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.terminal import tell
 from metewand_daemon.cli.shell_words import words_of
-from metewand_daemon.client import Client, builtin_runs
-from metewand_daemon.planning.builtin import commands_manifest
+from metewand_daemon.client import Client, Job
+from metewand_daemon.client.builtin_runs import bundle_commands
+from metewand_daemon.protocol.jobs import JobInfo
 
 
 def time(
@@ -34,14 +37,25 @@ def time(
     """Say which command is faster, from runs in random turns."""
     named: dict[str, list[str]] = {}
     for number, command in enumerate(commands, 1):
-        name = " ".join("".join(it if it.isprintable() else " " for it in command).split())
+        name = _name_of(command)
         named[f"{name} #{number}" if name in named else name] = words_of(command, shell)
     before = None if prepare is None else words_of(prepare, shell)
+    stdin = standard_input.read()
     with Client() as client:
-        # As at the prompt, the commands find the user's files and settings.
-        is_local = not client.address.is_remote
-        variables = {"HOME": os.path.expanduser("~")} if is_local else {}
-        manifest = commands_manifest(named, before, count, warmup, variables)
-        bundle = builtin_runs.bundle_in_place(manifest, client.connect())
-        job = following.pinned(client, client.run(bundle, attached=True))
-        return following.conclude(job, following.follow_attached(job, output), output)
+
+        def measure(given: bytes | Path) -> tuple[Job, JobInfo]:
+            bundle = bundle_commands(named, before, given, count, warmup, client.connect())
+            job = following.pinned(client, client.run(bundle, attached=True))
+            return job, following.follow_attached(job, output)
+
+        job, info = measure(stdin or b"")
+        if stdin is None and (late := standard_input.read_late()):
+            tell("Input has come on stdin after all, so the commands are measured again with it.")
+            job, info = measure(late)
+        return following.conclude(job, info, output)
+
+
+def _name_of(command: str) -> str:
+    """Returns the command on one line, as a manifest's names must be: printable, and in NFC."""
+    line = " ".join(unicodedata.normalize("NFC", command).split())
+    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in line)

@@ -8,6 +8,7 @@ from metewand_daemon.dispatch.jobs import Event, Job
 from metewand_daemon.protocol.captures import Capture, KeptOutput
 from metewand_daemon.protocol.jobs import JobSpec
 from metewand_daemon.store.jobs import QueuedJob
+from metewand_worker.surroundings import Surroundings
 
 Report = Callable[[Event], None]  # `Scheduler.apply`
 
@@ -15,13 +16,14 @@ Report = Callable[[Event], None]  # `Scheduler.apply`
 class LiveJob(Job, ABC):
     """A job that has not ended, with its output so far and those who wait for news of it."""
 
-    __slots__ = ("_watchers", "capture", "report", "title")
+    __slots__ = ("_watchers", "capture", "report", "surroundings", "title")
 
     def __init__(self, stored: QueuedJob, report: Report, is_attached: bool = False) -> None:
         super().__init__(stored.id, stored.kind, stored.retries_left, is_attached)
         self.title = stored.title
         self.report = report
         self.capture: Capture | None = None  # output that isn't in the store yet
+        self.surroundings: Surroundings | None = None  # its submitter's, which are never stored
         self._watchers: list[asyncio.Future[None]] = []
 
     @abstractmethod

@@ -26,6 +26,11 @@ from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
 from metewand_worker.outcomes import Failure
 
+_NO_SURROUNDINGS = (
+    "Its commands need their caller's environment, which is never stored, and which only the "
+    "daemon's own user can give again."
+)
+
 _MOST_REPEATS = 4  # the run's own code may be what deletes the files
 
 
@@ -79,6 +84,8 @@ class RunJob(ExclusiveJob):
     async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
         """Does the run. If its files are deleted, it sets up again and repeats the batch."""
         assert isinstance(spec, RunSpec)
+        if spec.needs_surroundings and self.surroundings is None:
+            return interruption(self.id, self.kind, True, 0, _NO_SURROUNDINGS)
         here = await clean_up.enter_async_context(AsyncExitStack())
         for _ in range(_MOST_REPEATS):
             try:
@@ -102,7 +109,9 @@ class RunJob(ExclusiveJob):
     async def _set_up_and_measure(
         self, spec: RunSpec, here: AsyncExitStack, clean_up: AsyncExitStack
     ) -> Ending:
-        prepared = await self._preparation.prepare(self.id, spec, here, self._progress)
+        prepared = await self._preparation.prepare(
+            self.id, spec, self.surroundings, here, self._progress
+        )
         if isinstance(prepared, Ending):
             return prepared
         if spec.cluster:

@@ -17,12 +17,14 @@ from metewand_daemon.supervisor.pools.runtimes import variables_or_own
 from metewand_daemon.supervisor.processes.cpus import usable_cpus
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
+from metewand_worker.surroundings import Surroundings
 
 
 class PlannedRun(Struct, frozen=True, kw_only=True):
     """What is known of a run before anything has been started for it."""
 
     spec: RunSpec
+    surroundings: Surroundings | None  # for its commands
     manifest: Manifest
     plan: Plan
     entries: Entries
@@ -56,10 +58,11 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
         """Says how to start a worker. Without an experiment, no policy's controls apply."""
         variables = self.variables(environment, experiment) | {HELD_VARIABLE: "1"}
         cpus = self.controls[experiment.name].cpus_of(lane) if experiment else ()
-        return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined=True)
+        is_confined = not self.spec.command_lines  # which are the caller's, and not a manifest's
+        return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined)
 
 
-def plan_run(spec: RunSpec) -> PlannedRun:
+def plan_run(spec: RunSpec, surroundings: Surroundings | None = None) -> PlannedRun:
     """Expands a run's manifest. That can take seconds, so call it off the loop."""
     manifest, cpus = decode_manifest(spec.manifest), usable_cpus()
     plan = Plan(manifest.name, "", []) if spec.check_only else make_plan(manifest, spec.experiments)
@@ -74,6 +77,7 @@ def plan_run(spec: RunSpec) -> PlannedRun:
     limits = manifest.worker_timeouts
     return PlannedRun(
         spec=spec,
+        surroundings=surroundings if spec.needs_surroundings else None,
         manifest=manifest,
         plan=plan,
         entries=entries,

@@ -26,6 +26,7 @@ from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
 from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
 from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure
+from metewand_worker.surroundings import Surroundings
 
 _CHANGES_NAMED = 10
 
@@ -58,10 +59,15 @@ class Preparation:
         self._datasets_dir = datasets_dir
 
     async def prepare(
-        self, job: int, spec: RunSpec, clean_up: AsyncExitStack, progress: Progress
+        self,
+        job: int,
+        spec: RunSpec,
+        surroundings: Surroundings | None,
+        clean_up: AsyncExitStack,
+        progress: Progress,
     ) -> tuple[PreparedRun, WorkerGroup] | Ending:
         """Gives the run and its workers, or its ending if there is nothing to measure."""
-        run = await asyncio.to_thread(plan_run, spec)
+        run = await asyncio.to_thread(plan_run, spec, surroundings)
         workers = WorkerGroup(self._workers, self._checkouts, run.timeouts, self._datasets_dir)
         datasets = Datasets(self._datasets_dir, self._blobs, workers, progress.outputs)
         clean_up.push_async_callback(datasets.close)

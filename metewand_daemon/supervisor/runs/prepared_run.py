@@ -110,6 +110,9 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
     ) -> messages.Command:
         entry = self.manifest.implementations[candidate.implementation]
         directory = self.spec.command_directory
+        if line := self.spec.command_lines.get(candidate.implementation):
+            stdin = f"{context.dataset_dir}/{line.stdin}" if line.stdin else os.devnull
+            return messages.Command(line.words, line.prepare, directory, stdin, self.surroundings)
         names = {
             **candidate.parameters.dataset,
             **candidate.parameters.problem,
@@ -125,14 +128,12 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
             path = os.path.normpath(os.path.join(code.base, word))
             return f"{checkout}{path}" if path in code.sources.files else fill_in(word, names)
 
-        def words_of(template: list[str]) -> list[str]:
+        def words_of(template: list[str]) -> list[bytes]:
             program, *arguments = template
             is_on_path = "/" not in program  # as in a shell, whatever files there are
-            return [
-                fill_in(program, names) if is_on_path else spell(program),
-                *map(spell, arguments),
-            ]
+            program = fill_in(program, names) if is_on_path else spell(program)
+            return [*map(os.fsencode, (program, *map(spell, arguments)))]
 
         assert entry.command
-        prepare = words_of(entry.prepare) if entry.prepare else None
-        return messages.Command(words_of(entry.command), directory, prepare)
+        prepare = words_of(entry.prepare) if entry.prepare else []
+        return messages.Command(words_of(entry.command), prepare, directory)

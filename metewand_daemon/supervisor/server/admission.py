@@ -82,6 +82,9 @@ class Admission:
                 events.append(Submitted(self._make_job(stored, runtime, False)))
         return events
 
+    async def set_surroundings(self, session: Session, request: requests.SetSurroundings) -> None:
+        session.surroundings = request.surroundings
+
     async def submit(self, session: Session, request: requests.Submit) -> list[str]:
         count, limit = len(request.jobs), self._config.max_queued_jobs
         if count > self._room():  # those that are sent again need none
@@ -136,6 +139,8 @@ class Admission:
         return [str(each if isinstance(each, int) else each.id) for each in added]
 
     def _enqueue(self, session: Session, new: list[LiveJob]) -> None:
+        for job in new:
+            job.surroundings = session.surroundings
         self._scheduler.apply(*map(Submitted, new))
         for job in new:
             if job.is_attached and isinstance(job, RunJob):

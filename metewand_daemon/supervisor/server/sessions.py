@@ -19,6 +19,7 @@ from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
 from metewand_daemon.supervisor.router import Reader, Router
 from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.server.transfers import Transfers
+from metewand_worker.surroundings import Surroundings
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 MAX_UNREAD_BYTES = 128 << 20
@@ -49,6 +50,7 @@ class Session:
         self.pins = Pins()
         self.transfers = listener.new_transfers()
         self.runtimes: dict[str, TaskRuntime] = {}
+        self.surroundings: Surroundings | None = None
         self.on_close: list[Callable[[], None]] = []
         self.requests: dict[asyncio.Future[Any], int] = {}  # under way, with their sizes
         self.request_bytes = 0

@@ -1,4 +1,24 @@
+import os
+import resource
+import shlex
+import signal
+import subprocess
+
 import pytest
+
+from tests.harness import METEWAND, until
+
+SECRET = "s3cr3t-7f1d9a"
+
+
+def printed(farm):
+    """What each attempt of the latest job wrote."""
+    return [piece.data for piece in farm.client().latest_job().output()]
+
+
+def from_shell(farm, script, *words, **options):
+    """Runs `metewand` as "$@" of a shell script."""
+    return farm.cli(*words, program=["sh", "-c", script, "sh", *METEWAND], **options)
 
 
 def test_commands_are_compared_in_the_users_directory_without_a_manifest(farm):
@@ -28,6 +48,126 @@ def test_what_only_a_shell_would_understand_is_refused(farm, command, cause):
 def test_quoted_operators_stay_words(farm):
     farm.cli("time", r"""printf %s '|' "a;b" \; --format='>' """, "--runs", 1)
     assert farm.cli("logs").stdout.splitlines()[-1] == "|a;b;--format=>"
+
+
+def test_a_command_gets_exactly_the_callers_variables(farm):
+    farm.serve()
+    odd = {"a.b-c": "${HOME} 'x'", "it's \\": "", "BASH_FUNC_f%%": "() { :\n}", "IFS": ":"}
+    latin = {"LATIN": "caf\udce9", "\udce9": "1"}
+    usual = {"XZ_OPT": "-9", "XDG_CACHE_HOME": "/c", "TMPDIR": "/tmp", "PWD": str(farm.project)}
+    given = {"PATH": os.environ["PATH"], **farm.variables, **odd, **latin, **usual}
+    # The worker would import this, if it got the variable too. The CLI's -E makes it not.
+    given["PYTHONPATH"] = str(farm.write("path/msgspec.py", "raise SystemExit(1)").parent)
+    (farm.project / "a=b").symlink_to("/usr/bin/env")
+    words = ["time", "env -0", "./a=b -0", "--runs", "1"]
+    subprocess.run([METEWAND[0], "-E", *METEWAND[1:], *words], env=given, check=True)
+
+    for output in printed(farm):
+        seen = dict(entry.split("=", 1) for entry in os.fsdecode(output).split("\0")[:-1])
+        ours = {"METEWAND_INSIDE_DAEMON", "METEWAND_HAS_THE_MACHINE"}
+        assert {name: seen[name] for name in seen.keys() - ours - {"SHLVL", "_"}} == given
+    assert len(printed(farm)) == 2
+
+
+def test_a_command_inherits_what_it_would_from_the_callers_shell(farm):
+    farm.serve()
+
+    def set_up():
+        os.umask(0o027)
+        os.nice(3)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 300))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    fields = "^(Umask|SigIgn|SigBlk|CapEff|Cpus_allowed_list|Max open)"
+    commands = [
+        ["grep", "-hE", fields, "/proc/self/status", "/proc/self/limits"],
+        ["nice"],
+        ["cat", "/proc/self/cmdline"],
+        ["echo", "caf\udce9", "{seed}"],
+    ]
+    farm.cli("time", *map(shlex.join, commands), "--runs", 1, preexec_fn=set_up)
+    directly = [subprocess.check_output(words, preexec_fn=set_up) for words in commands]
+    assert sorted(printed(farm)) == sorted(directly)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ('"$@" <input', b"one\ntwo\n"),
+        ('{ read first; "$@" && read second; } <input', b"two\n"),
+        ('cat input | "$@"', b"one\ntwo\n"),
+    ],
+)
+def test_every_run_gets_the_callers_stdin_and_prepare_takes_none_of_it(farm, script, expected):
+    farm.write("input", "one\ntwo\n")
+    from_shell(farm, script, "time", "cat", "--prepare", "cat", "--warmup", 1, "--runs", 2)
+    assert printed(farm) == [expected * 2] * 2
+
+
+@pytest.mark.parametrize("redirection", ["<&-", "0>/dev/null"])
+def test_a_stdin_that_cannot_be_read_is_empty(farm, redirection):
+    from_shell(farm, f'"$@" {redirection}', "time", "wc -c", "--runs", 1)
+    assert printed(farm) == [b"0\n"]
+
+
+def test_a_silent_pipe_holds_nothing_up(farm):
+    process = farm.popen("time", "wc -c", "--runs", 1, stdin=subprocess.PIPE)
+    assert process.wait() == 0
+    assert "no input" in process.stderr.read() and printed(farm) == [b"0\n"]
+
+
+def test_input_that_comes_late_is_measured_too(farm):
+    command = "touch begun; until test -e sent; do sleep 0.01; done; wc -c"
+    process = farm.popen("time", "--shell", command, "--runs", 1, stdin=subprocess.PIPE)
+    until((farm.project / "begun").exists)
+    print("late", file=process.stdin, flush=True)
+    farm.write("sent", "")
+    assert "measured again" in process.communicate()[1]
+    assert process.returncode == 0 and printed(farm) == [b"5\n"]
+
+
+def test_variables_are_kept_nowhere_and_resume_gives_the_present_ones(farm):
+    farm.serve()
+    farm.write("input", "input\n")
+    command = 'echo "$TOKEN" $(cat) >>seen; until test -e go; do sleep 0.01; done'
+    with (farm.project / "input").open() as stdin:
+        options = {"env": {"TOKEN": SECRET}, "stdin": stdin}
+        process = farm.popen("time", "--shell", command, "--runs", 2, **options)
+    seen = farm.project / "seen"
+    until(lambda: seen.exists() and seen.read_text())
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+
+    # A detached run goes on in the next daemon, but this one must not without its variables.
+    client = farm.client()
+    job = client.latest_job()
+    client.pause()
+    job.resume()
+    client.stop_daemon()
+    client.unpause()
+    assert f"metewand resume {job.id}" in job.wait().failure.message
+
+    farm.write("go", "")
+    farm.cli("resume", job.id, env={"TOKEN": f"new-{SECRET}"})
+    assert seen.read_text() == f"{SECRET} input\n" + f"new-{SECRET} input\n" * 2
+    shown = [repr(job.details()), farm.cli("export").stdout, farm.cli("logs").stdout]
+    stored = [path.read_bytes() for path in farm.state.rglob("*") if path.is_file()]
+    assert SECRET not in "".join(shown) and SECRET.encode() not in b"".join(stored)
+
+
+def test_a_command_that_leaves_its_work_running_gets_no_verdict_but_the_reason(farm):
+    result = farm.json("time", "--shell", "sleep 0.01", "sleep 600 &", "--runs", 6, status=5)
+    assert [one["verdict"] for one in result["comparisons"]] == ["inconclusive"]
+    assert {failure["code"] for failure in result["failures"]} == {"process_left_running"}
+    assert farm.workers() == []
+
+
+def test_a_failure_shows_the_commands_stderr(farm):
+    shown = farm.cli(
+        "time", "--shell", "echo $((6 * 7)) went wrong >&2; false", "--runs", 1, status=5
+    )
+    assert "42 went wrong" in shown.stdout
 
 
 def test_calibration_measures_identical_work_against_itself(farm):

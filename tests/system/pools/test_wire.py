@@ -35,8 +35,8 @@ def spell(kind, found):
             return f"[{spell(item, found)}, …]"
         case inspect.TupleType(item_types=items):
             return f"[{', '.join(spell(item, found) for item in items)}]"
-        case inspect.DictType(value_type=value):
-            return f"{{str: {spell(value, found)}}}"
+        case inspect.DictType(key_type=key, value_type=value):
+            return f"{{{spell(key, found)}: {spell(value, found)}}}"
         case inspect.LiteralType(values=values):
             names = {jobs.JobKind: "Kind", jobs.JobState: "State", FailureCode: "FailureCode"}
             named = [name for it, name in names.items() if set(it.__args__) == set(values)]

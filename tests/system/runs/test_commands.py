@@ -93,8 +93,8 @@ def test_a_command_that_goes_wrong_fails_its_own_attempt(bench):
             "crashes": ["sh", "-c", "kill -SEGV $$"],
             "missing": ["no-such-program"],
             "unspeakable": {"command": ["echo", "{word}"], "parameters": nul},
-            "unprepared": {"command": ["true"], "prepare": ["false"]},
-            "hangs": ["sh", "-c", f"setsid sleep 600 & echo $! > {pid_file}; wait"],
+            "unprepared": {"command": ["true"], "prepare": ["sh", "-c", "echo no >&2; false"]},
+            "hangs": ["sh", "-c", f"echo so far; setsid sleep 600 & echo $! > {pid_file}; wait"],
             "reads": ["cat"],
         },
         {"timeout": "1 s"},
@@ -112,6 +112,8 @@ def test_a_command_that_goes_wrong_fails_its_own_attempt(bench):
         },
     )
     assert bench.output_of(attempts[0]) == b"why\n"
+    assert [attempts[index].failure.traceback for index in (0, 1, 4)] == ["why\n", None, "no\n"]
+    assert bench.output_of(attempts[5]) == b"so far\n"
     assert is_gone(int(pid_file.read_text()))
 
 
@@ -127,3 +129,100 @@ def test_a_bare_program_name_means_the_one_on_path_even_beside_a_file_of_that_na
     bench.farm.write("cat", "only text")
     (attempt,) = run_commands(bench, {"cat": ["cat", "cat"]})
     assert (attempt.failure, bench.output_of(attempt)) == (None, b"only text")
+
+
+def test_long_output_is_logged_in_part_and_evaluated_whole(bench):
+    bench.code("def size(data, result, context): return {'size': len(result['stdout'])}")
+    lines = b"".join(b"%d\n" % number for number in range(200_000))
+    by_line = python("import os\nfor n in range(200_000): os.write(1, b'%d\\n' % n)")
+    commands = {"in-bulk": ["seq", "0", "199999"], "by-line": by_line}
+    attempts = run_commands(bench, commands)
+    logs = [bench.output_of(each) for each in attempts]
+    evaluated = run_commands(bench, commands, evaluator="size")
+    logs += [bench.output_of(each) for each in evaluated]
+
+    assert [each.metrics for each in evaluated] == [{"size": len(lines)}] * 2
+    kept = 64 << 10
+    notice = f"\n[{len(lines) - 2 * kept:,} bytes left out]\n".encode()
+    assert logs == [lines[:kept] + notice + lines[-kept:]] * 4
+
+
+def test_a_failure_shows_the_end_of_stderr_however_much_was_written(bench):
+    bench.code()
+    script = "test -p /dev/stdout && seq 99999 >&2; echo cause >&2; seq 999999; false"
+    (attempt,) = run_commands(bench, {"loud": ["sh", "-c", script]})
+    assert attempt.failure.traceback.endswith("99998\n99999\ncause\n")
+
+
+def test_a_process_that_is_left_running_fails_the_attempt_and_ends_before_the_next(bench):
+    bench.code(ECHO)
+    pid_file = bench.farm.root / "pid"
+    leave = f"setsid sleep 600 >&- 2>&- & echo $! > {pid_file}"
+    attempts = run_commands(
+        bench,
+        {
+            "detaches": ["sh", "-c", f"{leave}; until grep -q sleep /proc/$!/comm; do :; done"],
+            "follows": ["sh", "-c", f"test -e /proc/$(cat {pid_file})"],
+            "floods": ["sh", "-c", "while :; do echo more; done &"],
+            "waits": ["sh", "-c", "sleep 0.01 & wait"],
+        },
+        {"worker-reuse": True},
+        evaluator="echo",
+    )
+    left = "process_left_running"
+    expected = {"detaches": (left, "`sleep`"), "follows": None, "floods": (left,), "waits": None}
+    assert_outcomes(attempts, expected)
+    assert attempts[1].metrics["exit_status"] == 1
+
+
+def test_a_process_that_ends_just_after_its_command_is_timed_with_it(bench):
+    bench.code()
+    (attempt,) = run_commands(bench, {"helped": ["sh", "-c", "sleep 1.05 & sleep 1"]})
+    assert attempt.failure is None and attempt.timing.timed_wall_time_ns >= 1.05e9
+
+
+def test_prepare_may_leave_a_server_running_and_its_output_is_logged(bench):
+    bench.code()
+    server = "(read a <ask; (sleep 600 &); echo served >&2; echo >answer; sleep 600) &"
+    client = "echo >ask; read a <answer; sleep 0.1"
+    served = {"prepare": ["sh", "-c", f"mkfifo ask answer; {server}"]}
+    attempts = run_commands(
+        bench,
+        {
+            "tidy": served | {"command": ["sh", "-c", client]},
+            "untidy": served | {"command": ["sh", "-c", f"{client}; sleep 600 &"]},
+        },
+    )
+    assert_outcomes(attempts, {"tidy": None, "untidy": ("process_left_running",)})
+    assert bench.output_of(attempts[0]) == b"served\n"
+
+
+def test_the_wait_for_a_cpu_is_the_programs_own(bench):
+    bench.code()
+    script = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+if not (rival := os.fork()):
+    while True: pass
+def waited(): return int(open("/proc/self/schedstat").read().split()[1])
+before = waited()
+while waited() - before < 100e6: pass
+os.kill(rival, 9), os.wait()
+print(waited() - before)
+"""
+    (attempt,) = run_commands(bench, {"crowded": python(script)})
+    least = int(bench.output_of(attempt))
+    assert least <= attempt.context.noise.run_queue_wait_ns < attempt.timing.timed_wall_time_ns
+
+
+def test_a_program_starts_as_from_a_shell_with_no_signal_ignored_and_nothing_else_open(bench):
+    bench.code()
+    commands = {
+        "name": ["cat", "/proc/self/cmdline"],
+        "signals": ["grep", "SigIgn", "/proc/self/status"],
+        "files": ["ls", "/proc/self/fd"],
+    }
+    name, signals, files = map(bench.output_of, run_commands(bench, commands))
+    assert name == b"cat\0/proc/self/cmdline\0"
+    assert int(signals.split()[1], 16) == 0
+    assert files.split() == [b"0", b"1", b"2", b"3"]  # the last is the directory itself

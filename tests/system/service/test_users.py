@@ -161,3 +161,12 @@ with Client(start=False) as farm:
         daemon.terminate()
     log = daemon.communicate()[1]
     assert "go on with those that they have" in log and "Traceback" not in log
+
+
+def test_time_gives_another_users_daemon_its_input_but_only_the_usual_variables(machine):
+    member = machine.become(MEMBER, TOKEN="secret", TZ="UTC+3")
+    script = 'echo "[$TOKEN] $TZ $HOME $(cat)"'
+    with machine.write("input", "input").open() as stdin:
+        machine.cli("time", "--shell", script, "--runs", 1, stdin=stdin, **member)
+    logged = machine.cli("logs", **member).stdout
+    assert f"[] UTC+3 {machine.root}/home{SERVICE} input" in logged
