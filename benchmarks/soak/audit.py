@@ -91,7 +91,7 @@ def _check_promise(
     if info is None:
         rig.expect(False, "lost", f"An acknowledged job is gone: {entry}")
         return
-    job = rig.client.job(info.job)
+    job = Job(info.job, rig.client.connect)
     if "state" in entry:
         is_kept = info.state == entry["state"]
     elif "slot" in entry:

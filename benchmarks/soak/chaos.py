@@ -17,7 +17,7 @@ from benchmarks.soak.rig import MANIFEST, TIMEOUT_SECONDS, Rig, serving_pid, wai
 from metewand_daemon import Client, Job
 
 _CLIENTS = 3
-_LONGEST_PAUSE_SECONDS = 0.3
+_LONGEST_PAUSE_SECONDS = 0.25
 _MENDING_SECONDS = 5
 _EXIT_ALREADY_RUNNING = 4
 
