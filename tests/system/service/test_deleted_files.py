@@ -1,5 +1,6 @@
 """Files that are deleted, moved or replaced under a live daemon."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -8,7 +9,8 @@ import psutil
 import pytest
 
 from metewand_daemon import Client, DaemonUnavailable
-from metewand_daemon.errors import JobFailed, UsageError
+from metewand_daemon.errors import JobFailed, StorageError, UsageError
+from metewand_daemon.protocol import requests
 from metewand_worker import directories
 from tests.harness import has_stopped, until
 from tests.system.runs.bench import Bench, experiment
@@ -91,7 +93,7 @@ def test_a_daemon_that_loses_part_of_its_store_stops_and_keeps_what_it_acknowled
     assert daemon.wait() == 74
     assert f"{name} was deleted" in farm.log
     assert not [*farm.state.glob("*.sock"), *farm.state.glob("*scratch")]
-    until(lambda: not client.connect().lost and client.connect().welcome.pid != daemon.pid)
+    client.close()
     client.unpause()
     assert job.result() == 0
     assert (farm.project / "ran").read_text() == "once\n"
@@ -250,3 +252,54 @@ def test_a_run_repeats_the_batch_whose_files_went_and_blames_nobody(farm, patter
     attempts = list(bench.job.result())
     assert [attempt.metrics for attempt in attempts] == [{"files": 3}] * 3
     assert [attempt.retry_index for attempt in attempts] == [0, 1, 0]
+
+
+def test_a_run_that_keeps_deleting_its_own_dataset_is_given_up(farm):
+    bench = Bench(farm)
+    bench.code("""
+        def destroy(data, context):
+            note("call")
+            os.rmdir(context.dataset_dir)
+    """)
+    failure = bench.start(experiment("destroy")).wait().failure
+    assert failure.code == "storage_failure" and "deleted 5 times" in failure.message
+    assert len(bench.notes("call")) == 5
+
+
+def test_an_upload_whose_file_goes_half_way_is_refused_rather_than_padded(farm):
+    connection = farm.client().connect()
+    connection.tell(requests.Upload(name="value", offset=0, data=b"first"))
+    delete(farm.state, "metewand-scratch/value*")
+    with pytest.raises(StorageError):
+        connection.tell(requests.Upload(name="value", offset=5, data=b"second"))
+
+
+def test_no_quick_task_runs_twice_if_the_log_of_starts_goes_before_a_crash(farm):
+    farm.configure("pools.default.size = 1")
+    farm.write(
+        "tasks.py",
+        """
+        import os, time
+
+        def note(number):
+            with open("started", "a") as file:
+                print(number, file=file)
+            if number == 100 and os.path.exists("daemon"):
+                os.rename("daemon", "killed")
+                os.kill(int(open("killed").read()), 9)
+                time.sleep(60)
+        """,
+    )
+    daemon, client = farm.serve(), farm.client()
+    farm.write("daemon", str(daemon.pid))
+    client.pause()
+    jobs = client.submit_many("tasks.py:note", range(300))
+    delete(farm.state, "started-tasks")
+    with contextlib.suppress(DaemonUnavailable):
+        client.unpause()
+    daemon.wait()
+    client.close()
+
+    assert [jobs[number].wait().state for number in (100, 299)] == ["interrupted", "succeeded"]
+    started = (farm.project / "started").read_text().split()
+    assert len(started) == len(set(started))
