@@ -1,18 +1,20 @@
 """A run as a job: set it up, measure it here or on a cluster, and say how it ended."""
 
 import asyncio
+from collections import Counter
 from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
 
 from metewand_daemon.dispatch.jobs import Aborted, Ending, WentRemote, interruption
+from metewand_daemon.errors import StorageError
 from metewand_daemon.protocol.jobs import JobSpec, RunSpec
 from metewand_daemon.protocol.overview import LaneView
 from metewand_daemon.store import jobs, runs
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import QueuedJob
 from metewand_daemon.supervisor.background import Spawn
-from metewand_daemon.supervisor.failures import log
+from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.jobs.exclusive import ExclusiveJob
 from metewand_daemon.supervisor.jobs.live_job import Report
 from metewand_daemon.supervisor.processes.spawner import Spawner
@@ -31,7 +33,7 @@ _NO_SURROUNDINGS = (
     "daemon's own user can give again."
 )
 
-_MOST_REPEATS = 4  # the run's own code may be what deletes the files
+_MOST_LOSSES = 5  # the run's own code may be what deletes the files
 
 
 class RunJob(ExclusiveJob):
@@ -87,16 +89,21 @@ class RunJob(ExclusiveJob):
         if spec.needs_surroundings and self.surroundings is None:
             return interruption(self.id, self.kind, True, 0, _NO_SURROUNDINGS)
         here = await clean_up.enter_async_context(AsyncExitStack())
-        for _ in range(_MOST_REPEATS):
+        losses = Counter[int | None]()  # by the position of the batch that each cut off
+        while True:
             try:
                 return await self._set_up_and_measure(spec, here, clean_up)
-            except* FileNotFoundError:
-                log.warning("Job %d has lost some of its files, and sets up again.", self.id)
+            except* FileNotFoundError as lost:
+                error = explain(lost.exceptions[0])
+            batch = self._driver and self._driver.running
+            losses[place := batch.position if batch else None] += 1
+            if losses[place] == _MOST_LOSSES:
+                raise StorageError(f"The run lost files {_MOST_LOSSES} times. {error}")
+            log.warning("Job %d has lost some of its files, and sets up again.", self.id)
             await here.aclose()
             if driver := self._driver:
                 self._driver = None
                 await self._database.write(runs.count_cut_off, self.id, driver.close())
-        return await self._set_up_and_measure(spec, here, clean_up)
 
     def complete(self, ending: Ending) -> Ending:
         driver, self._driver = self._driver, None

@@ -262,7 +262,7 @@ def test_a_run_that_keeps_deleting_its_own_dataset_is_given_up(farm):
             os.rmdir(context.dataset_dir)
     """)
     failure = bench.start(experiment("destroy")).wait().failure
-    assert failure.code == "storage_failure" and "deleted 5 times" in failure.message
+    assert failure.code == "storage_failure" and "lost files 5 times" in failure.message
     assert len(bench.notes("call")) == 5
 
 
