@@ -4,6 +4,9 @@ import base64
 import hashlib
 import importlib.metadata
 import json
+import os
+import platform
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -209,3 +212,57 @@ def test_each_side_of_a_gate_gets_its_own_revisions_build_of_the_project(farm):
 
     farm.write("backend.py", "raise SystemExit('the compiler is on strike')")
     assert "the compiler is on strike" in " ".join(farm.cli("run", status=4).stderr.split())
+
+
+def test_an_edit_is_built_whatever_uv_has_cached(farm):
+    farm.write("backend.py", BACKEND)
+    keys = "[tool.uv]\ncache-keys = [{git = {commit = true}}]\n"
+    write_project(farm, ".", [], BUILT_BY_BACKEND + keys)
+    write_manifest(farm, {"lib": {}})
+    for version in 1, 2:
+        farm.write("src/tiny.py", f"VERSION = {version}")
+        assert run(farm)[1]["lib"]["version"] == version
+        farm.cli("daemon", "stop")
+
+
+def test_a_package_that_no_snapshot_can_hold_is_refused(farm):
+    farm.write("lib/backend.py", BACKEND)
+    farm.write("lib/src/tiny.py", "VERSION = 1")
+    write_project(farm, "lib", [], BUILT_BY_BACKEND)
+    sources = f'[tool.uv.sources]\ntiny = {{path = "{farm.project}/lib"}}'
+    write_project(farm, ".", ["tiny"], sources)
+    write_manifest(farm, {"lib": {}})
+    assert "relative path" in " ".join(farm.cli("run", status=4).stderr.split())
+
+
+def test_the_interpreter_is_the_daemons_unless_the_project_needs_another(farm):
+    own = os.path.realpath(sys.executable)
+    name = f"cpython-{platform.python_version()}-linux-{platform.machine()}-gnu"
+    managed = farm.root / "pythons" / name / "bin" / f"python3.{sys.version_info.minor}"
+    managed.parent.mkdir(parents=True)
+    shutil.copy(own, managed)
+    farm.variables["UV_PYTHON_INSTALL_DIR"] = str(farm.root / "pythons")
+    write_project(farm, "plain", [])
+    write_project(farm, "pinned", [])
+    farm.write("pinned/.python-version", str(managed))
+    write_manifest(farm, {"plain": {"project": "plain"}, "pinned": {"project": "pinned"}})
+    farm.write("bench.py", BENCH + "\n    def solve(data, context): pass")
+    farm.cli("check", "--workers", status=None)
+    built = (farm.state / "environments").glob("*/bin/python")
+    assert set(map(os.path.realpath, built)) == {own, str(managed)}
+
+    for file in "pyproject.toml", "uv.lock":
+        path = farm.project / "plain" / file
+        path.write_text(path.read_text().replace(">=3.11", ">=3.99"))
+    assert "No interpreter found" in " ".join(farm.cli("run", status=4).stderr.split())
+
+
+def test_the_index_that_the_project_names_wins_over_the_daemons_configuration(farm):
+    locked, other = farm.variables.pop("UV_DEFAULT_INDEX"), farm.root / "other-index"
+    shutil.copytree(farm.root / "index", other)
+    del farm.variables["UV_NO_CONFIG"]
+    index = 'url = "{}"\ndefault = true\n'.format
+    farm.write(farm.root / "config/uv/uv.toml", "[[index]]\n" + index(other.as_uri()))
+    write_project(farm, ".", ["tiny==2"], "[[tool.uv.index]]\n" + index(locked))
+    write_manifest(farm, {"lib": {}})
+    assert run(farm)[1]["lib"]["version"] == 2
