@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from metewand_daemon.errors import ConfigurationError
+from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol.overview import PoolGauges
 
 _GAUGES = {
@@ -63,4 +63,4 @@ async def serve_metrics(
     try:
         return await asyncio.start_server(answer, None if host == "*" else host.strip("[]"), port)
     except OSError as error:
-        raise ConfigurationError(f"metrics: can't listen on {host}:{port}: {error}") from None
+        raise SetupError(f"metrics: can't listen on {host}:{port}: {error}") from None

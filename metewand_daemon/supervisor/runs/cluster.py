@@ -4,6 +4,7 @@ A coordinator process (`metewand_daemon.cluster`) ships the run's blocks out, an
 attempts back.
 """
 
+import os
 import sys
 from contextlib import AsyncExitStack
 
@@ -28,7 +29,8 @@ async def coordinate(
 ) -> Ending | None:
     """Runs the coordinator. Gives None once every attempt has been delivered."""
     command = [sys.executable, "-P", "-m", "metewand_daemon.cluster", str(job)]
-    process = spawner.spawn(command, cluster.variables, "/")
+    own = {"DASK_CONFIG": path} if (path := os.environ.get("DASK_CONFIG")) else {}
+    process = spawner.spawn(command, own | cluster.variables, "/")
     capture = process.capture
     assert capture
     clean_up.callback(capture.keep_in, outputs, "the cluster's coordinator")

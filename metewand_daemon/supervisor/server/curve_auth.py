@@ -5,7 +5,7 @@ from socket import gethostbyname
 
 import zmq
 
-from metewand_daemon.errors import ConfigurationError
+from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol import keys
 from metewand_daemon.supervisor.config import Remote
 from metewand_daemon.supervisor.failures import log
@@ -43,9 +43,7 @@ class CurveAuthenticator:
             # ZeroMQ binds to addresses, not to names.
             socket.bind(endpoint if host[0] in "[*" else f"tcp://{gethostbyname(host)}:{port}")
         except (zmq.ZMQError, OSError, UnicodeError) as error:
-            raise ConfigurationError(
-                f"remote.listen: can't listen on {endpoint}: {error}"
-            ) from None
+            raise SetupError(f"remote.listen: can't listen on {endpoint}: {error}") from None
         log.info("Listening on %s with the public key %s.", endpoint, keys.public_key(secret).hex())
 
     def close(self) -> None:

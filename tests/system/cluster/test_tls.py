@@ -28,6 +28,9 @@ def test_the_manuals_certificates_and_the_shipped_settings_carry_a_run(farm):
         assert cluster.address.startswith("tls://127.0.0.1:")
         farm.cli("run", "--cluster", cluster.address, env=variables)
         farm.cli("run", "--cluster", cluster.address, status=4)
+        farm.cli("daemon", "stop")
+        farm.serve(env=variables)  # as the service's unit does
+        farm.cli("run", "--cluster", cluster.address)
     finally:
         cluster.close()
 

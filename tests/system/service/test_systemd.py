@@ -86,6 +86,16 @@ def test_readiness_status_watchdog_and_stop_reach_a_notify_socket(farm):
     assert farm.client().job(job.id).state == "interrupted"
 
 
+@pytest.mark.parametrize(
+    "setting", ["metrics = {}", f'[remote]\nlisten = {{}}\nallowed_clients = ["{"0" * 64}"]']
+)
+def test_an_address_that_is_not_to_be_had_yet_is_no_bad_configuration(farm, setting):
+    with socket.create_server(("127.0.0.1", 0)) as rival:
+        farm.configure(setting.format(rival.getsockname()[1]))
+        assert "can't listen" in farm.cli("daemon", "serve", status=4).stderr
+    assert farm.serve().pid == farm.pid
+
+
 def test_priorities_are_written_only_if_stderr_is_the_journals_stream(farm):
     serve = "daemon", "serve", "--config", "absent.toml"
     refusal = farm.cli(*serve, program=UNDER_THE_JOURNAL, status=78)
