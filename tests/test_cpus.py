@@ -1,8 +1,13 @@
 import math
+import os
 
 import pytest
 
-from metewand_daemon.cpus import SYSFS_CPUS, read_cpus
+from metewand_daemon.cpus import SYSFS_CPUS, Cpus, read_cpus
+from metewand_daemon.errors import SetupError
+from metewand_daemon.planning.manifest import ExecutionPolicy
+from metewand_daemon.supervisor.runs.controls import Controls
+from tests.harness import METEWAND
 
 V2, V1 = "sys/fs/cgroup", "sys/fs/cgroup/cpu"
 
@@ -63,3 +68,38 @@ def test_the_fastest_kind_goes_first_and_whole_cores_within_it(tmp_path, files, 
 def test_the_tightest_quota_bounds_the_usable_cpus(tmp_path, membership, files, quota, count):
     cpus = read(tmp_path, 8, files | {"proc/self/cgroup": membership})
     assert (cpus.quota, cpus.usable) == (quota, [7, 6, 5, 4, 3, 2, 1, 0][:count])
+
+
+@pytest.mark.parametrize(
+    ("quota", "each_lane", "given", "refusal"),
+    [
+        (math.inf, 1, [(1,), (0,)], None),
+        (math.inf, 4, [(0, 1, 2, 3)], None),
+        (math.inf, 2, [(0, 1), (2, 3)], "a slower kind"),
+        (math.inf, 8, [(0, 1, 2, 3)], "needs 8 CPUs, and the daemon has 4"),
+        (2, 2, [(0, 1)], None),
+        (2, 4, [(0, 1)], "cgroup allows 2"),
+        (0.5, 1, [(1,)], "cgroup allows 0.5"),
+    ],
+)
+def test_cpus_are_enforced_only_if_equal_and_within_the_quota(quota, each_lane, given, refusal):
+    policy = ExecutionPolicy(
+        cpus=each_lane, max_concurrency=len(given), network=True, enforcement="required"
+    )
+    controls = Controls(policy, 10, Cpus({1: 0, 0: 0, 3: 1, 2: 1}, quota))
+    assert [controls.cpus_of(lane) for lane in range(len(given))] == given
+    record = controls.record(controls.variables({}, {}))
+    assert record["cpus"] == ("best_effort" if refusal else "enforced")
+    if refusal:
+        with pytest.raises(SetupError, match=refusal):
+            controls.refuse_if_required("main")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(1)) < 2, reason="needs two CPUs")
+def test_only_a_daemon_that_was_started_by_hand_keeps_its_affinity(farm):
+    cpu = max(os.sched_getaffinity(0))
+    confined = ["taskset", "--cpu-list", str(cpu), *METEWAND]
+    farm.cli("jobs", program=confined)
+    assert os.sched_getaffinity(farm.pid) >= os.sched_getaffinity(0) & os.sched_getaffinity(1)
+    farm.cli("daemon", "stop")
+    assert os.sched_getaffinity(farm.serve(program=confined).pid) == {cpu}

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from metewand_daemon.cpus import read_cpus
 from metewand_daemon.dispatch.pool_model import PoolSettings
 from metewand_daemon.errors import ConfigurationError
 from metewand_daemon.protocol import locations
@@ -217,7 +218,7 @@ def _pool(name: str, table: object) -> PoolSettings:
             'happens then. Set saturation = "caller_runs", or queue = "unbounded".'
         )
     return PoolSettings(
-        size=pool.size or max(len(os.sched_getaffinity(0)), 2),
+        size=pool.size or max(len(read_cpus().usable), 2),
         queue=None if pool.queue == "unbounded" else pool.queue,
         refuses_to_nest=pool.nesting == "refuse",
     )

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import time
 
 import msgspec
@@ -143,7 +142,7 @@ class BatchDriver:
             for before, name in itertools.pairwise(names)
             if name != before or not policy.worker_reuse
         )
-        return min(needed, 4 * len(os.sched_getaffinity(0)) - 1, _MAX_SPARES)
+        return min(needed, 4 * len(self._run.cpus.usable) - 1, _MAX_SPARES)
 
 
 def _rows_of(batch: Batch) -> list[AttemptRow]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from metewand_daemon.cpus import Cpus
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import ExecutionPolicy
 from metewand_daemon.protocol.records import Enforcement
@@ -14,14 +15,14 @@ _THREAD_VARIABLES = (
 
 
 class Controls:
-    def __init__(self, policy: ExecutionPolicy, measured_slots: int, cpus: list[int]) -> None:
-        """`cpus` are those to hand out, best first."""
+    def __init__(self, policy: ExecutionPolicy, measured_slots: int, cpus: Cpus) -> None:
         self.timeout = parse_duration(policy.timeout) if policy.timeout else None
         self.memory = parse_size(policy.memory) if policy.memory else None
         self._policy = policy
-        self._cpus = cpus
-        self._per_lane = min(policy.cpus or 0, len(cpus))
-        self._cpus_wanted = (policy.cpus or 0) * min(policy.max_concurrency, measured_slots)
+        self._cpus = cpus.usable
+        self._per_lane = min(policy.cpus or 0, len(self._cpus))
+        lanes = min(policy.max_concurrency, measured_slots) if policy.cpus else 0
+        self._cpu_shortfall = self._find_shortfall(cpus, lanes)
 
     @property
     def helpers(self) -> int:
@@ -31,6 +32,15 @@ class Controls:
         """Gives a lane's CPUs: its own, unless there are too few, and lanes share evenly."""
         places = range(lane * self._per_lane, (lane + 1) * self._per_lane)
         return tuple(sorted(self._cpus[place % len(self._cpus)] for place in places))
+
+    def _find_shortfall(self, cpus: Cpus, lanes: int) -> str | None:
+        """Says why the lanes can't have equal CPUs of their own, if they can't."""
+        wanted, available = (self._policy.cpus or 0) * lanes, min(len(self._cpus), cpus.quota)
+        if wanted > available:
+            cause = "'s cgroup allows" if cpus.quota < len(cpus.kinds) else " has"
+            return f"needs {wanted} CPUs, and the daemon{cause} {available:g}"
+        speeds = {sum(map(cpus.kinds.__getitem__, self.cpus_of(lane))) for lane in range(lanes)}
+        return "would give some lanes a slower kind of CPU" if len(speeds) > 1 else None
 
     def variables(
         self, submitted: Mapping[str, str], declared: Mapping[str, str]
@@ -54,7 +64,7 @@ class Controls:
         if policy.memory:
             record["memory"] = "best_effort"
         if policy.cpus:
-            record["cpus"] = "enforced" if self._cpus_wanted <= len(self._cpus) else "best_effort"
+            record["cpus"] = "best_effort" if self._cpu_shortfall else "enforced"
         if count := policy.threads or self._per_lane:
             holds = all(variables[name] == str(count) for name in _THREAD_VARIABLES)
             record["threads"] = "enforced" if holds else "best_effort"
@@ -67,7 +77,7 @@ class Controls:
             return
         reasons = {
             "memory": "is checked by sampling, which a brief peak can escape",
-            "cpus": f"needs {self._cpus_wanted} CPUs, and the daemon has {len(self._cpus)}",
+            "cpus": self._cpu_shortfall,
             "network": "can't be taken away (write `network: true` to allow it)",
         }
         lacking = [

@@ -4,6 +4,7 @@ import os
 
 from msgspec import Struct
 
+from metewand_daemon.cpus import Cpus, read_cpus
 from metewand_daemon.dispatch.batches import Stage
 from metewand_daemon.planning.manifest import Manifest, decode_manifest
 from metewand_daemon.planning.parts import instances_of
@@ -14,7 +15,6 @@ from metewand_daemon.quantities import parse_duration
 from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
 from metewand_daemon.supervisor.pools.runtimes import variables_or_own
-from metewand_daemon.supervisor.processes.cpus import usable_cpus
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
 from metewand_worker.surroundings import Surroundings
@@ -28,6 +28,7 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
     manifest: Manifest
     plan: Plan
     entries: Entries
+    cpus: Cpus
     controls: dict[str, Controls]  # by experiment
     pythons: dict[str, str]  # by environment, for those that the run uses
     timeouts: dict[str, float]  # `worker-timeouts`, by phase
@@ -64,7 +65,7 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
 
 def plan_run(spec: RunSpec, surroundings: Surroundings | None = None) -> PlannedRun:
     """Expands a run's manifest. That can take seconds, so call it off the loop."""
-    manifest, cpus = decode_manifest(spec.manifest), usable_cpus()
+    manifest, cpus = decode_manifest(spec.manifest), read_cpus()
     plan = Plan(manifest.name, "", []) if spec.check_only else make_plan(manifest, spec.experiments)
     entries = entries_used(manifest, None if spec.check_only else plan)
     if spec.part:  # whose datasets come built
@@ -81,6 +82,7 @@ def plan_run(spec: RunSpec, surroundings: Surroundings | None = None) -> Planned
         manifest=manifest,
         plan=plan,
         entries=entries,
+        cpus=cpus,
         controls={it.name: Controls(it.policy, it.measured_slots, cpus) for it in plan.experiments},
         pythons={
             name: path_checks.interpreter_path(spec.interpreters.get(name, Interpreter()).python)
