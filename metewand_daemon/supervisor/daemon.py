@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import zmq
 
+from metewand_daemon.cpus import read_cpus
 from metewand_daemon.dispatch.jobs import Closed, Jobs, Paused
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
@@ -35,7 +36,6 @@ from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
-from metewand_daemon.supervisor.processes.cpus import usable_cpus
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.processes.workers import Workers
@@ -200,7 +200,7 @@ class Daemon:
             pid=os.getpid(),
             state_dir=str(self._config.state_dir),
             pools=list(self._config.pools),
-            cpus=usable_cpus(),
+            cpus=read_cpus().usable,
             max_message_bytes=self._config.max_message_bytes,
             max_snapshot_bytes=self._config.max_snapshot_bytes,
         )
