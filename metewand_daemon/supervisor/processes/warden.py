@@ -6,8 +6,8 @@ they become the warden's children, and any child that the warden didn't start is
 kill. An exit is reported only after that. When the supervisor's end of the socket closes, for
 whatever reason, everything is a leftover.
 
-It runs as a script of its own with only the standard library, which keeps it small and its forks
-quick. Messages are JSON, one per packet; `spawner.py` is the other end.
+It runs as a script of its own with no library but the standard one, which keeps it small and its
+forks quick. Messages are JSON, one per packet; `spawner.py` is the other end.
 """
 
 import contextlib
@@ -22,6 +22,11 @@ import time
 from collections.abc import Container
 from typing import Any, NoReturn
 
+if __name__ == "__main__":  # started without site-packages, so say where our own packages are
+    sys.path.append(__file__.rsplit("/", 4)[0])
+
+from metewand_worker.descendants import descendants
+
 _SET_PARENT_DEATH_SIGNAL, _DROP_CAPABILITY, _SET_CHILD_SUBREAPER = 1, 24, 36
 _CAP_DAC_OVERRIDE = 1
 
@@ -34,33 +39,6 @@ def _prctl(option: int, value: int) -> None:
 
 def become_subreaper() -> None:
     _prctl(_SET_CHILD_SUBREAPER, 1)
-
-
-class Descendants:
-    """Finds this process's descendants in /proc, without reading the same stranger twice."""
-
-    def __init__(self) -> None:
-        self._strangers: set[tuple[int, int]] = set()  # pid and inode, since pids are used again
-
-    def parents(self) -> dict[int, int]:
-        """The parent of each descendant, and of any process that can't be placed yet."""
-        present = {(int(it.name), it.inode()) for it in os.scandir("/proc") if it.name.isdigit()}
-        self._strangers &= present
-        found = {}
-        for pid, _ in present - self._strangers:
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as it:
-                found[pid] = int(it.read(512).rpartition(b")")[2].split(None, 2)[1])
-        found.pop(os.getpid(), None)
-        strangers = {0, *(pid for pid, _ in self._strangers)}
-        while placed := [pid for pid, parent in found.items() if parent in strangers]:
-            strangers.update(placed)
-            for pid in placed:
-                del found[pid]
-        self._strangers = {process for process in present if process[0] in strangers}
-        return found
-
-
-descendants = Descendants()
 
 
 def kill_leftovers(spared: Container[int]) -> None:

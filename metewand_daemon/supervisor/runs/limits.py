@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from metewand_daemon.supervisor.deadlines import Deadline, Limit
-from metewand_daemon.supervisor.processes import warden
 from metewand_daemon.supervisor.processes.workers import Worker
 from metewand_daemon.supervisor.runs.controls import Controls
+from metewand_worker.descendants import descendants
 from metewand_worker.link.shared_status import Phase
 from metewand_worker.outcomes import Failure
 
@@ -116,7 +116,7 @@ def memory_bounded(
     def sample(limit: int) -> None:
         nonlocal alarm
         own = {worker.process.pid for worker in workers if worker.process.pid}
-        pids = _with_descendants(own) - (own if is_command else set())
+        pids = descendants.below(own) | (set() if is_command else own)
         # Resident sizes count a shared page once for each process, so they only raise suspicion.
         if _sum_of(pids, "rss") > limit and (len(pids) == 1 or _sum_of(pids, "pss") > limit):
             for worker in workers:
@@ -134,13 +134,6 @@ def memory_bounded(
 
 def over_memory(limit: int) -> Failure:
     return Failure("memory_limit", f"It used more than its `memory` of {limit / 2**20:,.0f} MiB.")
-
-
-def _with_descendants(pids: set[int]) -> set[int]:
-    parents = warden.descendants.parents()
-    while more := {pid for pid, parent in parents.items() if parent in pids} - pids:
-        pids = pids | more
-    return pids
 
 
 def _sum_of(pids: set[int], measure: str) -> int:
