@@ -1,6 +1,7 @@
 """Runs the tasks that the supervisor sends to this worker, also on top of one that waits."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` would add to every worker's start
+import _thread
 import os
 import sys
 from typing import Any
@@ -31,7 +32,7 @@ class Runner:
         _signal.alarm(0)  # which would go off in another job
         if sys.getrecursionlimit() < self._recursion_limit:  # a module may raise it for good
             sys.setrecursionlimit(self._recursion_limit)
-        return Finished(outcome, has_children())
+        return Finished(outcome, has_children(), left_threads=_thread._count() > 0)
 
     def exchange(self, request: Submit) -> Resume:
         """Sends a task's request, and runs whatever tasks come before the answer."""

@@ -4,6 +4,7 @@ import itertools
 import mmap
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from metewand_worker import values
@@ -32,8 +33,13 @@ def pack(parts: values.Parts) -> Value:
     if sum(map(len, parts)) <= INLINE_BYTES or _outbox is None:
         return b"".join(parts)
     path = f"{_outbox}/{next(_numbers)}"
-    with open(path, "wb") as file:
-        file.writelines(parts)
+    try:
+        with open(path, "wb") as file:
+            file.writelines(parts)
+    except BaseException:  # the disk is full, say, and this worker may live long
+        with suppress(OSError):
+            os.unlink(path)
+        raise
     return Spilled(path)
 
 
