@@ -9,12 +9,16 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
 
-def boot() -> None:
+def import_own_package() -> None:
     installation = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     spec = PathFinder.find_spec("metewand_worker", [installation])
     assert spec and spec.loader
     package = sys.modules["metewand_worker"] = sys.modules["metewand"] = module_from_spec(spec)
     spec.loader.exec_module(package)
+
+
+def boot() -> None:
+    import_own_package()
     try:
         from metewand_worker.main import serve
     except ModuleNotFoundError as error:
@@ -26,3 +30,5 @@ def boot() -> None:
 
 if __name__ == "__main__":
     boot()
+elif __name__ == "__mp_main__":  # a child of `multiprocessing`, about to import the user's files
+    import_own_package()

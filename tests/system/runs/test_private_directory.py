@@ -1,5 +1,8 @@
 """What a kept process still needs in its private directory stays, and the rest goes."""
 
+import sysconfig
+import venv
+
 from tests.system.runs.bench import experiment
 
 KEPT = {"worker_reuse": True, "warmup_runs": 1}
@@ -32,15 +35,24 @@ def test_files_in_use_outlast_a_reset_and_no_others_do(bench):
     assert len(bench.run_cleanly(experiment("keeps", repetitions=2, policy=KEPT))) == 2
 
 
-def test_a_fork_server_works_after_a_warm_up(bench):
+def test_a_fork_server_works_after_a_warm_up_in_an_environment_without_metewand(bench):
+    venv.create(bare := bench.farm.root / "bare", symlinks=True)
+    (packages,) = bare.glob("lib/*/site-packages")
+    (packages / "msgspec").symlink_to(f"{sysconfig.get_path('platlib')}/msgspec")
     bench.code("""
         import multiprocessing, tempfile
+        from metewand_worker import Evaluation
 
         # The same directory, by a name that is short enough for a socket in any test's folder.
         tempfile.tempdir = f"/proc/{os.getpid()}/cwd"
 
         def pooled(data, context):
             with multiprocessing.get_context("forkserver").Pool(1) as pool:
-                assert pool.map(abs, [-1]) == [1]
+                assert pool.map(generate, [None]) == [data]
     """)
-    assert len(bench.run_cleanly(experiment("pooled", repetitions=2, policy=KEPT))) == 2
+    attempts = bench.run_cleanly(
+        experiment("pooled", repetitions=2, policy=KEPT | {"timeout": "30s"}),
+        implementations={"pooled": {"environment": "bare"}},
+        environments={"bare": {"python": "../bare/bin/python"}},
+    )
+    assert len(attempts) == 2
