@@ -35,11 +35,11 @@ class Reading(NamedTuple):
     work_started_ns: int
 
 
-def create() -> int:
+def create(directory: str | os.PathLike[str]) -> int:
     """Returns the descriptor of a new status: a file without a name, which any Python can make."""
     import tempfile
 
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir=directory) as file:
         file.write(bytes(_LAYOUT.size))  # not a hole, which a full disk would turn into SIGBUS
         return os.dup(file.fileno())
 

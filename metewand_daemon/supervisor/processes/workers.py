@@ -78,7 +78,7 @@ class Worker:
         # The first is only for its start: after that, `private` is for user code to do with.
         self.watches = [watch([private, socket]), watch([self._outbox])]
         confinement = dict.fromkeys(_PRIVATE_VARIABLES if launch.is_confined else (), private)
-        self._status = shared_status.create()
+        self._status = shared_status.create(self._root)
         self.process = workers.spawner.spawn(
             [launch.python, "-P", "-u", _BOOT_SCRIPT, socket, self.name, self._outbox],
             confinement | dict(launch.variables),
