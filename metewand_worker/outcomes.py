@@ -49,14 +49,15 @@ class Raised(Struct, frozen=True):
 
 
 class Timing(Struct, frozen=True):
-    """Times are per call, so they have fractions where `loops` is above 1. None means unknown."""
+    """What one use cost. With `loops`, times are the mean of all calls but the first."""
 
-    timed_wall_time_ns: int | float | None = None
+    timed_wall_time_ns: int | float | None = None  # here and below, None means unknown
     implementation_time_ns: int | float | None = None
     cpu_time_ns: int | float | None = None
     peak_rss_bytes: int | None = None
     loops: int = 1
     first_call_ns: int | None = None  # wall time of the call before the loops; None without loops
+    copying_ns: int | None = None  # per call and off the clock, if each needed fresh data
 
 
 class Noise(Struct, frozen=True):
@@ -72,7 +73,7 @@ class Noise(Struct, frozen=True):
 
 
 def describe_exit(status: int) -> str:
-    """The end of a sentence about a process. A negative status is a signal's number."""
+    """Ends a sentence about how a process ended. A negative status is a signal's number."""
     if status >= 0:
         return f"exited with status {status}"
     import signal

@@ -91,6 +91,7 @@ def _timing(order: Measure, starting: Span, calls: TimedCalls, peak: int | None)
         peak_rss_bytes=peak,
         loops=order.loops,
         first_call_ns=calls.first_call.wall_ns if others else None,
+        copying_ns=calls.copying_ns and calls.copying_ns // others,
     )
 
 

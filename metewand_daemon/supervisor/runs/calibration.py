@@ -12,8 +12,8 @@ from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
 
 TARGET_NS = 10_000_000
+_COPYING_BUDGET_NS = 200_000_000  # where each call needs fresh data, which is made off the clock
 _MAX_GROWTH = 100
-_TRIES = 2  # the first call of a process is often much the slowest
 
 
 async def calibrate(run: PreparedRun, workers: WorkerGroup) -> dict[str, int]:
@@ -41,23 +41,27 @@ async def calibrate(run: PreparedRun, workers: WorkerGroup) -> dict[str, int]:
 
 async def _calibrate(run: PreparedRun, workers: WorkerGroup, work: Work) -> int:
     lane = LaneProcesses(0, run, workers, lambda _: 0)
-    loops = 1
+    loops = 2  # even for a slow function, so that its first call is kept apart as its rivals' are
     try:
         if (await lane.perform(Step(0, "start", work))).failure:
             return 1
-        while (span := await _shortest_span(lane, work, loops)) < TARGET_NS:
-            loops = math.ceil(loops * min(1.2 * TARGET_NS / span, _MAX_GROWTH))
+        while True:
+            share = await _share_of_target(lane, work, loops)
+            if 1 <= share < _MAX_GROWTH:  # a stall of the machine can make too few seem enough
+                share = await _share_of_target(lane, work, loops)
+            if share >= 1:
+                break
+            loops = 1 + math.ceil((loops - 1) * min(1.2 / share, _MAX_GROWTH))
     except StepFailed:
         loops = 1
     await lane.perform(Step(0, "drop"))
     return loops
 
 
-async def _shortest_span(lane: LaneProcesses, work: Work, loops: int) -> float:
-    spans = []
-    for _ in range(_TRIES):
-        measured = await lane.measure(work, loops)
-        if failure := measured.failure or (await lane.perform(Step(0, "reset", work))).failure:
-            raise StepFailed(failure)
-        spans.append((measured.timing.implementation_time_ns or 1) * loops)
-    return min(spans)
+async def _share_of_target(lane: LaneProcesses, work: Work, loops: int) -> float:
+    """Tries a count, and says how near the calls after the first came to either bound."""
+    measured = await lane.measure(work, loops)
+    if failure := measured.failure or (await lane.perform(Step(0, "reset", work))).failure:
+        raise StepFailed(failure)
+    call, copying = measured.timing.implementation_time_ns or 1, measured.timing.copying_ns or 0
+    return (loops - 1) * max(call / TARGET_NS, copying / _COPYING_BUDGET_NS)

@@ -158,9 +158,11 @@ class LaneProcesses:
         self._result = worker.claim(report.result, is_disposable=False)
         # What passes a limit between two looks is caught here.
         failure, timing = None, report.timing
+        each_ns = timing.implementation_time_ns or 0
+        calls_ns = (timing.first_call_ns or each_ns) + each_ns * (loops - 1)
         if limits.memory and not helper_pids and (timing.peak_rss_bytes or 0) > limits.memory:
             failure = over_memory(limits.memory)
-        elif limits.work and (timing.implementation_time_ns or 0) * loops > limits.work[0] * 1e9:
+        elif limits.work and calls_ns > limits.work[0] * 1e9:
             failure = limits.work[1]
         return StepResult(failure=failure, timing=timing, noise=report.noise)
 

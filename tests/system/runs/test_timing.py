@@ -165,6 +165,144 @@ def test_a_functions_subprocesses_count_whether_or_not_they_have_ended(bench):
     assert small.timing.peak_rss_bytes is None  # hidden by the earlier child's
 
 
+def test_the_first_call_is_timed_apart_from_the_loops(bench):
+    bench.code("""
+        import functools
+
+        @functools.cache
+        def compile_once():
+            burn(0.1)
+
+        def compiles(data, context):
+            compile_once()
+
+        def compiles_and_is_slow(data, context):
+            compile_once()
+            burn(0.012)
+
+        single = compiles
+    """)
+    loops = {"compiles": 4, "compiles_and_is_slow": "auto", "single": 1}
+    fixed, automatic, single, warm = bench.run_cleanly(
+        experiment(" ".join(loops)),
+        experiment("compiles", "warm", policy={"warmup_runs": 1, "worker_reuse": True}),
+        implementations={name: {"loops": count} for name, count in loops.items()},
+    )
+    for attempt in (fixed, automatic):
+        assert attempt.timing.first_call_ns >= 100e6 and attempt.timing.cpu_time_ns < 24e6
+    assert single.timing.first_call_ns is None and single.timing.cpu_time_ns >= 100e6
+    assert warm.context.worker_reuse.warmups[0].first_call_ns >= 100e6
+    assert warm.timing.first_call_ns is not None
+
+
+def test_every_call_of_a_loop_gets_pristine_inputs_which_are_copied_off_the_clock(bench):
+    bench.code("""
+        import collections
+
+        def use_up(items):
+            assert list(items) == [3, 1, 2]
+            items[0] = 0
+
+        def reads(data, context):
+            return sorted(data)
+
+        def sorts(data, context):
+            use_up(data)
+
+        async def sorts_later(data, context):
+            use_up(data)
+
+        def edits_its_context(data, context):
+            assert context.semantics == {}
+            context.semantics["seen"] = True
+
+        calls = []
+
+        def starts_to_sort(data, context):
+            calls.append(1)
+            if len(calls) > 2:
+                data.append(0)
+            assert len(calls) <= 5 or len(data) == 4
+
+        class Stores:
+            is_reset = True
+            def prepare(self, data, context):
+                assert self.is_reset
+                self.data, self.is_reset = data, False
+                burn(0.02)
+            def execute(self):
+                use_up(self.data)
+            def reset(self):
+                self.is_reset = True
+
+        class Derives:
+            __slots__ = ["table"]
+            def prepare(self, data, context):
+                self.table = collections.defaultdict(lambda: 0, items=list(data))
+            def execute(self):
+                use_up(self.table["items"])
+
+        class Rebinds:
+            def prepare(self, data, context):
+                self.data = data
+            def execute(self):
+                assert self.data == [3, 1, 2]
+                self.data = sorted(self.data)
+
+        class Consumes:
+            def prepare(self, data, context):
+                self.items = (item for item in data)
+            def execute(self):
+                assert list(self.items) == [3, 1, 2]
+
+        class HoldsALock:
+            def prepare(self, data, context):
+                self.lock, self.data = __import__("threading").Lock(), data
+            def execute(self):
+                return sorted(self.data)
+    """)
+    copied = "sorts sorts_later edits_its_context starts_to_sort Stores Derives Rebinds Consumes"
+    names = f"{copied} reads HoldsALock"
+    attempts = bench.run_cleanly(
+        experiment(names), implementations={name: {"loops": 5} for name in names.split()}
+    )
+    timings = {each.implementation: each.timing for each in attempts}
+    assert [name for name in timings if timings[name].copying_ns] == copied.split()
+    assert timings["Stores"].copying_ns >= 20e6
+    assert timings["Stores"].cpu_time_ns < 30e6  # one `prepare`, and none in `execute`'s share
+
+
+def test_copies_of_a_large_array_count_against_neither_the_peak_nor_the_timeout(bench):
+    bench.code("""
+        import numpy
+
+        def generate(context):
+            return numpy.ones((2000, 2000), order="F")
+
+        def once(data, context):
+            assert data[-1, -1] == 1
+            data[-1, -1] = 0
+            return data
+
+        many = automatic = once
+
+        class SlowToPrepare:
+            def prepare(self, data, context):
+                self.data = data
+                time.sleep(0.1)
+            def execute(self):
+                once(self.data, None)
+    """)
+    loops = {"many": 8, "automatic": "auto", "SlowToPrepare": 12}
+    once, many, automatic, _ = bench.run_cleanly(
+        experiment("once many automatic"),
+        experiment("SlowToPrepare", "limited", policy={"timeout": "1s"}),
+        implementations={name: {"loops": count} for name, count in loops.items()},
+    )
+    assert many.timing.peak_rss_bytes < once.timing.peak_rss_bytes + 16e6
+    assert 2 <= automatic.timing.loops < 1000
+
+
 def test_work_that_a_function_returns_undone_is_done_on_the_clock(bench):
     bench.code("""
         import asyncio, concurrent.futures, types
