@@ -60,6 +60,17 @@ class StorageError(MetewandError):
     exit_status = 74
 
 
+def version_mismatch(client: str, daemon: str) -> str | None:
+    """Explains why a client may not use a daemon, if their versions differ."""
+    if client in (daemon, "unknown"):
+        return None
+    return (
+        f"This client is metewand {client[:60]}, and the daemon is {daemon}. Use the daemon's "
+        "version. Or, once its jobs have ended, stop it with `metewand daemon stop`, or upgrade "
+        "and restart its service."
+    )
+
+
 def error_for(code: str, message: str) -> MetewandError:
     """Rebuild an error that crossed the wire."""
     kinds = {kind.code: kind for kind in MetewandError.__subclasses__()}

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+from metewand_daemon.client import forks
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.transport import NotRunning
 from metewand_daemon.errors import ConfigurationError, DaemonUnavailable
@@ -40,11 +41,14 @@ def connect(address: Address, may_start: bool) -> Connection:
         return _connect_while_locked(address, state_dir)
     with _open_log(state_dir) as turn, _open_log(state_dir) as log:
         fcntl.flock(turn, fcntl.LOCK_EX)  # of many clients, one starts it and the rest find it
-        for _ in range(_MOST_STARTS):
-            with contextlib.suppress(NotRunning):
-                return _connect_while_locked(address, state_dir)
-            _start(state_dir, log)
-        return _connect_while_locked(address, state_dir)
+        try:
+            for _ in range(_MOST_STARTS):
+                with contextlib.suppress(NotRunning):
+                    return _connect_while_locked(address, state_dir)
+                _start(state_dir, log)
+            return _connect_while_locked(address, state_dir)
+        finally:
+            fcntl.flock(turn, fcntl.LOCK_UN)  # or a child that was forked meanwhile would keep it
 
 
 def _connect_while_locked(address: Address, state_dir: Path) -> Connection:
@@ -110,7 +114,8 @@ def _start(state_dir: Path, log: BinaryIO) -> None:
 
 def _launch(state_dir: Path, notify_socket: str, log: BinaryIO) -> TextIO:
     """Launches the daemon, and returns a pipe that gives its exit status."""
-    import subprocess
+    with forks.no_fork:
+        import subprocess
 
     environment = {
         name: value for name, value in os.environ.items() if name not in _NOT_INHERITED

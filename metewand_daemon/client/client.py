@@ -1,18 +1,18 @@
 """`Client`: everything that a program can ask of a daemon."""
 
+import contextlib
 import os
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from metewand_daemon.client import autostart, forks
+from metewand_daemon.client import autostart, forks, submitting
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.job import Job
-from metewand_daemon.errors import DaemonUnavailable, StorageError, UsageError
+from metewand_daemon.errors import DaemonUnavailable, UsageError
 from metewand_daemon.protocol import locations, requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import (
@@ -20,9 +20,7 @@ from metewand_daemon.protocol.jobs import (
     JobInfo,
     JobKind,
     JobResult,
-    JobSpec,
     JobState,
-    Submission,
     TaskSpec,
 )
 from metewand_daemon.protocol.overview import Overview
@@ -79,17 +77,33 @@ class Client:
         if connection:
             connection.close()
 
-    def connect(self) -> Connection:
+    def connect(self, *, for_work: bool = True) -> Connection:
+        """Returns the session with the daemon, and opens one if there is none.
+
+        A daemon of another version, or whose installation is gone, can only be inspected and
+        stopped. Unless that is all that the session is for, it is replaced or refused.
+        """
         connection = self._connection
         if connection and not connection.lost:
             return connection
         with self._lock:
             if not self._connection or self._connection.lost:
-                self._connection = autostart.connect(self.address, self._may_start)
+                self._connection = self._open_session(for_work)
                 weakref.finalize(
                     self, _close_collected, weakref.ref(self._connection)
                 ).atexit = False
             return self._connection
+
+    def _open_session(self, for_work: bool) -> Connection:
+        connection = autostart.connect(self.address, self._may_start)
+        if for_work and connection.refusal and self._may_start and self.address.state_dir:
+            with contextlib.suppress(UsageError):  # it is busy, or wasn't started on demand
+                connection.stop_daemon(only_if_idle=True)
+                connection = autostart.connect(self.address, may_start=True)
+        if for_work and connection.refusal:
+            connection.close()
+            raise DaemonUnavailable(connection.refusal)
+        return connection
 
     # Queueing
 
@@ -111,8 +125,8 @@ class Client:
         `function` is a module-level function, or "FILE.py:NAME". Submissions with one
         `submission_key` are one job. Other keywords go to the function.
         """
-        build = _task_builder(function, [args], kwargs, pool, timeout, retries)
-        return self._submit(build, priority, label, submission_key)[0]
+        make_specs = _task_spec_maker(function, [args], kwargs, pool, timeout, retries)
+        return self._submit(make_specs, priority, label, submission_key)[0]
 
     def submit_many(
         self,
@@ -125,9 +139,10 @@ class Client:
         priority: int = 0,
         label: str | None = None,
     ) -> list[Job]:
-        """Queues `function(item)` for each item, in a few commits."""
-        build = _task_builder(function, [(item,) for item in items], {}, pool, timeout, retries)
-        return self._submit(build, priority, label, None)
+        """Queues `function(item)` for each item: all of them, or none."""
+        rows = [(item,) for item in items]
+        make_specs = _task_spec_maker(function, rows, {}, pool, timeout, retries)
+        return self._submit(make_specs, priority, label, None)
 
     def exec(
         self,
@@ -215,37 +230,16 @@ class Client:
 
     def _submit(
         self,
-        build: Callable[[Connection], Sequence[JobSpec]],
+        make_specs: submitting.SpecMaker,
         priority: int,
         label: str | None,
         key: str | None,
         attached: bool = False,
     ) -> list[Job]:
-        prefix, directory = os.urandom(12).hex(), os.getcwd()
-
-        def send(connection: Connection) -> list[Job]:
-            submissions = [
-                Submission(
-                    spec=spec,
-                    key=key or f"{prefix}-{index}",
-                    priority=priority,
-                    label=label,
-                    directory=directory,
-                )
-                for index, spec in enumerate(build(connection))
-            ]
-            return [
-                self._handle(job, connection)
-                for group in _in_groups(submissions)
-                for job in connection.ask(requests.Submit(jobs=group, attached=attached), list[str])
-            ]
-
-        connection = self.connect()
-        try:
-            return send(connection)
-        except (DaemonUnavailable, StorageError):
-            connection.stored_runtimes.clear()  # whose sources may have been deleted
-            return send(self.connect())  # the keys make it the same jobs if the first one got in
+        connection, ids = submitting.submit(
+            self.connect, make_specs, priority, label, key, attached
+        )
+        return [self._handle(job, connection) for job in ids]
 
     def _handle(self, job: str, connection: Connection) -> Job:
         """Ties a job to its store, since one that is made anew gives the same ids to other jobs."""
@@ -325,26 +319,13 @@ class Client:
 
     def stop_daemon(self) -> None:
         """Stops the daemon, and returns once it is gone."""
-        connection = self.connect()
-        try:
-            connection.ask(requests.Stop(), object)
-        except DaemonUnavailable:
-            self.close()
-        while not self.address.is_remote and _is_running(connection.welcome.pid):
-            time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left
+        self.connect(for_work=False).stop_daemon()
 
 
 def _close_collected(reference: weakref.ref[Connection]) -> None:
     """Closes a collected client's connection, which would keep its thread and session."""
     if (connection := reference()) and not connection.lost and not sys.is_finalizing():
         connection.callback_thread.add(connection.close)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def _refuse_unguarded_script() -> None:
@@ -366,23 +347,23 @@ def _seconds(duration: Duration | None) -> float | None:
         raise UsageError(str(error)) from None
 
 
-def _task_builder(
+def _task_spec_maker(
     function: Callable[..., Any] | str,
     rows: Sequence[Sequence[Any]],
     keywords: dict[str, Any],
     pool: str,
     timeout: Duration | None,
     retries: int,
-) -> Callable[[Connection], list[TaskSpec]]:
+) -> submitting.SpecMaker:
     with forks.no_fork:
         from metewand_daemon.client import tasks
 
     seconds = _seconds(timeout)
 
-    def build(connection: Connection) -> list[TaskSpec]:
+    def make_specs(connection: Connection) -> Iterator[TaskSpec]:
         runtime, reference = tasks.register(connection, function)
-        return [
-            TaskSpec(
+        for row in rows:
+            yield TaskSpec(
                 runtime=runtime,
                 function=reference,
                 arguments=tasks.send_arguments(connection, row, keywords),
@@ -390,21 +371,5 @@ def _task_builder(
                 timeout=seconds,
                 retries=retries,
             )
-            for row in rows
-        ]
 
-    return build
-
-
-def _in_groups(submissions: Sequence[Submission]) -> Iterator[list[Submission]]:
-    group: list[Submission] = []
-    size = 0
-    for submission in submissions:
-        group.append(submission)
-        if isinstance(submission.spec, TaskSpec) and isinstance(submission.spec.arguments, bytes):
-            size += len(submission.spec.arguments)
-        if len(group) == _JOBS_PER_REQUEST or size > requests.CHUNK_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+    return make_specs

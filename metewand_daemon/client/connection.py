@@ -9,7 +9,9 @@ import itertools
 import os
 import select
 import threading
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -23,6 +25,7 @@ from metewand_daemon.errors import (
     MetewandError,
     UsageError,
     error_for,
+    version_mismatch,
 )
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE, Address
@@ -42,6 +45,13 @@ _decode = msgspec.msgpack.Decoder(requests.AnyResponse).decode
 @functools.cache
 def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
 
 
 class Pending(Generic[T]):
@@ -105,6 +115,8 @@ class Connection:
         except BaseException:
             self.close()
             raise
+        self._transport.is_admitted = True
+        self.refusal = self.welcome.refusal or version_mismatch(VERSION, self.welcome.version)
 
     def _greet(self) -> requests.Welcome:
         hello = requests.Hello(protocol=PROTOCOL_VERSION, version=VERSION)
@@ -191,6 +203,14 @@ class Connection:
         """Whether `ask` can't deadlock here. A finalizer may run on any thread, under any lock."""
         return threading.current_thread() is not self._reader and not self._lock.locked()
 
+    def stop_daemon(self, only_if_idle: bool = False) -> None:
+        """Stops the daemon, and returns once it is gone."""
+        with contextlib.suppress(DaemonUnavailable):  # which comes in place of a reply
+            self.tell(requests.Stop(only_if_idle=only_if_idle))
+        self.close()
+        while not self.address.is_remote and _is_running(self.welcome.pid):
+            time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left
+
     def close(self) -> None:
         self._lose(DaemonUnavailable("The client was closed."))
         if threading.current_thread() is not self._reader:
@@ -234,12 +254,12 @@ class Connection:
                 os.close(self._wake_up)
 
     def _read_once(self) -> None:
-        timeout = _GATHERING_MS if self._is_gathering else None
+        timeout = _GATHERING_MS if self._is_gathering else self._transport.check_interval_ms
         ready = [descriptor for descriptor, _ in self._poller.poll(timeout)]
         if self._wake_up in ready:
             os.eventfd_read(self._wake_up)
         self._receive()
-        if self._monitor_fd in ready:
+        if self._monitor_fd in ready or self._transport.is_silent():
             self._check_transport()
 
     def _check_transport(self) -> None:

@@ -25,7 +25,7 @@ def send_value(connection: Connection, parts: Parts) -> bytes | Parcel:
     """Returns a small value's bytes, to go in a request. A large one is uploaded."""
     if sum(map(len, parts)) <= INLINE_BYTES:
         return b"".join(parts)
-    return _upload(connection, _chunks_of(parts))
+    return upload(connection, _chunks_of(parts))
 
 
 def _chunks_of(parts: Parts) -> Iterator[bytes | memoryview]:
@@ -80,7 +80,7 @@ def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) ->
             start = file.read(INLINE_BYTES + 1)
             if len(start) > INLINE_BYTES:
                 file.seek(0)
-                parcel = _upload(connection, iter(functools.partial(file.read, CHUNK_BYTES), b""))
+                parcel = upload(connection, iter(functools.partial(file.read, CHUNK_BYTES), b""))
                 stored = connection.ask(requests.KeepParcel(parcel=parcel), str)
                 _check_unchanged(digest, stored, contents)
                 continue
@@ -112,7 +112,8 @@ def _check_unchanged(expected: str, actual: str, contents: Mapping[str, bytes | 
         raise SetupError(f"{contents[expected]!s} changed while it was being submitted. Try again.")
 
 
-def _upload(connection: Connection, chunks: Iterable[bytes | memoryview]) -> Parcel:
+def upload(connection: Connection, chunks: Iterable[bytes | memoryview]) -> Parcel:
+    """Sends the chunks as one parcel, which the session holds until a request uses it."""
     name = os.urandom(16).hex()
     size = 0
     in_flight: deque[Pending[Any]] = deque()

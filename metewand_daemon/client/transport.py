@@ -1,30 +1,31 @@
-"""Opening a socket to a daemon, and saying in plain words why there is none."""
+"""Opens a socket to a daemon, and explains why that failed or why the connection ended."""
 
 import os
 import socket
 import stat
-import sys
+import struct
 from pathlib import Path
 
 import zmq
 
 from metewand_daemon.errors import DaemonUnavailable
-from metewand_daemon.protocol import keys
+from metewand_daemon.protocol import keys, liveness
 from metewand_daemon.protocol.locations import SYSTEM_RUNTIME_DIR, Address
 from metewand_worker.link.socket_path import SocketPath
 
-_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _WATCHED = (
-    zmq.EVENT_HANDSHAKE_SUCCEEDED
+    zmq.EVENT_CONNECTED
+    | zmq.EVENT_HANDSHAKE_SUCCEEDED
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-    | _REFUSED
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_DISCONNECTED
     | zmq.EVENT_CLOSED
 )
 
 
 class NotRunning(DaemonUnavailable):
-    pass
+    """Nothing listens at a local socket."""
 
 
 class Transport:
@@ -34,7 +35,9 @@ class Transport:
         self.address = address
         self.path: SocketPath | None = None
         self.public_key = b""
-        self._was_accepted = False
+        self.check_interval_ms = 1000 if address.is_remote else None  # for `is_silent`
+        self._descriptor: int | None = None
+        self.is_admitted = False  # by the handshake if remote, or else by the daemon's welcome
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self.socket = self._context.socket(zmq.DEALER)
         self.socket.linger = 0
@@ -42,16 +45,29 @@ class Transport:
         self.socket.sndhwm = self.socket.rcvhwm = 0
         self.monitor = self.socket.get_monitor_socket(_WATCHED)
 
+    def is_silent(self) -> bool:
+        """Whether a remote daemon has sent nothing for so long that it counts as dead."""
+        return (
+            self.address.is_remote
+            and self._descriptor is not None
+            and liveness.silent_seconds(self._descriptor) > liveness.DAEMON_SILENCE_SECONDS
+        )
+
     def why_it_ended(self) -> str | None:
+        """Reads the monitor, and explains the connection's end if it has come."""
         where = self.address.socket
         while self.monitor.poll(0):
-            event = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder)
-            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._was_accepted = True
-            elif self._was_accepted:
+            event, value = struct.unpack("=HI", self.monitor.recv_multipart()[0])
+            if event == zmq.EVENT_CONNECTED:
+                self._descriptor = value
+            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self.is_admitted |= self.address.is_remote
+            elif self.is_admitted:
                 return f"The daemon at {where} went away."
-            elif event == zmq.EVENT_CLOSED or not self.address.is_remote:
+            elif event == zmq.EVENT_CLOSED:
                 return f"No daemon answers at {where}."
+            elif not self.address.is_remote:
+                return f"The daemon at {where} is stopping, or has too many clients. Try again."
             elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
                 return (
                     f"The daemon at {where} does not list this client's key. Have "
@@ -62,6 +78,9 @@ class Transport:
                     f"The daemon at {where} refused the handshake. Check that "
                     "METEWAND_SERVER_KEY is that daemon's public key."
                 )
+        if self.is_silent():
+            seconds = liveness.DAEMON_SILENCE_SECONDS
+            return f"The daemon at {where} went away: nothing has come from it for {seconds:g} s."
         return None
 
     def close(self) -> None:
@@ -71,6 +90,7 @@ class Transport:
 
 
 def dial(address: Address) -> Transport:
+    """Begins to connect. A failure that comes later shows in `why_it_ended`."""
     transport = Transport(address)
     try:
         if address.is_remote:
@@ -103,7 +123,7 @@ def _connect_local(transport: Transport) -> None:
 
 
 def _refuse_foreign_directory(address: Address) -> None:
-    """A client hands its code to whoever made the socket, so that must be whom the user meant."""
+    """Refuses a socket that a stranger may have made, since its maker gets the client's code."""
     directory = Path(address.socket).parent
     status = directory.stat()
     if address.state_dir and status.st_uid != os.geteuid():
@@ -152,9 +172,7 @@ def _connect_remote(transport: Transport) -> None:
     transport.socket.curve_serverkey = keys.parse_key(server_key, "METEWAND_SERVER_KEY")
     transport.socket.ipv6 = where.startswith("tcp://[")
     transport.socket.connect_timeout = 5000
-    # A machine that loses power closes no connection.
-    transport.socket.heartbeat_ivl = 2000
-    transport.socket.heartbeat_timeout = 8000
+    liveness.send_heartbeats(transport.socket)  # a machine that loses power closes no connection
     try:
         transport.socket.connect(where)
     except zmq.ZMQError:

@@ -58,6 +58,7 @@ class Welcome(Struct, frozen=True, kw_only=True):
     cpus: list[int]  # in the order in which lanes get them
     max_message_bytes: int
     max_snapshot_bytes: int
+    refusal: str | None = None  # why this session may only `get_overview` and `stop`
 
 
 # Content
@@ -97,7 +98,7 @@ class Download(Request, kw_only=True):
 
 
 class Discard(Request, kw_only=True):
-    """Frees the parcel of a call's answer: nil."""
+    """Frees the parcel of a call's answer, or an upload that no request has used: nil."""
 
     name: str
 
@@ -117,10 +118,14 @@ class SetSurroundings(Request, kw_only=True):
     surroundings: Surroundings
 
 
+JobGroup = Annotated[list[Submission], Meta(max_length=10_000)]
+
+
 class Submit(Request, kw_only=True):
     """Queues durable jobs, all or none: their ids, once they are committed."""
 
-    jobs: Annotated[list[Submission], Meta(max_length=10_000)]
+    jobs: JobGroup
+    more_jobs: list[Parcel] = []  # each holds an encoded `JobGroup`
     attached: bool = False  # this session is the event sink of the runs among them
 
 
@@ -281,8 +286,10 @@ class Cleaned(Struct, frozen=True, kw_only=True):
     freed_bytes: int
 
 
-class Stop(Request):
+class Stop(Request, kw_only=True):
     """Stops the daemon in an orderly way. In place of a reply, the connection closes."""
+
+    only_if_idle: bool = False  # and if it was started on demand; or else an error
 
 
 AnyRequest = (

@@ -39,6 +39,7 @@ from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.processes.workers import Workers
+from metewand_daemon.supervisor.replacement import Replacement
 from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.runs.preparation import Preparation
 from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
@@ -164,10 +165,17 @@ class Daemon:
         pools = self._pools = PoolManager(config.pools, queue, workers, spawn, config.max_job_time)
         sharing = MachineSharing(queue, pools)
         recorder = self._recorder = JobRecorder(database, queue, state_dir.started_tasks)
+        machine = Jobs(queue)
+        replacement = Replacement(queue, machine, self._listeners, self._idle_exit is not None)
         watch = self._idle_watch = IdleWatch(
-            queue, self._notifier, self._idle_exit, self._is_idle, stop
+            queue,
+            self._notifier,
+            self._idle_exit,
+            self._is_idle,
+            stop,
+            replacement.check_installation,
         )
-        scheduler = Scheduler(Jobs(queue), queue, pools, sharing, recorder, watch.note_change)
+        scheduler = Scheduler(machine, queue, pools, sharing, recorder, watch.note_change)
         self._scheduler, report = scheduler, scheduler.apply
 
         def make_job(
@@ -188,6 +196,7 @@ class Daemon:
             JobControl(scheduler, database),
             ExecutorCalls(queue, pools, state_dir.new_path, config.max_queued_jobs),
             Cleaner(state_dir, database, blobs, environments, queue, sharing),
+            replacement,
             spawn,
             stop,
         )
@@ -215,7 +224,8 @@ class Daemon:
             authenticator = CurveAuthenticator(self._context, config.remote)
             self._opened.callback(authenticator.close)
             authenticator.open(self._new_listener(remote_user), state_dir.path)
-        local = self._new_listener(local_user).router
+        identify = functools.partial(local_user, is_shared=config.is_shared_with_group)
+        local = self._new_listener(identify).router
 
         def bind(path: Path) -> None:
             if path != state_dir.socket:

@@ -22,12 +22,14 @@ class IdleWatch:
         idle_exit: float | None,
         is_idle: Callable[[], bool],
         stop: Callable[[], None],
+        check_installation: Callable[[], object],
     ) -> None:
         self._queue = queue
         self._notifier = notifier
         self._idle_exit = idle_exit
         self._is_idle = is_idle
         self._stop = stop
+        self._check_installation = check_installation
         self._loop = asyncio.get_running_loop()
         self._next_look: asyncio.TimerHandle | None = None
         self._exit_timer: asyncio.TimerHandle | None = None
@@ -57,6 +59,8 @@ class IdleWatch:
         if (status := self.status()) != self._status:
             self._status = status
             self._notifier.notify(f"STATUS={status}")
+        if self._queue.length and not self._queue.running:
+            self._check_installation()
         if self._has_worked and status == "Idle":
             self._has_worked = False
             _return_memory()

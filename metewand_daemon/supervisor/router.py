@@ -57,6 +57,8 @@ class Reader:
 
 
 class Router:
+    """Passes each peer's messages to a callback, and sends to peers by name."""
+
     def __init__(
         self,
         context: zmq.Context[zmq.Socket[bytes]],

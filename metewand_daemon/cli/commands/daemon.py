@@ -31,7 +31,7 @@ def serve(config: ConfigOption = None, output: OutputOption = Output.human) -> i
 def status(output: OutputOption = Output.human) -> int:
     """Show the running daemon. Never starts one."""
     with Client(start=False) as client:
-        welcome, overview = client.connect().welcome, client.overview()
+        welcome, overview = client.connect(for_work=False).welcome, client.overview()
     output.result(
         {
             "pid": welcome.pid,
@@ -67,7 +67,7 @@ def stop(output: OutputOption = Output.human) -> int:
     """Stop the daemon, and return once it is gone."""
     with Client(start=False) as client:
         try:
-            pid = client.connect().welcome.pid
+            pid = client.connect(for_work=False).welcome.pid
         except NotRunning:
             output.result({"stopped": False, "pid": None}, "No daemon is running.")
             return 0

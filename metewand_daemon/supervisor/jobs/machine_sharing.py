@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from metewand_daemon.dispatch.queue import JobQueue, Place
+from metewand_daemon.supervisor import installation
 from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
 from metewand_daemon.supervisor.pools.manager import PoolManager
 
@@ -41,7 +42,10 @@ class MachineSharing:
             return None
         if lock.mode == "exclusive":
             lock.release()
-        if not (self._chores or self._waiting_chores) and (place := queue.next_exclusive()):
+        place = None if self._chores or self._waiting_chores else queue.next_exclusive()
+        if place and installation.problem():  # it stays queued, for the next daemon if need be
+            self._look_again()
+        elif place:
             if not self._pools.suspend():
                 return None
             if lock.mode:

@@ -13,6 +13,7 @@ from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.overview import PoolGauges
+from metewand_daemon.supervisor import installation
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.deadlines import Deadline, job_limit
 from metewand_daemon.supervisor.failures import explain, log
@@ -131,7 +132,12 @@ class PoolManager:
         try:
             worker = self._workers.start(key.launch)
         except OSError as error:
-            how = f"got no directory. {explain(error)}"
+            is_short = error.errno in _SHORTAGES
+            how = (
+                f"was refused ({error.strerror})"
+                if is_short
+                else f"got no directory. {explain(error)}"
+            )
             asyncio.get_running_loop().call_soon(self._report_gone, place, how, False, error.errno)
             return
         self._driver.attach(place, worker)
@@ -162,7 +168,8 @@ class PoolManager:
         self._report_gone(place, how or process.how_it_ended, worker.began_last_task, process.errno)
 
     def _report_gone(self, place: PoolWorker, how: str, had_begun: bool, code: int | None) -> None:
-        if code in _SHORTAGES:
+        could_not_start = place.state == "starting" and installation.problem()
+        if code in _SHORTAGES or could_not_start:  # so its jobs stay queued
             self._note_shortage(how)
             self._machine.worker_refused(place)
         else:

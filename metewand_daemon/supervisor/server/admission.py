@@ -1,9 +1,13 @@
 """Checks jobs and lets them into the queue: by submission, by `resume`, or from the last daemon."""
 
 import asyncio
+import contextlib
+import itertools
 import math
 import shlex
-from collections.abc import Callable, Iterable
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -24,6 +28,7 @@ from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import NewJob, QueuedJob
 from metewand_daemon.supervisor import path_checks
+from metewand_daemon.supervisor.checkouts import remove_soon
 from metewand_daemon.supervisor.config import Config
 from metewand_daemon.supervisor.failures import failure_from
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
@@ -36,6 +41,7 @@ from metewand_daemon.supervisor.server.queries import job_id
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker import values
 
+_JOBS_PER_TURN = 1000  # of the loop, when many are queued
 _MAX_TEXT = 4096
 _MAX_COMMAND_BYTES = 100_000
 _MAX_NUMBER = 1_000_000_000  # for priorities, retries and timeouts
@@ -65,6 +71,7 @@ class Admission:
         self._make_job = make_job
         self._resuming: set[int] = set()
         self._arriving = 0  # jobs that have a place in the queue, but aren't in it yet
+        self._queueing = asyncio.Lock()  # held while stored jobs are on their way into the queue
 
     async def recover(self, queued: Iterable[QueuedJob]) -> list[Submitted]:
         """Gives the events that queue the last daemon's jobs. Those that can't run here fail."""
@@ -86,20 +93,36 @@ class Admission:
         session.surroundings = request.surroundings
 
     async def submit(self, session: Session, request: requests.Submit) -> list[str]:
-        count, limit = len(request.jobs), self._config.max_queued_jobs
-        if count > self._room():  # those that are sent again need none
-            keys = [submission.key for submission in request.jobs]
-            count -= await self._database.read(jobs.count_known, session.user, keys)
-        if count and count > self._room():
-            raise LimitExceeded(
-                f"The queue would pass the daemon's `max_queued_jobs` of {limit:,}. "
-                "Wait for some jobs to end, or raise that setting."
-            )
-        self._arriving += count
-        try:
-            return await self._admit(session, request.jobs, request.attached)
-        finally:
-            self._arriving -= count
+        """Checks each group of jobs, stores them all in one commit, and then queues them.
+
+        The groups that came as parcels wait on disk, so a submission may be larger than memory.
+        """
+        pins, runtimes = Pins(), dict[str | None, TaskRuntime]()
+        files: list[Path] = []
+        with contextlib.ExitStack() as held:
+
+            async def check(group: list[Submission]) -> list[NewJob]:
+                held.callback(self._give_back_room, await self._take_room(session.user, group))
+                return [await self._validate(session, each, pins, runtimes) for each in group]
+
+            first = await check(request.jobs)
+            for parcel in request.more_jobs:
+                files.append(file := session.transfers.take(parcel))
+                held.callback(remove_soon, file)
+                group = await asyncio.to_thread(_read_group, file, self._config.max_message_bytes)
+                checked = msgspec.msgpack.encode(await check(group))
+                await asyncio.to_thread(file.write_bytes, checked)
+            added = await self._database.write(_add, first, files, session.user, request.attached)
+        for submission in request.jobs:
+            if isinstance(submission.spec, RunSpec):
+                session.pins.digests.difference_update(blobs_of(submission.spec))
+        return await self._queue_all(session, added, runtimes, request.attached)
+
+    async def wait_until_queued(self) -> None:
+        """Waits until the scheduler knows every stored job, since an unknown one seems ended."""
+        if self._queueing.locked():
+            async with self._queueing:
+                pass
 
     async def resume(self, session: Session, request: requests.Resume) -> JobInfo:
         job = job_id(request.job)
@@ -123,20 +146,44 @@ class Admission:
         waiting = self._scheduler.count("blocked", "queued") + self._arriving
         return self._config.max_queued_jobs - waiting
 
-    async def _admit(
-        self, session: Session, submissions: list[Submission], attached: bool
+    async def _take_room(self, user: str, group: list[Submission]) -> int:
+        """Reserves places in the queue, and says how many. Jobs that are sent again need none."""
+        count = len(group)
+        if count > self._room():
+            count -= await self._database.read(jobs.count_known, user, [it.key for it in group])
+        if count and count > self._room():
+            raise LimitExceeded(
+                "The queue would pass the daemon's `max_queued_jobs` of "
+                f"{self._config.max_queued_jobs:,}, so none of these jobs was queued. "
+                "Wait for some jobs to end, or raise that setting."
+            )
+        self._arriving += count
+        return count
+
+    def _give_back_room(self, count: int) -> None:
+        self._arriving -= count
+
+    async def _queue_all(
+        self,
+        session: Session,
+        added: list[QueuedJob | int],
+        runtimes: dict[str | None, TaskRuntime],
+        attached: bool,
     ) -> list[str]:
-        pins, runtimes = Pins(), dict[str | None, TaskRuntime]()
-        new_jobs = [await self._validate(session, each, pins, runtimes) for each in submissions]
-        added = await self._database.write(jobs.add, new_jobs, session.user, attached)
-        new = (each for each in added if isinstance(each, QueuedJob))
-        self._enqueue(
-            session, [self._make_job(it, runtimes.get(it.runtime), attached) for it in new]
-        )
-        for submission in submissions:
-            if isinstance(submission.spec, RunSpec):
-                session.pins.digests.difference_update(blobs_of(submission.spec))
-        return [str(each if isinstance(each, int) else each.id) for each in added]
+        """Queues the new ones among the stored jobs, and gives every job's id."""
+        ids: list[str] = []
+        self._arriving += len(added)
+        async with self._queueing:
+            while some := added[len(ids) : len(ids) + _JOBS_PER_TURN]:
+                if ids:
+                    await asyncio.sleep(0)
+                new = (each for each in some if isinstance(each, QueuedJob))
+                self._give_back_room(len(some))
+                self._enqueue(
+                    session, [self._make_job(it, runtimes.get(it.runtime), attached) for it in new]
+                )
+                ids += (str(each if isinstance(each, int) else each.id) for each in some)
+        return ids
 
     def _enqueue(self, session: Session, new: list[LiveJob]) -> None:
         for job in new:
@@ -184,6 +231,29 @@ class Admission:
             raise LimitExceeded("A task's arguments may take 4 GiB at most.")
         digest = await asyncio.to_thread(self._blobs.take, session.transfers.take(parcel), pins)
         return msgspec.structs.replace(spec, arguments=Parcel(name=digest, size=parcel.size))
+
+
+def _read_group(file: Path, max_bytes: int) -> list[Submission]:
+    if file.stat().st_size > max_bytes:
+        raise LimitExceeded("A parcel of `more_jobs` may take `max_message_size` at most.")
+    try:
+        group: list[Submission] = msgspec.msgpack.decode(file.read_bytes(), type=requests.JobGroup)
+    except (ValueError, RecursionError, MemoryError, msgspec.DecodeError) as error:
+        raise UsageError(f"A parcel of `more_jobs` holds no list of jobs: {error}") from None
+    return group
+
+
+def _add(
+    connection: sqlite3.Connection,
+    first: list[NewJob],
+    files: Sequence[Path],
+    user: str,
+    attached: bool,
+) -> list[QueuedJob | int]:
+    """Stores the first group of jobs, and then each file's, in the store's thread."""
+    more = (msgspec.msgpack.decode(file.read_bytes(), type=list[NewJob]) for file in files)
+    groups = itertools.chain([first], more)
+    return [job for group in groups for job in jobs.add(connection, group, user, attached)]
 
 
 def _check_number(name: str, number: float, least: float) -> None:

@@ -6,7 +6,7 @@ from socket import gethostbyname
 import zmq
 
 from metewand_daemon.errors import SetupError
-from metewand_daemon.protocol import keys
+from metewand_daemon.protocol import keys, liveness
 from metewand_daemon.supervisor.config import Remote
 from metewand_daemon.supervisor.failures import log
 from metewand_daemon.supervisor.router import Reader
@@ -30,13 +30,14 @@ class CurveAuthenticator:
         self._reader = Reader(self._socket, self._decide)
 
     def open(self, listener: Listener, state_dir: Path) -> None:
+        """Has the listener accept encrypted connections at the configured address."""
         secret = keys.ensure_secret_key(state_dir / keys.SERVER_KEY_NAME)
         socket = listener.router.socket
         socket.curve_server = True
         socket.curve_secretkey = secret
         socket.zap_domain = b"metewand"
         socket.ipv6 = self._remote.host.startswith("[")
-        socket.heartbeat_ivl, socket.heartbeat_timeout = 10_000, 60_000
+        liveness.send_heartbeats(socket)
         host, port = self._remote.host, self._remote.port
         endpoint = f"tcp://{host}:{port}"
         try:

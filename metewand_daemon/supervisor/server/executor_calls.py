@@ -1,6 +1,7 @@
 """Executor calls: jobs that are never stored, and end with their session."""
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from metewand_worker.outcomes import Failure
 
 # Past this, the arguments of one session's queued calls wait on disk.
 _MAX_BYTES_IN_MEMORY = 64 << 20
+_SMALL_BYTES = 1024  # not worth a file
 _BYTES_PER_MESSAGE = 1 << 20
 _MANY_CALLS = 32
 _GATHERING_SECONDS = 0.002
@@ -116,6 +118,9 @@ class _SessionCalls:
         answer = Answer(tree.number, failure=tree.failure)
         if isinstance(outcome, bytes):
             answer.value = outcome
+            if self._session.is_far_behind and len(outcome) > _SMALL_BYTES:
+                with contextlib.suppress(OSError):
+                    answer.value = self._session.transfers.offer(self._spill(outcome).path)
         elif isinstance(outcome, Threw):
             answer.raised = outcome.raised
         elif isinstance(outcome, Spilled):
@@ -141,12 +146,15 @@ class _SessionCalls:
     def _hold(self, arguments: bytes | Parcel) -> Value:
         if isinstance(arguments, Parcel):
             return Spilled(str(self._session.transfers.take(arguments)))
-        if self._bytes_in_memory > _MAX_BYTES_IN_MEMORY and len(arguments) > 1024:
-            path = self._new_path("value")
-            path.write_bytes(arguments)
-            return Spilled(os.fspath(path))
+        if self._bytes_in_memory > _MAX_BYTES_IN_MEMORY and len(arguments) > _SMALL_BYTES:
+            return self._spill(arguments)
         self._bytes_in_memory += len(arguments)
         return arguments
+
+    def _spill(self, value: bytes) -> Spilled:
+        path = self._new_path("value")
+        path.write_bytes(value)
+        return Spilled(os.fspath(path))
 
     def _send(self, answer: Answer) -> None:
         """Sends an answer with those of this turn of the loop, or of a moment if many are due."""

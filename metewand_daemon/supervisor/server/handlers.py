@@ -5,11 +5,12 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from metewand_daemon.errors import DaemonUnavailable, LimitExceeded, MetewandError
+from metewand_daemon.errors import DaemonUnavailable, LimitExceeded, MetewandError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.requests import Request
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.failures import explain
+from metewand_daemon.supervisor.replacement import Replacement
 from metewand_daemon.supervisor.server.admission import Admission
 from metewand_daemon.supervisor.server.cleaning import Cleaner
 from metewand_daemon.supervisor.server.content import Content
@@ -23,6 +24,7 @@ MAX_REQUESTS_UNDER_WAY = 4096
 MAX_BYTES_UNDER_WAY = 256 << 20
 
 _STOPPING = Failure("interrupted", "The daemon is stopping.")
+_NEW_WORK = {requests.RegisterRuntime, requests.Submit, requests.Resume}
 _FILE_WORK = {
     requests.FindMissing,
     requests.PutBlobs,
@@ -43,11 +45,14 @@ class Handlers:
         control: JobControl,
         calls: ExecutorCalls,
         cleaner: Cleaner,
+        replacement: Replacement,
         spawn: Spawn,
         stop: Callable[[], None],
     ) -> None:
         self._is_closing = False
         self._calls = calls
+        self._admission = admission
+        self._replacement = replacement
         self._spawn = spawn
         self._stop = stop
         # These may be dropped halfway when their client leaves.
@@ -88,7 +93,10 @@ class Handlers:
             if self._is_closing:
                 self._calls.fail_all(_STOPPING)
         elif isinstance(request, requests.Stop):
-            self._stop()
+            if request.only_if_idle and not self._replacement.is_allowed():
+                session.refuse(request.id, UsageError("The daemon is in use, or is meant to stay."))
+            else:
+                self._stop()
         elif refusal := self._refusal(session, request):
             session.refuse(request.id, refusal)
         else:
@@ -109,6 +117,10 @@ class Handlers:
     def _refusal(self, session: Session, request: Request) -> MetewandError | None:
         if self._is_closing and type(request) not in self._reads:
             return DaemonUnavailable(_STOPPING.message)
+        if session.refusal and not isinstance(request, requests.Hello | requests.GetOverview):
+            return DaemonUnavailable(session.refusal)
+        if type(request) in _NEW_WORK and (problem := self._replacement.check_installation()):
+            return DaemonUnavailable(problem)
         if (
             len(session.requests) >= MAX_REQUESTS_UNDER_WAY
             or session.request_bytes > MAX_BYTES_UNDER_WAY
@@ -122,6 +134,8 @@ class Handlers:
     async def _serve(self, session: Session, request: Request) -> None:
         try:
             handler = self._reads.get(type(request)) or self._changes[type(request)]
+            if isinstance(request, requests.JobRequest | requests.WaitJobs):
+                await self._admission.wait_until_queued()
             async with session.threads if type(request) in _FILE_WORK else contextlib.nullcontext():
                 session.reply(request, await handler(session, request))
         except Exception as error:

@@ -48,8 +48,8 @@ class Queries:
         self._version = int(self._started_at * 1e6)  # so that no earlier daemon's is taken for ours
         self._overview: Overview | None = None
 
-    async def hello(self, _: Session, request: requests.Hello) -> Welcome:
-        return self._welcome
+    async def hello(self, session: Session, request: requests.Hello) -> Welcome:
+        return replace(self._welcome, refusal=session.refusal)
 
     async def info(self, job: int) -> JobInfo:
         return self._scheduler.describe(await self._read(jobs.info, job))
@@ -61,10 +61,11 @@ class Queries:
         latest = await self._read(jobs.latest, session.user, request.directory, kinds)
         return self._scheduler.describe(latest)
 
-    async def list_jobs(self, _: Session, request: requests.ListJobs) -> list[JobInfo]:
+    async def list_jobs(self, session: Session, request: requests.ListJobs) -> list[JobInfo]:
         before = None if request.before is None else job_id(request.before)
         limit = min(request.limit, _MAX_LISTED)
-        found = await self._read(jobs.listing, limit, request.states, before)
+        async with session.room_for_reply():
+            found = await self._read(jobs.listing, limit, request.states, before)
         return list(map(self._scheduler.describe, found))
 
     async def wait_job(self, session: Session, request: requests.WaitJob) -> JobResult | None:
@@ -77,12 +78,13 @@ class Queries:
                 return None
         return (await self.wait_jobs(session, requests.WaitJobs(jobs=[request.job])))[0]
 
-    async def wait_jobs(self, _: Session, request: requests.WaitJobs) -> list[JobResult]:
+    async def wait_jobs(self, session: Session, request: requests.WaitJobs) -> list[JobResult]:
         ids = list(map(job_id, request.jobs[:_MAX_LISTED]))
         while True:
             for job in reversed(ids):  # the last will mostly end last, so this wakes least
                 await self._scheduler.wait_for_end(job)
-            results = await self._read(jobs.results, ids)
+            async with session.room_for_reply():
+                results = await self._read(jobs.results, ids)
             if not any(map(self._scheduler.find, ids)):  # as after a `resume`
                 return [
                     JobResult(
@@ -91,22 +93,25 @@ class Queries:
                     for it in results
                 ]
 
-    async def get_run(self, _: Session, request: requests.GetRun) -> RunDetails:
-        return await self._read(runs.details, job_id(request.job))
+    async def get_run(self, session: Session, request: requests.GetRun) -> RunDetails:
+        async with session.room_for_reply():
+            return await self._read(runs.details, job_id(request.job))
 
     async def read_attempts(
-        self, _: Session, request: requests.ReadAttempts
+        self, session: Session, request: requests.ReadAttempts
     ) -> requests.AttemptPage:
         job = job_id(request.job)
-        return await self._read(runs.attempts, job, request.position, request.failed_only)
+        async with session.room_for_reply():
+            return await self._read(runs.attempts, job, request.position, request.failed_only)
 
-    async def read_events(self, _: Session, request: requests.ReadEvents) -> EventPage:
+    async def read_events(self, session: Session, request: requests.ReadEvents) -> EventPage:
         job = job_id(request.job)
         while True:
             live = self._scheduler.find(job)
             changed = live.changed() if live else None
             log = live.events if isinstance(live, RunJob) else EventLog(self._database, job)
-            page = await log.read(request.cursor, request.skipped_attempts)
+            async with session.room_for_reply():
+                page = await log.read(request.cursor, request.skipped_attempts)
             if page.events:
                 return page
             if changed is None:
@@ -114,7 +119,7 @@ class Queries:
                 return replace(page, events=[ended])
             await changed
 
-    async def read_output(self, _: Session, request: requests.ReadOutput) -> OutputPage:
+    async def read_output(self, session: Session, request: requests.ReadOutput) -> OutputPage:
         """Gives output from the cursor on. What is still being captured counts as the next row."""
         job, (number, offset) = job_id(request.job), request.cursor
         await self.info(job)
@@ -123,7 +128,8 @@ class Queries:
             changed = live.changed() if live else None
             capture = live.capture if live else None
             found = []
-            stored = await self._read(outputs.page, job, number)
+            async with session.room_for_reply():
+                stored = await self._read(outputs.page, job, number)
             for kept in stored:
                 if data := kept.since(offset):
                     found.append(Output(source=kept.source, slot=kept.slot, data=data))

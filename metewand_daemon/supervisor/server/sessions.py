@@ -2,29 +2,38 @@
 
 import asyncio
 import contextlib
+import os
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import msgspec
 import zmq
 
-from metewand_daemon.errors import DaemonUnavailable, LimitExceeded, MetewandError, UsageError
+from metewand_daemon.errors import (
+    DaemonUnavailable,
+    LimitExceeded,
+    MetewandError,
+    UsageError,
+    version_mismatch,
+)
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.requests import AnyRequest, Error, Hello, Request
 from metewand_daemon.store.blobs import Pins
+from metewand_daemon.supervisor import installation, open_files
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
-from metewand_daemon.supervisor.router import Reader, Router
+from metewand_daemon.supervisor.router import Router
 from metewand_daemon.supervisor.runs.job import RunJob
+from metewand_daemon.supervisor.server.connections import ConnectionWatcher
 from metewand_daemon.supervisor.server.transfers import Transfers
 from metewand_worker.surroundings import Surroundings
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 MAX_UNREAD_BYTES = 128 << 20
 # ZeroMQ says that some peer has gone, but not which, and a moment before it stops routing to it.
-_ROLL_CALL_DELAYS = (0.005, 0.1, 1.0)
+_PING_DELAYS = (0.005, 0.1, 1.0)
 
 _MAX_ERROR_CHARACTERS = 20_000  # an error may quote what the client sent
 
@@ -44,8 +53,11 @@ class _Envelope(msgspec.Struct):
 
 
 class Session:
-    def __init__(self, listener: "Listener", peer: bytes, user: str) -> None:
+    """What the daemon holds for one client, and the messages on their way to it."""
+
+    def __init__(self, listener: "Listener", peer: bytes, user: str, refusal: str | None) -> None:
         self.user = user
+        self.refusal = refusal  # why it may only inspect and stop the daemon
         self.is_open = True
         self.pins = Pins()
         self.transfers = listener.new_transfers()
@@ -61,6 +73,9 @@ class Session:
         self._peer = peer
         self._unsent: deque[bytes] = deque()
         self._unsent_bytes = 0
+        self._has_sent_all = asyncio.Event()
+        self._has_sent_all.set()
+        self._large_replies = asyncio.Semaphore(4)  # that are being read from the store
 
     def attach(self, run: RunJob) -> None:
         """Makes this the client of a foreground run, which is interrupted when the session ends."""
@@ -71,6 +86,17 @@ class Session:
     def acknowledge_events(self, job: str, cursor: int) -> None:
         if (run := self._attached.get(job)) and run.client:
             run.client.acknowledge(cursor)
+
+    @contextlib.asynccontextmanager
+    async def room_for_reply(self) -> AsyncIterator[None]:
+        """Waits until a large reply may be made, so that they come no faster than they are read."""
+        async with self._large_replies:
+            await self._has_sent_all.wait()
+            yield
+
+    @property
+    def is_far_behind(self) -> bool:
+        return self._unsent_bytes > MAX_UNREAD_BYTES // 4
 
     def reply(self, request: Request, value: object) -> None:
         self.send(requests.Reply(id=request.id, value=value))  # type: ignore[arg-type]
@@ -84,13 +110,19 @@ class Session:
         if self._unsent_bytes <= MAX_UNREAD_BYTES:
             self._send(_encode(message))
             return
-        # The session ends, and this is all that the client will find when it reads on.
-        error = LimitExceeded(
-            f"This client left more than {MAX_UNREAD_BYTES >> 20} MiB unread, so the daemon ended "
-            "its session and its executor calls. Durable jobs and their results are unaffected."
+        self._unsent.clear()
+        self.end(
+            LimitExceeded(
+                f"This client left more than {MAX_UNREAD_BYTES >> 20} MiB unread, so the daemon "
+                "ended its session and its executor calls. Durable jobs and their results are "
+                "unaffected."
+            )
         )
+
+    def end(self, reason: MetewandError) -> None:
+        """Closes the session, and tells the client why."""
+        self._send(_encode(Error(id=0, code=reason.code, message=str(reason))))
         self.close()
-        self._unsent = deque([_encode(Error(id=0, code=error.code, message=str(error)))])
 
     def ping(self) -> None:
         if not self._unsent:
@@ -103,7 +135,7 @@ class Session:
             asyncio.get_running_loop().call_soon(self._release)
 
     def abandon(self) -> None:
-        """Closes it, and sends it nothing more."""
+        """Closes the session, and sends the client nothing more."""
         self._unsent.clear()
         self.close()
 
@@ -122,7 +154,7 @@ class Session:
 
     def _send(self, message: bytes) -> None:
         self._unsent.append(message)
-        self._unsent_bytes += len(message) + 64
+        self._unsent_bytes += _unread_bytes(message)
         if len(self._unsent) == 1:
             self._flush(0.001)
 
@@ -131,14 +163,21 @@ class Session:
             try:
                 self._listener.router.send(self._peer, self._unsent[0])
             except zmq.Again:
+                self._has_sent_all.clear()
                 loop = asyncio.get_running_loop()
                 loop.call_later(patience, self._flush, min(2 * patience, 1.0))
                 return
             except zmq.ZMQError:  # it has gone
                 self.abandon()
                 return
-            self._unsent_bytes -= len(self._unsent.popleft()) + 64
+            self._unsent_bytes -= _unread_bytes(self._unsent.popleft())
             patience = 0.001
+        self._has_sent_all.set()
+
+
+def _unread_bytes(message: bytes) -> int:
+    """How much a message counts toward the limit. No single one, however large, reaches it."""
+    return min(len(message), requests.MIN_MESSAGE_BYTES) + 64
 
 
 class Listener:
@@ -159,13 +198,13 @@ class Listener:
         self._identify = identify
         self._on_request = on_request
         self._on_change = on_change
-        self._roll_calls: dict[float, asyncio.TimerHandle] = {}
+        self._ping_timers: dict[float, asyncio.TimerHandle] = {}
         socket = self.router.socket
         socket.router_mandatory = True
         socket.maxmsgsize = max_message_bytes
         socket.sndhwm, socket.rcvhwm = 64, 16
-        self._monitor = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-        self._monitor_reader = Reader(self._monitor, self._someone_left)
+        socket.backlog = min(socket.backlog, open_files.most_clients())
+        self._connections = ConnectionWatcher(socket, self._plan_pings)
 
     def forget(self, peer: bytes, session: Session) -> None:
         if self.sessions.get(peer) is session:
@@ -173,10 +212,9 @@ class Listener:
             self._on_change()
 
     def close(self) -> None:
-        for timer in self._roll_calls.values():
+        for timer in self._ping_timers.values():
             timer.cancel()
-        self.router.socket.disable_monitor()
-        self._monitor_reader.close()
+        self._connections.close()
         self.router.close(linger_ms=1000)
 
     def _receive(self, peer: bytes, frame: zmq.Frame | None) -> None:
@@ -184,20 +222,30 @@ class Listener:
         try:
             request = _read(frame)
             assert frame is not None
-            user = self._identify(frame) if isinstance(request, Hello) else None
+            if isinstance(request, Hello):
+                session = self._open_session(peer, self._identify(frame), request.version)
         except _Unreadable as refusal:
             self._refuse(peer, session, refusal.request_id, refusal.error)
             return
-        if user:
-            if session:
-                session.abandon()
-            session = self.sessions[peer] = Session(self, peer, user)
-            self._on_change()
         if session is None:
             error = DaemonUnavailable("There is no session. Send `hello` first.")
             self._refuse(peer, None, request.id, error)
         elif session.is_open:
             self._on_request(session, request, len(frame))
+
+    def _open_session(self, peer: bytes, user: str, version: str) -> Session:
+        if earlier := self.sessions.pop(peer, None):
+            earlier.abandon()
+        refusal = version_mismatch(version, VERSION) or installation.problem()
+        if len(self.sessions) >= (most := open_files.most_clients()):
+            refusal = (
+                f"The daemon has too many clients: its limit of {open_files.limit():,} open files "
+                f"allows {most:,}. Try again when some have left, or restart it with a higher "
+                "limit (`ulimit -n`, or `LimitNOFILE` in its unit)."
+            )
+        session = self.sessions[peer] = Session(self, peer, user, refusal)
+        self._on_change()
+        return session
 
     def _refuse(
         self, peer: bytes, session: Session | None, request_id: int, error: MetewandError
@@ -209,17 +257,17 @@ class Listener:
         with contextlib.suppress(zmq.ZMQError):  # nothing is kept for a stranger
             self.router.send(peer, message)
 
-    def _someone_left(self) -> None:
-        self._monitor.recv_multipart()
+    def _plan_pings(self) -> None:
+        """Finds out which client has left: sending to it fails."""
         loop = asyncio.get_running_loop()
-        for delay in _ROLL_CALL_DELAYS:
-            if delay == _ROLL_CALL_DELAYS[-1] and delay in self._roll_calls:
-                self._roll_calls.pop(delay).cancel()  # the last must follow the last departure
-            if delay not in self._roll_calls:
-                self._roll_calls[delay] = loop.call_later(delay, self._call_the_roll, delay)
+        for delay in _PING_DELAYS:
+            if delay == _PING_DELAYS[-1] and delay in self._ping_timers:
+                self._ping_timers.pop(delay).cancel()  # the last must follow the last departure
+            if delay not in self._ping_timers:
+                self._ping_timers[delay] = loop.call_later(delay, self._ping_all, delay)
 
-    def _call_the_roll(self, delay: float) -> None:
-        del self._roll_calls[delay]
+    def _ping_all(self, delay: float) -> None:
+        del self._ping_timers[delay]
         for session in list(self.sessions.values()):
             session.ping()
 
@@ -245,22 +293,31 @@ def _read(frame: zmq.Frame | None) -> Request:
     except _UNDECODABLE:
         envelope = _Envelope()
     if envelope.type == "hello" and envelope.protocol != PROTOCOL_VERSION:
-        mismatch = DaemonUnavailable(
-            f"This client is metewand {envelope.version[:40]} (protocol {envelope.protocol}), and "
-            f"the daemon is {VERSION} (protocol {PROTOCOL_VERSION}). Install the same version for "
-            "both, and restart the daemon."
+        mismatch = version_mismatch(
+            f"{envelope.version[:20]} (protocol {envelope.protocol})",
+            f"{VERSION} (protocol {PROTOCOL_VERSION})",
         )
-        raise _Unreadable(envelope.id, mismatch)
+        raise _Unreadable(envelope.id, DaemonUnavailable(mismatch))
     raise _Unreadable(envelope.id, UsageError(f"This is not a request: {problem[:300]}"))
 
 
-def local_user(frame: zmq.Frame) -> str:
-    """Whom the kernel says is at the other end. Any other property is the peer's own word."""
-    try:
+def local_user(frame: zmq.Frame, is_shared: bool) -> str:
+    """Names the user whom the kernel reports at the other end of a Unix socket.
+
+    On musl, ZeroMQ passes on neither that report nor the descriptor. A socket that isn't shared
+    needs neither, since its mode admits only the daemon's user, and root.
+    """
+    with contextlib.suppress(zmq.ZMQError, ValueError):
         _, uid, _gid, _pid = str(frame.get("Peer-Address")).rsplit(":", 3)
-    except (zmq.ZMQError, ValueError):
-        raise _Unreadable(0, UsageError("Connect with ZMTP 3, as ZeroMQ 4 does.")) from None
-    return user_name(int(uid))
+        return user_name(int(uid))
+    if not is_shared:
+        return user_name(os.geteuid())
+    message = (
+        'The daemon can\'t tell who you are, which `access = "group"` needs. That setting is '
+        "unsupported on musl, as in Alpine, and for clients older than ZeroMQ 4. Have the "
+        "daemon restarted without it, and use a daemon each or a remote client's key."
+    )
+    raise _Unreadable(0, DaemonUnavailable(message))
 
 
 def printable(error: MetewandError) -> str:

@@ -15,6 +15,8 @@ _MAX_PARCELS = 100_000
 
 
 class Transfers:
+    """Keeps a session's parcels as files, and removes those that are left when it ends."""
+
     def __init__(self, blobs: Blobs, new_path: Callable[[str], Path]) -> None:
         self._blobs = blobs
         self._new_path = new_path
@@ -30,7 +32,12 @@ class Transfers:
         if offset == 0:
             path.touch()  # only now: a file made anew for a later chunk would begin with zeros
         self._uploads[name] = path, size + len(data)
-        await asyncio.to_thread(_write_at, path, offset, data)
+        try:
+            await asyncio.to_thread(_write_at, path, offset, data)
+        except OSError:  # as on a full disk, which the rest of the parcel would keep full
+            self._uploads.pop(name, None)
+            remove_soon(path)
+            raise
 
     def take(self, parcel: Parcel) -> Path:
         """Hands over an uploaded parcel's file, which is the caller's from now on."""
@@ -41,6 +48,7 @@ class Transfers:
         return path
 
     def offer(self, file: str) -> Parcel:
+        """Takes over a file for the client to download."""
         path = Path(file)
         self._offered[path.name] = path
         return Parcel(name=path.name, size=path.stat().st_size if path.exists() else 0)

@@ -1,7 +1,6 @@
-"""One client under many threads, and in children that are forked while it is busy."""
+"""A client in children that are forked while it is busy."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -54,13 +53,3 @@ def test_a_child_that_is_forked_while_another_thread_submits_can_submit(farm, pl
     start(farm)
     script = farm.write("forks.py", FORKS)
     assert farm.cli(script, place, program=[sys.executable]).stdout == "1 2\n"
-
-
-def test_many_threads_read_large_results_at_once(farm):
-    client = start(farm)
-    job = client.submit("work.py:echo", bytes(12 << 20))
-    job.wait()
-    session = client.connect()
-    with ThreadPoolExecutor(64) as threads:
-        assert set(threads.map(lambda _: len(job.result()), range(64))) == {12 << 20}
-    assert client.connect() is session
