@@ -1,5 +1,6 @@
 """A thread for work that may block, which a connection's reader must never do."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -36,8 +37,6 @@ class SerialThread:
             try:
                 self._waiting.popleft()()
             except BaseException:  # not even SystemExit may strand the calls behind it
-                import logging
-
                 logging.getLogger("concurrent.futures").exception("exception in %s", self._name)
 
     def _await_work(self) -> bool:

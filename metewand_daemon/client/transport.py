@@ -1,5 +1,6 @@
 """Opens a socket to a daemon, and explains why that failed or why the connection ended."""
 
+import grp
 import os
 import socket
 import stat
@@ -139,8 +140,6 @@ def _refuse_foreign_directory(address: Address) -> None:
 
 
 def _explain_permission(path: Path) -> str:
-    import grp
-
     try:
         group = f'the group "{grp.getgrgid(path.parent.stat().st_gid).gr_name}"'
     except (OSError, KeyError):
