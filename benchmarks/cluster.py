@@ -36,7 +36,7 @@ def write_benchmark(function, blocks, implementations=("a", "b"), **policy):
     manifest = {
         "version": 1,
         "name": function,
-        "datasets": {"d": {"function": "metewand_worker.yardstick:no_data"}},
+        "datasets": {"d": {"function": "metewand_worker.measuring.workloads:no_data"}},
         "problems": {"p": {}},
         "implementations": {it: {"function": f"functions.py:{function}"} for it in implementations},
         "execution-policies": {

@@ -8,7 +8,8 @@ from metewand_daemon.analysis.compare import compare, compare_runs
 from metewand_daemon.analysis.gate import decide
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, TIME_REMEDIES, Remedies
 from metewand_daemon.analysis.results import Verdicts
-from metewand_daemon.planning.manifest import decode_manifest
+from metewand_daemon.planning import builtin
+from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.protocol.jobs import JobInfo, RunSpec
 from metewand_daemon.protocol.records import Attempt
@@ -35,6 +36,9 @@ def judge_runs(
 ) -> Verdicts:
     """Compare the `later` run, whose spec this is, with the `earlier` one."""
     order, remedies = _read_spec(spec)
+    if builtin.is_builtin(decode_manifest(spec.manifest)):
+        # Its work reads no seed, so it doesn't matter that another version may derive another.
+        earlier, later = ((replace(it, seed=0) for it in run) for run in (earlier, later))
     return compare_runs(earlier, later, order, names=ids, remedies=remedies)
 
 
@@ -43,5 +47,5 @@ def _read_spec(spec: RunSpec) -> tuple[list[str], Remedies]:
     manifest = decode_manifest(spec.manifest)
     plan = make_plan(manifest, spec.experiments)
     order = [candidate.id for experiment in plan.experiments for candidate in experiment.candidates]
-    is_from_time = manifest.name == "time" and "this machine" in manifest.datasets
+    is_from_time = builtin.is_builtin(manifest) and manifest.name == "time"
     return order, TIME_REMEDIES if is_from_time else MANIFEST_REMEDIES

@@ -12,7 +12,8 @@ from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.runs import Bundle
 from metewand_daemon.client.surroundings import share_surroundings
 from metewand_daemon.planning import builtin
-from metewand_daemon.planning.manifest import Manifest, encode_manifest
+from metewand_daemon.planning.encoding import encode_manifest
+from metewand_daemon.planning.manifest import Manifest
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Code, CommandLine, RunSpec
 from metewand_worker.loading.sources import File, FunctionRef, Sources

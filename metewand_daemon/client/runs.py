@@ -25,13 +25,8 @@ from metewand_daemon.client.snapshots.patterns import collect_files
 from metewand_daemon.client.snapshots.reader import FileReader, RevisionView
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.checks import code_entries
-from metewand_daemon.planning.manifest import (
-    Dataset,
-    Evaluator,
-    Implementation,
-    Manifest,
-    encode_manifest,
-)
+from metewand_daemon.planning.encoding import encode_manifest
+from metewand_daemon.planning.manifest import Dataset, Evaluator, Implementation, Manifest
 from metewand_daemon.planning.parts import require_blocks
 from metewand_daemon.planning.plan import count_slots, entries_used, make_plan
 from metewand_daemon.planning.reader import read_manifest

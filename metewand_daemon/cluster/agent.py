@@ -24,7 +24,7 @@ from metewand_daemon.cluster.messages import (
     MissingBlobs,
 )
 from metewand_daemon.errors import DaemonUnavailable, MetewandError, SetupError
-from metewand_daemon.planning.manifest import decode_manifest
+from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.plan import select_experiments
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables

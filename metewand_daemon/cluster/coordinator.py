@@ -19,7 +19,7 @@ from metewand_daemon.cluster.messages import Declined
 from metewand_daemon.cluster.unit_runner import UnitResult, UnitRunner
 from metewand_daemon.cluster.units import Backlog, blocks_of
 from metewand_daemon.errors import SetupError
-from metewand_daemon.planning.manifest import decode_manifest
+from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.parts import instances_of
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.planning.schedule import schedule

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from metewand_daemon.planning.commands import escape
-from metewand_daemon.planning.manifest import Manifest, decode_manifest
+from metewand_daemon.planning.encoding import decode_manifest
+from metewand_daemon.planning.manifest import Manifest
 
 DATASET, STDIN_FILE = "this machine", "stdin"
 
-_YARDSTICK = "metewand_worker.yardstick"
+_WORKLOADS = "metewand_worker.measuring.workloads"
 
 
 def commands_manifest(
@@ -32,8 +33,12 @@ def commands_manifest(
 
 
 def calibration_manifest(runs: int) -> Manifest:
-    same = {"function": f"{_YARDSTICK}:fixed_work"}
+    same = {"function": f"{_WORKLOADS}:fixed_work"}
     return _comparison("calibration", {"work": same, "the same work": same}, runs, 1, [])
+
+
+def is_builtin(manifest: Manifest) -> bool:
+    return manifest.name in ("time", "calibration") and DATASET in manifest.datasets
 
 
 def _comparison(
@@ -49,7 +54,7 @@ def _comparison(
     document = {
         "version": 1,
         "name": name,
-        "datasets": {DATASET: {"function": f"{_YARDSTICK}:no_data", "files": files}},
+        "datasets": {DATASET: {"function": f"{_WORKLOADS}:no_data", "files": files}},
         "problems": {"run": {}},
         "implementations": implementations,
         "execution-policies": {"default": {"run-order": "randomized", "warmup-runs": warmup_runs}},

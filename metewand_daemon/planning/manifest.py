@@ -6,12 +6,9 @@ JSON Schema for editors are both derived from them.
 
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 
-from metewand_daemon.errors import ManifestError
-from metewand_daemon.planning.faults import Fault
-from metewand_daemon.planning.limits import MAX_NESTING, MAX_SAFE_INTEGER
+from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
 from metewand_worker.outcomes import Verdict
 
 DEFAULT_ENVIRONMENT = "default"
@@ -185,21 +182,3 @@ class Manifest(Entry, frozen=True, kw_only=True):
     worker_timeouts: WorkerTimeouts = WorkerTimeouts()
     default_experiment: Name | None = None
     experiments: Annotated[list[Experiment], NonEmpty]
-
-
-def encode_manifest(manifest: Manifest) -> bytes:
-    """Writes the manifest as JSON, which is itself a valid manifest."""
-    return msgspec.json.encode(manifest)
-
-
-def decode_manifest(data: bytes) -> Manifest:
-    """Reads what `encode_manifest` wrote, with every check that needs no file."""
-    from metewand_daemon.planning.checks import build_manifest  # which needs the types above
-
-    try:
-        # The normal form spells `integer` as `{type: integer}`, which is one level deeper.
-        return build_manifest(msgspec.json.decode(data), max_nesting=MAX_NESTING + 1)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ManifestError(f"the manifest is not readable as JSON: {error}") from None
-    except Fault as fault:
-        raise ManifestError(str(fault)) from None

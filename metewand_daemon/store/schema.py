@@ -82,6 +82,16 @@ MIGRATIONS: Sequence[str] = (
         UNIQUE (job, number)
     );
     """,
+    # The built-in runs' functions moved. This changes the two MessagePack strings, module and
+    # name, by which a run's workers find one; its manifest stays, since its identities hang on it.
+    """
+    UPDATE specs SET spec = CAST(replace(replace(spec,
+        x'b9' || 'metewand_worker.yardstick' || x'a7' || 'no_data',
+        x'd923' || 'metewand_worker.measuring.workloads' || x'a7' || 'no_data'),
+        x'b9' || 'metewand_worker.yardstick' || x'aa' || 'fixed_work',
+        x'd923' || 'metewand_worker.measuring.workloads' || x'aa' || 'fixed_work') AS BLOB)
+    WHERE job IN (SELECT id FROM jobs WHERE kind = 'run');
+    """,
 )
 
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from metewand_daemon.cluster import placement
 from metewand_daemon.cluster.units import LONGEST_SECONDS, Backlog, blocks_of
-from metewand_daemon.planning.manifest import ExecutionPolicy, decode_manifest
+from metewand_daemon.planning.encoding import decode_manifest
+from metewand_daemon.planning.manifest import ExecutionPolicy
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.planning.schedule import schedule, schedule_blocks
 

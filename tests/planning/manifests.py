@@ -3,8 +3,8 @@
 import json
 
 from metewand_daemon.planning.document import parse
+from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.identities import artifact_id, dataset_instance_id
-from metewand_daemon.planning.manifest import decode_manifest
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.planning.reader import read_manifest
 from metewand_daemon.planning.schedule import schedule

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metewand_daemon.errors import ManifestError
-from metewand_daemon.planning.manifest import decode_manifest, encode_manifest
+from metewand_daemon.planning.encoding import decode_manifest, encode_manifest
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.planning.reader import read_manifest
 from tests.planning.manifests import TEXT, document, edited, manifest, read
@@ -249,7 +249,7 @@ def test_the_daemon_names_the_keys_of_a_mistake():
 
 def test_the_daemon_plans_without_a_yaml_parser():
     script = (
-        "import sys, metewand_daemon.planning.schedule, metewand_daemon.planning.manifest as m;"
+        "import sys, metewand_daemon.planning.schedule, metewand_daemon.planning.encoding as m;"
         "m.decode_manifest(sys.stdin.buffer.read()); print('ruamel.yaml' in sys.modules)"
     )
     printed = subprocess.check_output(

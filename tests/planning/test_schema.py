@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 from metewand_daemon.errors import ManifestError
 from metewand_daemon.planning.declarations import KEYWORDS
-from metewand_daemon.planning.manifest import encode_manifest
+from metewand_daemon.planning.encoding import encode_manifest
 from metewand_daemon.planning.schema import manifest_schema
 from tests.planning.manifests import REMOVE, document, manifest
 

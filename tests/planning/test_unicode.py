@@ -6,7 +6,7 @@ from unicodedata import normalize
 import pytest
 
 from metewand_daemon.errors import ManifestError
-from metewand_daemon.planning.manifest import decode_manifest
+from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.plan import make_plan
 from tests.planning.manifests import TEXT, document, edited, read
 

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from metewand_daemon.cpus import Cpus, read_cpus
 from metewand_daemon.dispatch.batches import Stage
-from metewand_daemon.planning.manifest import Manifest, decode_manifest
+from metewand_daemon.planning.encoding import decode_manifest
+from metewand_daemon.planning.manifest import Manifest
 from metewand_daemon.planning.parts import instances_of
 from metewand_daemon.planning.plan import Entries, ExperimentPlan, Plan, entries_used, make_plan
 from metewand_daemon.planning.schedule import schedule, schedule_blocks

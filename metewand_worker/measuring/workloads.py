@@ -1,4 +1,4 @@
-"""The functions of the built-in benchmarks."""
+"""The functions that `time` and `doctor --calibrate` run. Stored runs name this module."""
 
 
 def no_data(context: object) -> None:
@@ -6,6 +6,6 @@ def no_data(context: object) -> None:
 
 
 def fixed_work(data: object, context: object) -> int:
-    """Some tens of milliseconds of arithmetic, allocation and scattered memory access."""
+    """Does some tens of milliseconds of arithmetic, allocation and scattered memory access."""
     numbers = [number * 7919 % 100_003 for number in range(100_000)]
     return sum(sorted(numbers)[::2])
