@@ -43,4 +43,7 @@ def test_each_version_waits_for_the_others_warden(farm, release, is_upgrade):
             until(is_waiting)
         finally:
             warden.resume()
-    until(lambda: farm.pid == successor.pid)
+    if is_upgrade:
+        until(lambda: farm.pid == successor.pid)
+    else:
+        assert "The store has format version" in successor.communicate()[1]
