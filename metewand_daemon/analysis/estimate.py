@@ -20,15 +20,28 @@ SHARED_SLOWDOWN = 2  # what a machine may plausibly do to both sides of a block,
 Costs = tuple[float, float]  # the subject's and the baseline's
 
 
+class Excess(NamedTuple):
+    """What one side's outliers cost beyond the ordinary, as shares of all its ordinary cost."""
+
+    shares: Sequence[float] = ()  # one for each unit that is an outlier
+    largest: float = 0  # of these, or of any one block
+
+    def plus(self, other: "Excess") -> "Excess":
+        return Excess([*self.shares, *other.shares], max(self.largest, other.largest))
+
+    @property
+    def log_factor(self) -> float:
+        return math.log1p(sum(self.shares))
+
+
 class RatioEstimate(NamedTuple):
     """The logarithm of a ratio of means, with what its interval needs."""
 
     center: float
     variance: float  # of the ordinary part
     freedom: float  # the degrees of freedom of that variance
-    # Each outlier's excess, as a share of its side's whole ordinary cost.
-    excess: Sequence[float] = ()
-    base_excess: Sequence[float] = ()
+    excess: Excess = Excess()
+    base_excess: Excess = Excess()
 
     def bounds(self, error_rate: float) -> tuple[float, float]:
         """Return the interval that misses the truth at most this often."""
@@ -48,9 +61,7 @@ class RatioEstimate(NamedTuple):
         low, high = self.bounds(error_rate)
         return not low <= 0 <= high
 
-    def _reach(
-        self, center: float, own: Sequence[float], other: Sequence[float], tail: float
-    ) -> float:
+    def _reach(self, center: float, own: Excess, other: Excess, tail: float) -> float:
         """Say how much better one side may be than it seemed, by the stronger of two arguments.
 
         One leaves its outliers out, since they can only add to its cost. The other counts them,
@@ -61,28 +72,28 @@ class RatioEstimate(NamedTuple):
 
         margin = float(stdtrit(self.freedom, tail)) * math.sqrt(self.variance)
         # Beside a dearer side's ordinary cost, the same outliers are a smaller share.
-        scale = min(1, math.exp(center) * (1 + sum(other)) / (1 + sum(own)))
-        fewer = self._count_error(own, (), tail)
-        more = self._count_error(other, other, 1 - tail)
-        more_of_either = self._count_error(other, [*other, scale * max(own, default=0)], 1 - tail)
-        left_out = math.log1p(sum(own)) + math.hypot(margin, more)
+        scale = min(1, math.exp(center + other.log_factor - own.log_factor))
+        fewer = self._count_error(own, 0, tail)
+        more = self._count_error(other, other.largest, 1 - tail)
+        more_of_either = self._count_error(other, max(other.largest, scale * own.largest), 1 - tail)
+        left_out = own.log_factor + math.hypot(margin, more)
         return min(left_out, math.hypot(margin, fewer, more_of_either))
 
-    def _count_error(self, seen: Sequence[float], possible: Sequence[float], level: float) -> float:
+    def _count_error(self, seen: Excess, one_more: float, level: float) -> float:
         """Say how far a side's log cost moves if its outliers' frequency is at this quantile.
 
         With outliers of one size, this is Clopper and Pearson's bound on their odds. Several sizes
-        are matched by mean and variance, and an upper bound adds one outlier of the largest
-        `possible` size, both as in Fay and Feuer's interval for weighted counts.
+        are matched by mean and variance, and an upper bound adds `one_more` outlier of the largest
+        size, both as in Fay and Feuer's interval for weighted counts.
         """
         from scipy.special import fdtri
 
-        sizes = [*seen, max(possible, default=0)]
+        sizes = [*seen.shares, one_more]
         if not (total := sum(sizes)):
             return 0
         outliers = total**2 / sum(size**2 for size in sizes)
-        others = max(1, self.freedom + 1 - len(seen))
-        return math.log1p(total * fdtri(2 * outliers, 2 * others, level)) - math.log1p(sum(seen))
+        others = max(1, self.freedom + 1 - len(seen.shares))
+        return math.log1p(total * fdtri(2 * outliers, 2 * others, level)) - seen.log_factor
 
 
 def ratio_of_means(units: Sequence[Sequence[Costs]]) -> RatioEstimate:
@@ -91,20 +102,20 @@ def ratio_of_means(units: Sequence[Sequence[Costs]]) -> RatioEstimate:
     The units' ordinary parts weigh alike, as a unit's blocks share its offsets. An excess counts
     for every block that had it.
     """
-    means = [_means(unit) for unit in units]
-    ordinary, sizes = _cap_levels(_cap_ratios(means), units), [len(unit) for unit in units]
-    excess, base_excess = (
-        _excess([mean[side] for mean in means], [part[side] for part in ordinary], sizes)
-        for side in (0, 1)
-    )
-    center = log_ratio(ordinary) + math.log1p(sum(excess)) - math.log1p(sum(base_excess))
+    means, blocks = [_means(unit) for unit in units], [block for unit in units for block in unit]
+    ordinary, ordinary_blocks = _cap_levels(_cap_ratios(means), units), _cap_ratios(blocks)
+
+    def excess_of(side: int) -> Excess:
+        rows = list(zip(means, ordinary, map(len, units), strict=True))
+        total = math.fsum(part[side] * size for _, part, size in rows)
+        shares = [(mean[side] - part[side]) * size / total for mean, part, size in rows]
+        # A unit's other blocks may dilute a slow call, so that the unit is no outlier.
+        worst = max(a[side] - b[side] for a, b in zip(blocks, ordinary_blocks, strict=True))
+        return Excess([share for share in shares if share], max(*shares, worst / total))
+
+    excess, base_excess = excess_of(0), excess_of(1)
+    center = log_ratio(ordinary) + excess.log_factor - base_excess.log_factor
     return RatioEstimate(center, _jackknife_variance(ordinary), len(units) - 1, excess, base_excess)
-
-
-def _excess(costs: Sequence[float], parts: Sequence[float], sizes: Sequence[int]) -> list[float]:
-    units = list(zip(costs, parts, sizes, strict=True))
-    total = math.fsum(part * size for _, part, size in units)
-    return [(cost - part) * size / total for cost, part, size in units if cost > part]
 
 
 def _jackknife_variance(units: Sequence[Costs]) -> float:
@@ -160,8 +171,8 @@ def quotient(one: RatioEstimate, other: RatioEstimate) -> RatioEstimate:
         one.center - other.center,
         variance,
         variance**2 / doubt if doubt else 1.0,
-        [*one.excess, *other.base_excess],
-        [*one.base_excess, *other.excess],
+        one.excess.plus(other.base_excess),
+        one.base_excess.plus(other.excess),
     )
 
 

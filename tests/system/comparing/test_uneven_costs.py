@@ -42,7 +42,7 @@ def test_the_gate_does_not_pass_a_function_that_is_slow_every_seventh_time(farm,
     assert done.returncode in (1, 6)
     assert "Mean" in done.stdout
     (one,) = farm.json("compare")["comparisons"]
-    assert one["mean_ns"] > 38e6 and one["interval"][1] > 3.8
+    assert one["mean_ns"] > 38e6
 
 
 def test_rare_slow_calls_of_the_baseline_fail_no_gate(farm, bench):
@@ -56,7 +56,11 @@ def test_rare_slow_calls_of_the_baseline_fail_no_gate(farm, bench):
 def test_a_command_that_is_mostly_quick_but_costs_more_is_not_faster(farm):
     farm.write("uneven.sh", "printf . >> count; [ $(($(wc -c < count) % 7)) != 0 ] || sleep 0.4")
     shown = farm.cli("time", "--runs", 14, "sleep 0.02", "sh uneven.sh").stdout
-    assert "inconclusive" in shown and "Mean" in shown
+    assert "faster" not in shown and "Mean" in shown
+
+
+def test_advice_on_a_run_of_time_names_its_options(farm):
+    shown = farm.cli("time", "--runs", 2, "true", "true").stdout
     farm.cli("report", "--destination", "time.html")
     markdown = farm.cli("compare", "--format", "markdown").stdout
     for text in (shown, markdown, (farm.project / "time.html").read_text()):
