@@ -60,14 +60,15 @@ class TimedCalls:
         self.copying_ns: int | None = None
 
     def run(self, frame: Frame, usage: ResourceUsage) -> None:
+        """Calls `prepare` and `execute`, and tells the supervisor which is running."""
         methods, order = self._methods, self._order
         is_read = bool(methods.result or order.is_evaluated or order.result_fields is not None)
         stopwatch = Stopwatch(frame, usage, keeps_items=is_read, waits_for_tasks=True)
         stopwatch.rehearse()
         self._status.begin_work(Phase.PREPARE if methods.prepare else Phase.EXECUTE)
         if methods.prepare:
-            own = Stopwatch(frame, usage, keeps_items=False, waits_for_tasks=False)
-            _, self.preparing = own.time_first_call(methods.prepare, self._inputs)
+            for_prepare = Stopwatch(frame, usage, keeps_items=False, waits_for_tasks=False)
+            _, self.preparing = for_prepare.time_first_call(methods.prepare, self._inputs)
             self._status.enter(Phase.EXECUTE)
         if order.loops == 1:
             self.output, self.first_call = stopwatch.time_first_call(
@@ -98,6 +99,7 @@ class TimedCalls:
         return are_unchanged()
 
     def _loop_on_copies(self, stopwatch: Stopwatch) -> None:
+        """Times all the calls after the first anew, each on inputs of its own."""
         began, left = Clock.wall_ns(), self._order.loops - 1
         self.other_calls = Span()
         while left:

@@ -29,6 +29,7 @@ class LoadedImplementation:
         gc.freeze()  # what was imported stays, so no later collection needs to visit it
 
     def measure(self, order: Measure, exchange: Exchange) -> Measured:
+        """Times one use, and reports its cost with the result."""
         starting = Span(Clock.wall_ns() - order.process_started_ns, Clock.cpu_ns())
         calls = TimedCalls(self._methods, order, self._status)
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
