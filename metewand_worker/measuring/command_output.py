@@ -22,6 +22,8 @@ class Stream:
 
     def __init__(self, log: bytearray, keeps_all: bool, closing: contextlib.ExitStack) -> None:
         self.reader, self.writer = _large_pipe()
+        # Ours stays open during the run, so that the end of the output doesn't wake us too.
+        self.close_writer = closing.enter_context(open(self.writer, "wb", 0)).close  # noqa: SIM115
         self._end, self._to_end = _large_pipe()
         self._most_held = min(_EXCERPT_BYTES, fcntl.fcntl(self._end, fcntl.F_GETPIPE_SZ) // 2)
         self._null = os.open(os.devnull, os.O_WRONLY)

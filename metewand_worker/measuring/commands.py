@@ -36,8 +36,9 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
     if command.prepare:
         _prepare(replace(command, arguments=command.prepare, stdin=os.devnull))
     with ExitStack() as closing:
-        program = _Program(command, is_evaluated, closing)
         resources = ResourceUsage([])
+        program = _Program(command, is_evaluated, closing)
+        resources.restart_window()
         shared.begin_work(Phase.EXECUTE)
         program.run()
         strays = program.wait_for_strays()
@@ -81,16 +82,11 @@ class _Program:
         self._log = bytearray()
         self._streams = [Stream(self._log, keeps_output, closing) for _ in range(2)]
         self.open_pipes = {stream.reader: stream for stream in self._streams}
-        # What `prepare` has left may run on, and so may whatever else appears in its session.
+        # What `prepare` has left may run on, and so may whatever else appears in its group.
         self._spared = set(_running_children())
-        self._spared_sessions = set(map(os.getsid, self._spared))
-        stdout, stderr = (stream.writer for stream in self._streams)
-        try:
-            with blamed_on("setup_failure", "Can't start the command: "):
-                self._process = WaitingProcess(command, stdout, stderr)
-        finally:
-            os.close(stdout)
-            os.close(stderr)
+        self._spared_groups = set(map(os.getpgid, self._spared))
+        with blamed_on("setup_failure", "Can't start the command: "):
+            self._process = WaitingProcess(command, *(stream.writer for stream in self._streams))
         closing.callback(self._process.close)
         self._exits = _watch_exits(closing)
         self._poller = select.poll()
@@ -123,7 +119,7 @@ class _Program:
         while strays := [
             pid
             for pid in _running_children()
-            if pid not in self._spared and os.getsid(pid) not in self._spared_sessions
+            if pid not in self._spared and os.getpgid(pid) not in self._spared_groups
         ]:
             if not self._take_output(until=deadline):
                 return sorted(set(map(_name_of, strays)))
@@ -132,6 +128,8 @@ class _Program:
 
     def collect_output(self) -> None:
         """Takes the rest of the output, without chasing a writer that goes on, and logs it."""
+        for stream in self._streams:
+            stream.close_writer()
         for _ in range(100):
             self._take(self._poller.poll(0))
         self.stdout, self.stderr = (stream.finish() for stream in self._streams)

@@ -26,7 +26,7 @@ _PASSED_ON_BY_SH = re.compile(rb"(?!(IFS|OPTIND|PPID)\Z)[A-Za-z_]\w*")
 
 
 class WaitingProcess:
-    """A child of this process, in a session of its own, that becomes the program on `release`."""
+    """A child of this process, in a group of its own, that becomes the program on `release`."""
 
     def __init__(self, command: Command, stdout: int, stderr: int) -> None:
         words, caller = command.arguments, command.surroundings
@@ -43,10 +43,12 @@ class WaitingProcess:
                 stdout=stdout,
                 stderr=stderr,
                 env=environment,
-                start_new_session=True,
+                process_group=0,
             )
-        self.pid = int(self._socket.recv(32))
-        shell.wait()
+        announced, status = self._socket.recv(32), shell.wait()
+        if not announced:
+            raise ChildProcessError(f"/bin/sh could not fork it, and exited with status {status}")
+        self.pid = int(announced)
         if caller:
             caller.limit(self.pid)
 

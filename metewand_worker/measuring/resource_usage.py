@@ -23,7 +23,12 @@ class ResourceUsage:
             _forget_peak(pid)
         self._own_peak = 0
         self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self._before = self._read()
+        self._others_before_ns = self.others_cpu_ns()
+        self.restart_window()
+
+    def restart_window(self) -> None:
+        """Makes `noise` count from now, with no scan of /proc, which would slow what comes next."""
+        self._before = self._read(self._others_before_ns)
 
     def others_cpu_ns(self) -> int:
         """Returns the CPU time so far of all but this process."""
@@ -53,8 +58,9 @@ class ResourceUsage:
 
     def noise(self) -> Noise:
         """Returns what else has happened on our CPUs."""
+        now = self._read(self.others_cpu_ns())
         window, voluntary, involuntary, waited, busy, stolen, ours = (
-            after - before for after, before in zip(self._read(), self._before, strict=True)
+            after - before for after, before in zip(now, self._before, strict=True)
         )
         return Noise(
             window_ns=window,
@@ -66,7 +72,7 @@ class ResourceUsage:
             steal_ns=stolen,
         )
 
-    def _read(self) -> tuple[int, ...]:
+    def _read(self, others_cpu_ns: int) -> tuple[int, ...]:
         own = resource.getrusage(resource.RUSAGE_SELF)
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         busy = stolen = 0
@@ -82,7 +88,7 @@ class ResourceUsage:
             run_queue_wait_ns(os.getpid()),
             busy * _TICK_NS,
             stolen * _TICK_NS,
-            Clock.cpu_ns() + self.others_cpu_ns(),
+            Clock.cpu_ns() + others_cpu_ns,
         )
 
 

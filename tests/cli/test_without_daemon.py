@@ -121,6 +121,7 @@ def test_schema_prints_a_file_that_an_editor_can_use(cli):
         (["clean"], "usage", 2, "--older-than"),
         (["compare", "1", "2", "--baseline", "a"], "usage", 2, "leave out --baseline"),
         (["submit", "t.py:f", "word"], "usage", 2, "word is not JSON"),
+        (["submit", "t.py:f", '[{"a": 1, "a": 2}]'], "usage", 2, "one key twice"),
         (["submit", "--wiat", "t.py:f"], "usage", 2, "No such option: --wiat"),
         (["run"], "invalid_manifest", 3, "metewand init"),
         (["run", "--manifest", "\x1b[2J\udcff"], "invalid_manifest", 3, r"\x1b[2J\udcff"),

@@ -10,7 +10,7 @@ from metewand_worker.values import to_jsonable
 
 def parse_argument(word: str) -> Any:
     try:
-        return json.loads(word)
+        return json.loads(word, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
         if word.startswith("--"):
             raise UsageError(f"No such option: {word}. See `metewand submit --help`.") from None
@@ -18,6 +18,12 @@ def parse_argument(word: str) -> Any:
             f"The argument {word[:60]} is not JSON. Text needs its double quotes, and the shell "
             "needs single quotes around those, as in '\"text\"'."
         ) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(entries := dict(pairs)) < len(pairs):
+        raise UsageError("An argument has an object with one key twice, so a value would be lost.")
+    return entries
 
 
 def as_text(value: Any) -> str:
