@@ -94,7 +94,9 @@ def _start(state_dir: Path, log: BinaryIO) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as readiness:
         readiness.bind("")  # the kernel picks a name, and no file is left behind
         log_start = log.seek(0, os.SEEK_END)
-        with _launch(state_dir, "@" + readiness.getsockname()[1:].decode(), log) as exit_status:
+        with forks.no_fork:
+            exit_status = _launch(state_dir, "@" + readiness.getsockname()[1:].decode(), log)
+        with exit_status:
             poller = select.poll()
             poller.register(readiness, select.POLLIN)
             poller.register(exit_status, select.POLLIN)
@@ -114,8 +116,7 @@ def _start(state_dir: Path, log: BinaryIO) -> None:
 
 def _launch(state_dir: Path, notify_socket: str, log: BinaryIO) -> TextIO:
     """Launches the daemon, and returns a pipe that gives its exit status."""
-    with forks.no_fork:
-        import subprocess
+    import subprocess
 
     environment = {
         name: value for name, value in os.environ.items() if name not in _NOT_INHERITED

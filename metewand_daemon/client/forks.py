@@ -12,7 +12,8 @@ class Resettable(Protocol):
     def reset_after_fork(self) -> None: ...
 
 
-# A fork waits for this lock. Hold it where a child could not repair the state, as in an import.
+# A fork waits for this lock. Hold it for an import, which a child would find half done, and for a
+# subprocess, whose pipes a child would keep open.
 no_fork = threading.RLock()
 reset_in_child: weakref.WeakSet[Resettable] = weakref.WeakSet()
 

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from metewand_daemon.client import forks
 from metewand_daemon.errors import SetupError
 
 # A git hook has these set for its own repository, and they would overrule `git -C`.
@@ -15,12 +16,13 @@ def git(directory: Path | str, *arguments: str, stdin: str = "", **variables: st
     """Returns what a git command prints, or raises `SetupError` with what it complains of."""
     inherited = {key: value for key, value in os.environ.items() if key not in _OF_ONE_REPOSITORY}
     try:
-        done = subprocess.run(
-            ["git", "-C", directory, *arguments],
-            input=os.fsencode(stdin),
-            capture_output=True,
-            env=inherited | variables,
-        )
+        with forks.no_fork:
+            done = subprocess.run(
+                ["git", "-C", directory, *arguments],
+                input=os.fsencode(stdin),
+                capture_output=True,
+                env=inherited | variables,
+            )
     except (OSError, ValueError) as error:
         raise SetupError(f"Can't run git: {error}") from None
     if done.returncode and (done.stderr or done.returncode != 1):  # a silent 1 is "found nothing"

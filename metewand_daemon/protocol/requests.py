@@ -286,7 +286,7 @@ class Cleaned(Struct, frozen=True, kw_only=True):
     freed_bytes: int
 
 
-class Stop(Request, kw_only=True):
+class Stop(Request, kw_only=True, omit_defaults=True):  # which every version must understand
     """Stops the daemon in an orderly way. In place of a reply, the connection closes."""
 
     only_if_idle: bool = False  # and if it was started on demand; or else an error

@@ -71,26 +71,33 @@ def add(
     connection: sqlite3.Connection, jobs: Sequence[NewJob], user: str, attached: bool
 ) -> list[QueuedJob | int]:
     """Stores the jobs, and gives each, or the id of the job that already has its key."""
-    now = time.time()
-    return [_add(connection, job, user, attached, now) for job in jobs]
+    now, added = time.time(), list[QueuedJob | int]()
+    known = _ids_by_key(connection, user, [job.submission.key for job in jobs])
+    for job in jobs:
+        if (key := job.submission.key) in known:
+            added.append(known[key])
+        else:
+            added.append(stored := _add(connection, job, user, attached, now))
+            if key is not None:
+                known[key] = stored.id
+    return added
 
 
 def count_known(connection: sqlite3.Connection, user: str, keys: Sequence[str | None]) -> int:
-    return sum(_job_with_key(connection, user, key) is not None for key in keys)
+    return len(_ids_by_key(connection, user, keys))
 
 
-def _job_with_key(connection: sqlite3.Connection, user: str, key: str | None) -> int | None:
-    query = "SELECT max(id) FROM jobs WHERE user = ? AND key = ?"
-    job: int | None = connection.execute(query, (user, key)).fetchone()[0]
-    return job
+def _ids_by_key(
+    connection: sqlite3.Connection, user: str, keys: Sequence[str | None]
+) -> dict[str | None, int]:
+    query = f"SELECT key, id FROM jobs WHERE user = ? AND key IN ({', '.join('?' * len(keys))})"
+    return dict(connection.execute(query, (user, *keys)))
 
 
 def _add(
     connection: sqlite3.Connection, job: NewJob, user: str, attached: bool, now: float
-) -> QueuedJob | int:
+) -> QueuedJob:
     submission, spec = job.submission, job.submission.spec
-    if twin := _job_with_key(connection, user, submission.key):
-        return twin
     is_task = isinstance(spec, TaskSpec)
     pool, runtime, retries = (
         (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)

@@ -31,7 +31,8 @@ def serve(config: ConfigOption = None, output: OutputOption = Output.human) -> i
 def status(output: OutputOption = Output.human) -> int:
     """Show the running daemon. Never starts one."""
     with Client(start=False) as client:
-        welcome, overview = client.connect(for_work=False).welcome, client.overview()
+        connection = client.connect(for_work=False)
+        welcome, overview = connection.welcome, client.overview()
     output.result(
         {
             "pid": welcome.pid,
@@ -59,6 +60,8 @@ def status(output: OutputOption = Output.human) -> int:
                 "Pools": ", ".join(welcome.pools),
             }
         )
+        if connection.refusal:
+            say(connection.refusal)
     return 0
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from metewand_daemon.client import forks
 from metewand_daemon.errors import SetupError
 from metewand_worker.loading.finders import is_installed, library_directories
 
@@ -86,14 +87,15 @@ def _probe(python: str, names: Collection[bytes]) -> ImportSetup:
     program = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     executable = os.path.abspath(python) if "/" in python else python
     try:
-        done = subprocess.run(
-            [executable, "-B", "-c", program],
-            input=b" ".join(names),
-            capture_output=True,
-            cwd="/",
-            env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
-            timeout=_PROBE_SECONDS,
-        )
+        with forks.no_fork:
+            done = subprocess.run(
+                [executable, "-B", "-c", program],
+                input=b" ".join(names),
+                capture_output=True,
+                cwd="/",
+                env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+                timeout=_PROBE_SECONDS,
+            )
     except OSError as error:
         raise _unusable(python, f"can't be run: {error.strerror}") from None
     except subprocess.TimeoutExpired:

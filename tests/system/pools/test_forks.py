@@ -46,6 +46,8 @@ FORKS = """
     [
         "client.executor:<module>",
         "client.transport:dial",
+        "subprocess:_close_pipe_fds",
+        "snapshots.programs:finish",
         "client.connection:_send_calls",
     ],
 )

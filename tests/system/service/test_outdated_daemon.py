@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import metewand_daemon
@@ -77,10 +78,15 @@ def test_a_client_that_was_connected_replaces_a_daemon_whose_installation_is_gon
     assert client.submit("bench.py:echo", 7).result() == 7
 
 
+def test_a_plain_stop_has_no_field_that_an_earlier_version_would_refuse():
+    assert msgspec.to_builtins(requests.Stop(id=1)) == {"type": "stop", "id": 1}
+
+
 def test_a_daemon_in_the_foreground_is_never_replaced(farm):
     place, other = install(farm)
     daemon = farm.serve(**other)
     shutil.rmtree(place)
     assert "metewand daemon stop" in words(farm.cli("jobs", status=4).stderr)
+    assert "removed or replaced" in words(farm.cli("daemon", "status").stdout)
     assert farm.json("daemon", "stop")["pid"] == daemon.pid
     assert daemon.wait() == 0
