@@ -39,7 +39,6 @@ from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.processes.workers import Workers
-from metewand_daemon.supervisor.replacement import Replacement
 from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.runs.preparation import Preparation
 from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
@@ -51,6 +50,7 @@ from metewand_daemon.supervisor.server.executor_calls import ExecutorCalls
 from metewand_daemon.supervisor.server.handlers import Handlers
 from metewand_daemon.supervisor.server.job_control import JobControl
 from metewand_daemon.supervisor.server.queries import Queries
+from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Listener, Session, local_user
 from metewand_daemon.supervisor.server.transfers import Transfers
 from metewand_daemon.supervisor.state_dir import StateDir, claim_socket

@@ -10,13 +10,13 @@ from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.requests import Request
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.failures import explain
-from metewand_daemon.supervisor.replacement import Replacement
 from metewand_daemon.supervisor.server.admission import Admission
 from metewand_daemon.supervisor.server.cleaning import Cleaner
 from metewand_daemon.supervisor.server.content import Content
 from metewand_daemon.supervisor.server.executor_calls import ExecutorCalls
 from metewand_daemon.supervisor.server.job_control import JobControl
 from metewand_daemon.supervisor.server.queries import Queries
+from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker.outcomes import Failure
 
