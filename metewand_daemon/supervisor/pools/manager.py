@@ -13,7 +13,7 @@ from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.overview import PoolGauges
-from metewand_daemon.supervisor import installation
+from metewand_daemon.supervisor import installation, open_files
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.deadlines import Deadline, job_limit
 from metewand_daemon.supervisor.failures import explain, log
@@ -130,6 +130,8 @@ class PoolManager:
     def _start_worker(self, place: PoolWorker) -> None:
         key = cast(WorkerKey, place.runtime)
         try:
+            if len(self._driver.workers) >= open_files.most_workers():
+                raise OSError(errno.EMFILE, "the daemon's `ulimit -n` allows no more workers")
             worker = self._workers.start(key.launch)
         except OSError as error:
             is_short = error.errno in _SHORTAGES

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +11,6 @@ import zmq
 from msgspec import Struct
 
 import metewand_worker
-from metewand_daemon.supervisor import open_files
 from metewand_daemon.supervisor.checkouts import Checkout, remove_soon
 from metewand_daemon.supervisor.deadlines import Deadline
 from metewand_daemon.supervisor.processes.spawner import Spawner
@@ -228,8 +226,6 @@ class Workers:
 
     def start(self, launch: Launch) -> Worker:
         self.state_dir.watcher.catch_up()
-        if len(self.by_peer) >= open_files.most_workers():
-            raise OSError(errno.EMFILE, "the daemon's `ulimit -n` allows no more workers")
         worker = Worker(self, launch)
         self.by_peer[worker.name.encode()] = worker
         return worker
