@@ -9,7 +9,7 @@ from pathlib import PurePath
 from metewand_daemon.client.git import git
 from metewand_daemon.client.snapshots.reader import FileReader, is_hidden, is_within
 from metewand_daemon.errors import LimitExceeded, SetupError
-from metewand_daemon.planning.manifest import Environment
+from metewand_daemon.planning.manifest import EnvironmentEntry
 from metewand_daemon.protocol.jobs import Project
 
 _SETTINGS = ("pyproject.toml", "uv.toml", ".python-version")
@@ -17,7 +17,7 @@ _BUILD_LEFTOVERS = ("build", "dist", "target", "node_modules")
 
 
 def collect_project(
-    name: str, environment: Environment, base: str, reader: FileReader, limit: int
+    name: str, environment: EnvironmentEntry, base: str, reader: FileReader, limit: int
 ) -> tuple[Project, dict[str, bytes]]:
     """Returns the project and its contents, by digest."""
     project = os.path.normpath(os.path.join(base, environment.project or "."))

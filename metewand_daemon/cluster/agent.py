@@ -20,7 +20,7 @@ from metewand_daemon.cluster.messages import (
     Cause,
     Chunk,
     Declined,
-    Measured,
+    MeasuredUnit,
     MissingBlobs,
 )
 from metewand_daemon.errors import DaemonUnavailable, MetewandError, SetupError
@@ -78,7 +78,7 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyReply:
         raise SetupError(info.failure.message)
     if info.failure and info.failure.code != "attempts_failed":
         raise DaemonUnavailable(info.failure.message)
-    return Measured(worker.address, list(job.records()), list(job.output()))
+    return MeasuredUnit(worker.address, list(job.records()), list(job.output()))
 
 
 def _follow(job: Job, connection: Connection, worker: Any, queue_timeout: float) -> JobInfo:

@@ -28,7 +28,7 @@ class MissingBlobs(AgentReply, frozen=True):
     digests: list[str]
 
 
-class Measured(AgentReply, frozen=True):
+class MeasuredUnit(AgentReply, frozen=True):
     records: list[bytes]
     outputs: list[Output]
 
@@ -40,4 +40,4 @@ class Declined(AgentReply, frozen=True):
     cause: Cause
 
 
-AnyReply = MissingBlobs | Measured | Declined
+AnyReply = MissingBlobs | MeasuredUnit | Declined

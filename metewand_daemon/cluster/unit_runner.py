@@ -18,7 +18,7 @@ from metewand_daemon.cluster.messages import (
     Assignment,
     Chunk,
     Declined,
-    Measured,
+    MeasuredUnit,
     MissingBlobs,
 )
 from metewand_daemon.cluster.units import Unit
@@ -73,7 +73,7 @@ class UnitRunner:
         begun = self._dask.get_metadata([name], 0)
         is_lost = reply is None or (isinstance(reply, Declined) and reply.cause == "lost")
         cut_offs = unit[0].cut_offs + (begun if is_lost else max(begun - 1, 0))
-        if not isinstance(reply, Measured):
+        if not isinstance(reply, MeasuredUnit):
             if reply:
                 note = Output(source="the cluster", slot=None, data=f"{reply.reason}\n".encode())
                 self._commit(Delivery(positions=[], records=[], outputs=[note]))
@@ -135,7 +135,7 @@ class UnitRunner:
         if chunks:
             yield chunks
 
-    def _deliver(self, unit: Unit, reply: Measured, retry_index: int) -> float:
+    def _deliver(self, unit: Unit, reply: MeasuredUnit, retry_index: int) -> float:
         """Stores the attempts, in one commit so no block is split, and gives their duration."""
         attempts = list(map(msgspec.json.Decoder(Attempt).decode, reply.records))
         if [each.slot for each in attempts] != [slot for block in unit for slot in block.slots]:

@@ -18,7 +18,7 @@ from metewand_daemon.planning.manifest import (
     DEFAULT_EXECUTION_POLICY,
     DEFAULT_OBSERVATION_POLICY,
     Dataset,
-    Environment,
+    EnvironmentEntry,
     Evaluator,
     ExecutionPolicy,
     Experiment,
@@ -39,7 +39,7 @@ def build_manifest(
     """Converts and checks a document, without looking at any file. Raises the first `Fault`."""
     check_canonical(document, max_nesting)
     manifest: Manifest = convert(document, manifest_type(), (), spelling)
-    manifest.environments.setdefault(DEFAULT_ENVIRONMENT, Environment())
+    manifest.environments.setdefault(DEFAULT_ENVIRONMENT, EnvironmentEntry())
     manifest.execution_policies.setdefault(DEFAULT_EXECUTION_POLICY, ExecutionPolicy())
     manifest.observation_policies.setdefault(DEFAULT_OBSERVATION_POLICY, ObservationPolicy())
 

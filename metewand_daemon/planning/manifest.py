@@ -94,7 +94,7 @@ class Problem(Entry, frozen=True, kw_only=True):
     reference_cases: list[ReferenceCase] = []
 
 
-class Environment(Entry, frozen=True, kw_only=True):
+class EnvironmentEntry(Entry, frozen=True, kw_only=True):
     """The interpreter and the variables that a worker starts with."""
 
     kind: Literal["local", "uv"] = "local"
@@ -176,7 +176,7 @@ class Manifest(Entry, frozen=True, kw_only=True):
     datasets: dict[Name, Dataset]
     problems: dict[Name, Problem]
     implementations: dict[Name, Implementation]
-    environments: dict[Name, Environment] = {}
+    environments: dict[Name, EnvironmentEntry] = {}
     execution_policies: dict[Name, ExecutionPolicy] = {}
     observation_policies: dict[Name, ObservationPolicy] = {}
     worker_timeouts: WorkerTimeouts = WorkerTimeouts()

@@ -14,7 +14,7 @@ import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from metewand_daemon.errors import SetupError
-from metewand_daemon.planning.manifest import Environment
+from metewand_daemon.planning.manifest import EnvironmentEntry
 from metewand_daemon.protocol.jobs import Interpreter, Project
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.supervisor import checkouts
@@ -32,7 +32,7 @@ class UvEnvironments:
         self._blobs = blobs
         self._spawner = spawner
 
-    async def provide(self, name: str, wanted: Interpreter, entry: Environment) -> str:
+    async def provide(self, name: str, wanted: Interpreter, entry: EnvironmentEntry) -> str:
         """Builds the environment unless it is there already, and gives its interpreter."""
         project, groups, extras = wanted.project, entry.groups, entry.extras
         assert project
