@@ -13,8 +13,8 @@ import msgspec
 
 from metewand_daemon.errors import UsageError
 from metewand_daemon.store.blobs import Blobs
-from metewand_daemon.supervisor.file_watcher import FileWatcher, Watch
-from metewand_daemon.supervisor.state_dir import StateDir
+from metewand_daemon.supervisor.state.directory import StateDir
+from metewand_daemon.supervisor.state.file_watcher import FileWatcher, Watch
 from metewand_worker import directories
 from metewand_worker.loading.sources import File, Sources
 

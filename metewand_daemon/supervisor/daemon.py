@@ -53,7 +53,7 @@ from metewand_daemon.supervisor.server.queries import Queries
 from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Listener, Session, local_user
 from metewand_daemon.supervisor.server.transfers import Transfers
-from metewand_daemon.supervisor.state_dir import StateDir, claim_socket
+from metewand_daemon.supervisor.state.directory import StateDir, claim_socket
 from metewand_daemon.supervisor.systemd import Notifier
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 

@@ -11,7 +11,7 @@ from metewand_daemon.protocol.locations import EXIT_BAD_CONFIGURATION
 from metewand_daemon.supervisor import systemd
 from metewand_daemon.supervisor.config import load_config
 from metewand_daemon.supervisor.daemon import Daemon
-from metewand_daemon.supervisor.state_dir import StateDir
+from metewand_daemon.supervisor.state.directory import StateDir
 
 
 def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:

@@ -15,8 +15,8 @@ from metewand_daemon.protocol.jobs import Runtime, blobs_of
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.checkouts import Checkout, Checkouts, check_paths
-from metewand_daemon.supervisor.file_watcher import FileWatcher, Watch
 from metewand_daemon.supervisor.processes.workers import Launch
+from metewand_daemon.supervisor.state.file_watcher import FileWatcher, Watch
 from metewand_worker.loading.sources import Sources
 
 _OWN_SITES = (*site.getsitepackages(), site.getusersitepackages())

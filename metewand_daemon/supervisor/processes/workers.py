@@ -15,7 +15,7 @@ from metewand_daemon.supervisor.checkouts import Checkout, remove_soon
 from metewand_daemon.supervisor.deadlines import Deadline
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.router import Router
-from metewand_daemon.supervisor.state_dir import StateDir
+from metewand_daemon.supervisor.state.directory import StateDir
 from metewand_worker.link import messages, shared_status
 from metewand_worker.link.messages import Order, Report, Spilled, Value
 from metewand_worker.outcomes import Failure

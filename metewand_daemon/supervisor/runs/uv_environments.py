@@ -19,7 +19,7 @@ from metewand_daemon.protocol.jobs import Interpreter, Project
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.supervisor import checkouts
 from metewand_daemon.supervisor.processes.spawner import Spawner
-from metewand_daemon.supervisor.state_dir import StateDir
+from metewand_daemon.supervisor.state.directory import StateDir
 from metewand_worker.loading.sources import File
 
 _READY = "metewand-ready"  # written last; its time says when the environment was last used

@@ -9,9 +9,9 @@ from pathlib import Path
 from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.jobs import Code
 from metewand_daemon.supervisor.checkouts import Checkout, Checkouts
-from metewand_daemon.supervisor.file_watcher import Watch
 from metewand_daemon.supervisor.processes.workers import Launch, Worker, WorkerLost, Workers
 from metewand_daemon.supervisor.runs.limits import bounded, phase_limit
+from metewand_daemon.supervisor.state.file_watcher import Watch
 from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure, FailureCode
 

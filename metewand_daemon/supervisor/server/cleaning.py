@@ -14,7 +14,7 @@ from metewand_daemon.supervisor.checkouts import remove_soon
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
 from metewand_daemon.supervisor.server.sessions import Session
-from metewand_daemon.supervisor.state_dir import StateDir
+from metewand_daemon.supervisor.state.directory import StateDir
 
 
 class Cleaner:

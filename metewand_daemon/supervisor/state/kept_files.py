@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from metewand_daemon.errors import SetupError, StorageError
-from metewand_daemon.supervisor.file_watcher import FileWatcher
+from metewand_daemon.supervisor.state.file_watcher import FileWatcher
 from metewand_worker import directories
 
 

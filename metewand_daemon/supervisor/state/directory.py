@@ -13,8 +13,8 @@ from pathlib import Path
 from metewand_daemon.errors import ConfigurationError, SetupError
 from metewand_daemon.protocol import file_systems, locations
 from metewand_daemon.store.reserve import Reserve
-from metewand_daemon.supervisor.file_watcher import FileWatcher
-from metewand_daemon.supervisor.kept_files import KeptFiles
+from metewand_daemon.supervisor.state.file_watcher import FileWatcher
+from metewand_daemon.supervisor.state.kept_files import KeptFiles
 from metewand_worker import directories
 from metewand_worker.link.socket_path import SocketPath
 

@@ -1,0 +1,1 @@
+"""The state directory: claiming it, and mending it when its files vanish."""
