@@ -36,8 +36,10 @@ def repository_around(directory: str) -> str | None:
     return next((top for top in above if os.path.exists(f"{top}/.git")), None)
 
 
-def ignored(repository: str, paths: Iterable[str]) -> set[str]:
-    """Returns those of `paths` that the repository's ignore rules match."""
-    names = "".join(f"./{os.path.relpath(path, repository)}\0" for path in paths)
-    found = git(repository, "check-ignore", "--no-index", "--stdin", "-z", stdin=names)
+def ignored(repository: str, files: Iterable[str], directories: Iterable[str]) -> set[str]:
+    """Returns those of these paths that the repository's ignore rules match."""
+    # git refuses a path that leads through a link.
+    paths = [*files, *(it if os.path.islink(it) else f"{it}/" for it in directories)]
+    names = "".join(f".{path.removeprefix(repository)}\0" for path in paths)
+    found = names and git(repository, "check-ignore", "--no-index", "--stdin", "-z", stdin=names)
     return {os.path.normpath(f"{repository}/{name}") for name in found.split("\0") if name}

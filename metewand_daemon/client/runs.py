@@ -17,7 +17,6 @@ from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.gate_sides import GateSides, python_behind
 from metewand_daemon.client.projects import collect_project
 from metewand_daemon.client.snapshots.collector import Collector
-from metewand_daemon.client.snapshots.entries import take_command, take_patterns
 from metewand_daemon.client.snapshots.functions import home_of, take_reference
 from metewand_daemon.client.snapshots.import_setup import python_path
 from metewand_daemon.client.snapshots.local_code import LocalCode
@@ -170,7 +169,7 @@ class _Bundler:
         declared = python_path(variables, base)
         python = self._local_python(interpreter, behind)
         code = LocalCode(reader, python, declared + python_path())
-        collector = Collector(code, self._limit)
+        collector = Collector(code, self._limit, has_budget=not gate)
         # Not even an unused entry's file may hide the standard module that it is named after.
         for _, other in code_entries(self._manifest):
             file = os.path.normpath(os.path.join(base, (other.function or "").rpartition(":")[0]))
@@ -181,19 +180,20 @@ class _Bundler:
             key: take_reference(collector, it.function, base) if it.function else None
             for key, it in group.items()
         }
-        take_command(collector, words, base)
-        take_patterns(collector, entry.sources, base)
-        if declared:  # subprocesses inherit it, and must get the same copies
-            code.subprocess_roots += filter(code.is_local, declared)
-            collector.mention(os.fsencode(" ".join(words)))
+        collector.take_command(words, base)
+        collector.take_sources(entry.sources, base)
+        named = list(collector.files)
+        # Subprocesses inherit the variable, and must get the same copies.
+        code.subprocess_roots += filter(code.is_local, declared)
+        home = home_of(entry.function, base) if entry.function else base
+        if entry.function or declared or any(file.endswith(".py") for file in named):
+            collector.take_nearby(home)
         # Any other program has nothing to do with the repository, which the gate must get to see.
-        if gate and (entry.function or collector.needed or behind):
-            gate.serve_subprocesses(name, collector, words)
-        has_python = any(file.endswith(".py") for file in collector.needed)
-        home = home_of(entry.function, base) if entry.function else base if has_python else None
-        sources, contents = collector.finish(home)
+        if gate and (entry.function or named or behind):
+            gate.serve_subprocesses(name, collector, named, words)
+        sources, contents = collector.finish(home, in_place=not (gate or self._is_remote))
         if gate and role == "own" and not interpreter.project:  # uv builds each side's own
-            gate.refuse_shared_code(name, collector, words)
+            gate.refuse_shared_code(name, collector, named, words)
         self.contents.update(contents)
         return {key: Code(function=it, sources=sources, base=base) for key, it in functions.items()}
 

@@ -17,7 +17,7 @@ from metewand_worker.values.spill import encode_arguments
 
 Function = Callable[..., Any] | str
 
-_snapshots = functools.cache(ProgramSnapshots)  # by limit
+_snapshots = functools.cache(ProgramSnapshots)
 
 
 def register(
@@ -28,7 +28,7 @@ def register(
     An executor gives its `variables`. Its calls come too fast for each to look for edits.
     """
     is_remote = connection.address.is_remote
-    snapshots = _snapshots(connection.welcome.max_snapshot_bytes)
+    snapshots = _snapshots(connection.welcome.max_snapshot_bytes, is_remote)
     reference, snapshot = snapshots.take(function, is_call=variables is not None)
     variables = allowed_variables(is_remote) if variables is None else variables
     directory = None if is_remote else os.getcwd()

@@ -1,8 +1,9 @@
 """Keeps a worker's imports on its snapshot.
 
 Every path is one of three kinds. An installed path is used as it is. A path in the checkout is the
-snapshot's. Any other is live, and stands for the same path in the checkout. A path hook applies
-that rule to `sys.path` and each `__path__`; a meta path finder applies it to what other hooks find.
+snapshot's. Any other is live: it stands for the same path in the checkout, and failing that is
+used only if it hasn't changed since submission. A path hook applies that rule to `sys.path` and
+each `__path__`; a meta path finder applies it to what other hooks find.
 """
 
 import _imp
@@ -36,13 +37,30 @@ def is_installed(path: str, libraries: tuple[str, ...]) -> bool:
     return "/site-packages/" in path or "/dist-packages/" in path or path.startswith(libraries)
 
 
-def _finder_arguments(directory: str, source_loader: Any = machinery.SourceFileLoader) -> Any:
-    return (
+def _file_finder(directory: str) -> FileFinder:
+    return FileFinder(
         directory,
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (source_loader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
         (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
     )
+
+
+def _has_changed(path: str, since: int) -> bool:
+    """Tells whether a file was written, or something on the way to it moved, after a time in ns."""
+    try:
+        if os.stat(path).st_ctime_ns > since:
+            return True
+        for step in {path, os.path.realpath(path)}:
+            while step != "/":  # a new entry gives a directory two equal times, and a move doesn't
+                status = os.lstat(step)
+                is_moved = os.path.islink(step) or status.st_ctime_ns != status.st_mtime_ns
+                if is_moved and status.st_ctime_ns > since:
+                    return True
+                step = os.path.dirname(step)
+    except OSError:
+        return True
+    return False
 
 
 class SnapshotFinder:
@@ -60,6 +78,10 @@ class SnapshotFinder:
         # Not those added later: one that also consults all the others would recurse with us.
         self._finders = list(sys.meta_path)
         self.left_out = frozenset(sources.left_out)
+        self.yielding = {path.removesuffix(".py") for path in sources.unimportable}
+        host, time = sources.taken or ("", 0)
+        self._taken_at = time if host == os.uname().nodename else 0
+        self.in_place: dict[str, str] = {}  # the files of the modules that came from the live tree
         # A message, up to its first zero byte. The memory is shared with forked children.
         self.last_miss = mmap.mmap(-1, _MISS_BYTES)
 
@@ -89,9 +111,9 @@ class SnapshotFinder:
         return self.user_path(path) is None and not is_installed(path, self._libraries)
 
     def spec_at(self, name: str, path: str) -> ModuleSpec | None:
-        """Returns the module `name` from a file or package in the checkout, if it is there."""
+        """Returns the module `name` from a file or package, if it is there."""
         if os.path.isdir(path):
-            spec = FileFinder(*_finder_arguments(path)).find_spec("__init__")
+            spec = _file_finder(path).find_spec("__init__")
             if spec is None or spec.origin is None:
                 return _namespace(name, [path])
             path = spec.origin
@@ -111,26 +133,29 @@ class SnapshotFinder:
             return spec
         for finder in self._finders:
             if finder in sys.meta_path and (spec := finder.find_spec(name, path, target)):
-                if spec.has_location and spec.origin and self.is_live(os.path.abspath(spec.origin)):
-                    return self._redirect(name, spec.origin)
-                return spec
+                file = spec.has_location and os.path.abspath(spec.origin or "")
+                is_live = file and self.is_live(file) and not hasattr(spec.loader, "archive")
+                return self.redirect(name, file) if file and is_live else spec
         for file in self.sources.unimportable:
             if os.path.basename(file) == f"{name}.py":
                 return self.spec_at(name, self.directory + file)
         if any(module.startswith(name + ".") for module in self.sources.modules):
             return _namespace(name, [])
-        return self._find_live(name, sys.path if path is None else path)
+        return None
 
-    def missed(self, name: str, live: str) -> ModuleNotFoundError:
-        """Notes that Python itself would have found `name`, and returns the error to raise."""
+    def require_unchanged(self, name: str, live: str) -> None:
+        """Raises unless a path that the snapshot lacks is as it was at submission."""
+        if not _has_changed(live, self._taken_at):
+            return
+        why = "has changed since" if self._taken_at else "can't be imported in place"
         message = (
-            f"No module named {name!r} in the source snapshot: {live} was not taken at submission. "
-            "List it under `sources` in the manifest, or name it in an import statement that finds "
-            "it beside the function's file, in an editable install or on PYTHONPATH. Catching "
-            "this error doesn't help, since a fallback is not what Python would have run."
+            f"No module named {name!r} in the source snapshot: {live} was not taken at submission, "
+            f"and {why}. List it under `sources` in the manifest, or import it in your program "
+            "before submitting. Catching this error doesn't help, since a fallback is not what "
+            "Python would have run."
         )
         self.last_miss[:] = os.fsencode(message)[: _MISS_BYTES - 1].ljust(_MISS_BYTES, b"\0")
-        return ModuleNotFoundError(message, name=name)
+        raise ModuleNotFoundError(message, name=name)
 
     def _entry(self, root: str) -> str:
         return root if root in self.sources.libraries else self.directory + root
@@ -143,7 +168,10 @@ class SnapshotFinder:
         path = os.path.abspath(entry)
         if self.is_live(path):
             live, path = path, self._counterpart(path)
-            if not os.path.exists(path) and not os.path.exists(live):
+            if not os.path.exists(path) and os.path.isfile(live):
+                self.require_unchanged(os.path.basename(live), live)
+                path = live
+            elif not os.path.exists(path) and not os.path.exists(live):
                 raise ImportError("not a path")  # perhaps another hook's placeholder
         elif self.user_path(path) is None:
             raise ImportError("installed, so left to the usual hooks")
@@ -155,32 +183,19 @@ class SnapshotFinder:
 
     def _find_own(self, name: str) -> ModuleSpec | None:
         for directory in (os.path.dirname(OWN_DIRECTORY), *self._first_path):
-            spec = FileFinder(*_finder_arguments(directory)).find_spec(name)
+            spec = _file_finder(directory).find_spec(name)
             if spec and spec.origin:
                 self.allow(os.path.dirname(spec.origin))
                 return spec
         return None
 
-    def _redirect(self, name: str, live: str) -> ModuleSpec:
-        spec = self.spec_at(name, self._counterpart(os.path.abspath(live)))
-        if spec is None:
-            raise self.missed(name, live)
-        return spec
-
-    def _find_live(self, name: str, entries: Iterable[Any]) -> ModuleSpec | None:
-        """Raises for a module that only the live tree has. A bare directory is an empty package."""
-        directories = []
-        for entry in entries:
-            with suppress(OSError, TypeError):  # no working directory, or an entry that is no path
-                path = os.path.abspath(entry)
-                path = self.user_path(path) or path
-                if self.is_live(path) and (
-                    spec := FileFinder(*_finder_arguments(path)).find_spec(name)
-                ):
-                    if spec.origin:
-                        raise self.missed(name, spec.origin)
-                    directories.append(f"{self.directory}{path}/{name.rpartition('.')[2]}")
-        return _namespace(name, directories) if directories else None
+    def redirect(self, name: str, live: str) -> ModuleSpec | None:
+        """Returns the module in a live file: from its copy, or else in place."""
+        if spec := self.spec_at(name, self._counterpart(live)):
+            return spec
+        self.require_unchanged(name, live)
+        self.in_place[name] = live
+        return self.spec_at(name, live)
 
 
 def _namespace(name: str, directories: list[str]) -> ModuleSpec:
@@ -190,23 +205,33 @@ def _namespace(name: str, directories: list[str]) -> ModuleSpec:
 
 
 class _DirectoryFinder(FileFinder):
+    """Looks in a directory of the checkout, and then in the live one that it stands for."""
+
     def __init__(self, directory: str, snapshot: SnapshotFinder) -> None:
-        super().__init__(
-            *_finder_arguments(directory, lambda name, path: _Loader(name, path, snapshot))
-        )
+        super().__init__(directory)
         self._snapshot = snapshot
+        self._copy = _file_finder(directory)
+        self._live = _file_finder(snapshot.user_path(directory) or directory)
+
+    def invalidate_caches(self) -> None:
+        self._live.invalidate_caches()
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = super().find_spec(fullname, target)
-        if spec and spec.origin:
-            is_yielding = (
-                self._snapshot.user_path(spec.origin) in self._snapshot.sources.unimportable
-            )
-            return None if is_yielding and "." not in fullname else spec
-        stem = self._snapshot.user_path(os.path.join(self.path, fullname)) or ""
-        if stem in self._snapshot.left_out:  # though a later directory may have that name too
-            raise self._snapshot.missed(fullname, stem)
-        return spec
+        snapshot, (package, _, name) = self._snapshot, fullname.rpartition(".")
+        stem = os.path.join(self._live.path, name)
+        if not package and stem in snapshot.yielding:
+            return None
+        copy = self._copy.find_spec(fullname)
+        if copy and copy.origin:
+            return snapshot.spec_at(fullname, copy.origin)
+        live = self._live.find_spec(fullname)
+        if live and live.origin:
+            return snapshot.redirect(fullname, live.origin)
+        if stem in snapshot.left_out:  # it is gone, though a later directory may have that name
+            snapshot.require_unchanged(fullname, f"{stem}.py")
+        elif package in snapshot.in_place:  # it may have been deleted
+            snapshot.require_unchanged(fullname, self._live.path)
+        return copy or live
 
 
 class _Loader(machinery.SourceFileLoader):
@@ -216,10 +241,10 @@ class _Loader(machinery.SourceFileLoader):
         super().__init__(name, path)
         self._snapshot = snapshot
 
-    def get_code(self, fullname: str | None) -> CodeType:
+    def get_code(self, fullname: str | None) -> CodeType | None:
         file = self._snapshot.sources.files.get(self._snapshot.user_path(self.path) or "")
         if file is None:
-            return self._compile()
+            return super().get_code(fullname or self.name)
         version = f"{sys.implementation.cache_tag}-{MAGIC_NUMBER.hex()}-{sys.flags.optimize}"
         cached = f"{self._snapshot.bytecode_dir}/{file.digest}.{version}"
         with suppress(OSError, EOFError, ValueError, TypeError):  # absent, or cut short
@@ -227,25 +252,13 @@ class _Loader(machinery.SourceFileLoader):
             if isinstance(code, CodeType):
                 _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined,unused-ignore]
                 return code
-        code = self._compile()
-        _write_atomically(cached, marshal.dumps(code))
-        return code
-
-    def _compile(self) -> CodeType:
         try:
-            return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+            code = compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
         except SyntaxError as error:
             error.filename = self._snapshot.user_path(self.path)
             raise
+        super().set_data(cached, marshal.dumps(code))  # atomic, and silent on a full disk
+        return code
 
-
-def _write_atomically(path: str, data: bytes) -> None:
-    partial = f"{path}.{os.urandom(6).hex()}.partial"
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(partial, "xb") as file:
-            file.write(data)
-        os.replace(partial, path)
-    except OSError:  # a full disk costs only the time to compile again
-        with suppress(OSError):
-            os.unlink(partial)
+    def set_data(self, path: str, data: Any, *, _mode: int = 0) -> None:
+        """Writes no bytecode beside a module that is imported in place."""

@@ -63,6 +63,13 @@ class NoMissedImports:
             _snapshot.last_miss[0] = 0
 
 
+def require_current_modules() -> None:
+    """Raises if a module that was imported in place has changed: a new task may mean the edit."""
+    if _snapshot is not None:
+        for name, file in list(_snapshot.in_place.items()):
+            _snapshot.require_unchanged(name, file)
+
+
 def loading_main_script() -> bool:
     """Tells whether the top level of the submitter's own script is running now."""
     return _loading_main

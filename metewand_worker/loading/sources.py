@@ -21,12 +21,15 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     libraries: tuple[str, ...] = ()
     # Modules that an editable install serves through an import hook: name -> file or directory.
     modules: dict[str, str] = {}
-    # Function files named after another module, which `import` must find first.
+    # Modules and packages named after another one, which `import` must find first.
     unimportable: tuple[str, ...] = ()
     # Directories whose copies go on the PYTHONPATH of the processes that the code starts.
     subprocess_roots: tuple[str, ...] = ()
     # Modules and packages in the roots that were not taken, without their suffixes.
     left_out: tuple[str, ...] = ()
+    # The host and the time in ns. There, a module that is not in `files` may be imported in place
+    # if it hasn't changed since.
+    taken: tuple[str, int] | None = None
 
 
 class FunctionRef(Struct, frozen=True, array_like=True):

@@ -57,6 +57,7 @@ class Runner:
         def find() -> Any:
             if order.directory:
                 os.chdir(order.directory)
+            importer.require_current_modules()
             return importer.load(order.function)
 
         self._status.count_task()

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from metewand_daemon.client.snapshots import collector
 from metewand_daemon.client.snapshots.patterns import collect_files
 from metewand_daemon.client.snapshots.reader import RevisionView
 from metewand_daemon.errors import LimitExceeded, ManifestError, SetupError, UsageError
@@ -17,16 +18,16 @@ def taken(base, reference="b.py:f", extra=()):
 
 def test_a_small_repository_gives_all_its_code_but_nothing_private(tmp_path):
     wanted = ["bench/b.py", "tools/deep/any.py", "src/p/__init__.py", "src/p/table.bin"]
-    private = [".env", "keys.py", "q/__init__.py", "q/token.json", "src/p/.env.local"]
+    private = [".env", "token.json", "tools/keys.py", "build/q/__init__.py", "src/p/.env.local"]
     others = ["notes.txt", "results/a.csv", "env/pyvenv.cfg", "env/a.py", ".tox/a.py"]
     write(tmp_path, dict.fromkeys([*wanted, *private, *others], ""))
-    write(tmp_path, {".gitignore": ".env*\nkeys.py\n*.json"})
+    write(tmp_path, {".gitignore": ".env*\nkeys.py\n*.json\nbuild/"})
     commit_all(tmp_path)
     write(tmp_path, {"untracked.py": ""})
     assert taken(tmp_path, "bench/b.py:f") == {*wanted, "untracked.py"}
 
 
-def test_what_git_ignores_is_taken_when_the_code_names_it(tmp_path):
+def test_what_git_ignores_is_taken_when_it_is_on_the_import_path(tmp_path):
     wanted = ["p/__init__.py", "p/_fast.abi3.so", "p/generated.txt", "schema_pb2.py"]
     write(tmp_path, dict.fromkeys([*wanted, "p/.env"], ""))
     write(tmp_path, {"b.py": "import p, schema_pb2", ".gitignore": "*.so\n*.txt\n*_pb2.py\n.env"})
@@ -35,30 +36,31 @@ def test_what_git_ignores_is_taken_when_the_code_names_it(tmp_path):
 
 
 def test_a_small_directory_outside_git_gives_its_own_modules_and_packages(tmp_path):
-    wanted = ["b.py", "other.py", "p/__init__.py", "p/a.txt"]
-    write(tmp_path, dict.fromkeys([*wanted, ".env", "notes.txt", "projects/old/a.py"], ""))
+    wanted = ["b.py", "other.py", "p/__init__.py", "p/a.txt", "tools/old/a.py"]
+    write(
+        tmp_path,
+        dict.fromkeys([*wanted, ".env", "notes.txt", "state/store.sqlite3", "state/a.py"], ""),
+    )
     assert taken(tmp_path) == set(wanted)
 
 
+def test_a_home_directory_gives_only_the_modules_and_packages_directly_in_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    wanted = ["b.py", "p/__init__.py"]
+    write(tmp_path, dict.fromkeys([*wanted, "projects/a.py"], "sys.path"))
+    assert taken(tmp_path) == set(wanted)
+    assert taken(tmp_path / "projects", "a.py:f") == {"a.py"}
+
+
 @pytest.mark.parametrize("in_git", [False, True])
-def test_a_large_directory_gives_what_the_code_names_and_nothing_runs(tmp_path, in_git):
-    source = """
-        raise SystemExit  # a comment that ends in \\
-        import first as one, json; from p.inner import (x,  # (why)
-            y)
-        type Newer[T] = syntax error
-        def f(data):
-            if True: import lazy
-            return importlib.import_module(NAME)
-        NAME = "literal"
-    """
-    wanted = ["first.py", "second.py", "lazy.py", "literal.py", "p/__init__.py", "p/data/a.bin"]
+def test_a_large_project_gives_the_import_path_first_and_nothing_runs(
+    tmp_path, in_git, monkeypatch
+):
+    monkeypatch.setattr(collector, "BUDGET", (10, 1 << 20, 100))
+    wanted = ["b.py", "first.py", "p/__init__.py", "p/data/a.bin"]
     unwanted = ["p/__pycache__/a.pyc", "p/.git/HEAD", "p/env/pyvenv.cfg", "data/__init__.py"]
-    write(
-        make_large(tmp_path),
-        dict.fromkeys([*wanted, *unwanted, "data/huge", "json/z.py", "f/z.py"], ""),
-    )
-    write(tmp_path, {"b.py": source, "first.py": "import second, b"})
+    many = [f"tools/{number}.py" for number in range(10)]
+    write(tmp_path, dict.fromkeys([*wanted, *unwanted, *many, "data/huge"], "raise SystemExit ("))
     if in_git:
         commit_all(tmp_path)
     os.truncate(tmp_path / "data/huge", 1 << 40)
@@ -66,7 +68,7 @@ def test_a_large_directory_gives_what_the_code_names_and_nothing_runs(tmp_path, 
     (tmp_path / "p/dangling").symlink_to("nowhere")
     (tmp_path / "x").symlink_to(".")
     (tmp_path / "y").mkdir(mode=0o100)
-    assert taken(tmp_path) == {"b.py", *wanted}
+    assert taken(tmp_path) == set(wanted)
 
 
 def test_a_plain_directory_gives_its_modules_but_not_its_data(tmp_path):
@@ -74,10 +76,9 @@ def test_a_plain_directory_gives_its_modules_but_not_its_data(tmp_path):
     assert taken(tmp_path) == {"b.py", "data/load.py"}
 
 
-def test_sources_are_globs_whose_code_is_followed_too(tmp_path):
-    wanted = ["r/a.txt", "r/deep/b.txt", "whole/x/y", "odd[1].csv", "helper.py", "plugin.py"]
+def test_sources_are_globs(tmp_path):
+    wanted = ["r/a.txt", "r/deep/b.txt", "whole/x/y", "odd[1].csv", "plugin.py"]
     write(make_large(tmp_path), dict.fromkeys([*wanted, "b.py", "r/.hidden/c.txt", "r/a.bin"], ""))
-    write(tmp_path, {"plugin.py": "import helper"})
     extra = ["r/**/*.txt", "whole/", "odd[1].csv", "./plugin.py"]
     assert taken(tmp_path, extra=extra) == {"b.py", *wanted}
     with pytest.raises(SetupError, match=r'no file matches "typo/\*"'):
@@ -107,7 +108,8 @@ def test_a_snapshot_past_the_limit_is_refused_unread(tmp_path):
     write(tmp_path, {"b.py": "import p", "p/__init__.py": "", "p/weights.bin": ""})
     os.truncate(tmp_path / "p/weights.bin", 1 << 40)
     with pytest.raises(LimitExceeded, match=r"256 MiB.*p/weights.bin \(1,048,576 MiB\)"):
-        taken(tmp_path)
+        taken(tmp_path, "p/__init__.py:f")
+    assert taken(tmp_path) == {"b.py"}
 
 
 def test_bad_references_and_interpreters_are_named(tmp_path):

@@ -225,11 +225,13 @@ def test_a_burst_of_calls_stops_looking_for_edits_until_the_next_period(project,
     assert b"X = 22" in snapshots.take("my_tasks.py:f", is_call=True).contents.values()
 
 
-def test_the_functions_of_a_large_project_come_to_share_one_snapshot(project, monkeypatch):
+def test_a_program_in_a_large_project_gives_what_it_has_imported(project, monkeypatch):
     write(make_large(project), {"my_others.py": "def h(): pass"})
-    f, h = importlib.import_module("my_tasks").f, importlib.import_module("my_others").h
+    f, snapshots = importlib.import_module("my_tasks").f, TaskSnapshots()
+    assert str(project / "my_others.py") not in snapshots.take(f).sources.files
+    h = importlib.import_module("my_others").h
     monkeypatch.setitem(sys.modules, "my_others", sys.modules.pop("my_others"))
-    snapshots = TaskSnapshots()
     first, *rest = (snapshots.take(function).sources for function in (f, h, f, abs, h))
-    assert str(project / "my_others.py") not in first.files
-    assert all(sources == rest[0] for sources in rest)
+    assert str(project / "my_others.py") in first.files
+    (project / "results").mkdir()
+    assert all(sources == first for sources in [*rest, snapshots.take(f).sources])

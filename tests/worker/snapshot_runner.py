@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 import venv
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 import metewand_worker
-from metewand_daemon.client.snapshots.collector import MAX_BYTES, Collector
-from metewand_daemon.client.snapshots.entries import take_patterns
+from metewand_daemon.client.snapshots.collector import BUDGET, MAX_BYTES, Collector
 from metewand_daemon.client.snapshots.functions import home_of, take_reference
 from metewand_daemon.client.snapshots.import_setup import python_path
 from metewand_daemon.client.snapshots.local_code import LocalCode
@@ -49,17 +49,28 @@ class Snapshot(NamedTuple):
     contents: dict[str, bytes]
 
 
-def snapshot_entry(reference, base, extra=(), python=sys.executable, view=None):
+def snapshot_entry(reference, base, extra=(), python=sys.executable, view=None, in_place=True):
     """Snapshots one function with its `sources`, as a run does."""
     collector = Collector(LocalCode(FileReader(view), python, python_path()), MAX_BYTES)
     function = take_reference(collector, reference, str(base))
-    take_patterns(collector, extra, str(base))
-    return Snapshot(function, *collector.finish(home_of(reference, str(base))))
+    collector.take_sources(extra, str(base))
+    home = home_of(reference, str(base))
+    collector.take_nearby(home)
+    return Snapshot(function, *collector.finish(home, in_place and not view))
 
 
 def make_large(directory):
-    """Adds more modules than a snapshot takes without being asked."""
-    return write(directory, {f"filler_{number}.py": "" for number in range(301)})
+    """Adds a module that leaves no room in the budget for those beside it."""
+    os.truncate(write(directory, {"filler.py": ""}) / "filler.py", BUDGET[1] + 1)
+    return directory
+
+
+def edit(file, text=""):
+    """Writes a file at a time that the file system's coarse clock shows to be later than now."""
+    now = time.time_ns()
+    file.write_text(text)
+    while file.stat().st_ctime_ns <= now:
+        file.write_text(text)
 
 
 def write(root, files):

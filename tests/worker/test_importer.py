@@ -4,10 +4,18 @@ from pathlib import Path
 
 import markupsafe._speedups
 import pytest
+from msgspec.structs import replace
 
-from metewand_daemon.client.snapshots import collector
 from metewand_worker.loading.sources import FunctionRef
-from tests.worker.snapshot_runner import Failed, make_large, make_venv, run, snapshot_entry, write
+from tests.worker.snapshot_runner import (
+    Failed,
+    edit,
+    make_large,
+    make_venv,
+    run,
+    snapshot_entry,
+    write,
+)
 
 GIVES_OLD = "def f():\n    from lib import X\n    return X\n"
 HOOK = """
@@ -21,7 +29,8 @@ sys.meta_path.append(Finder())
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path.parent))  # so that no snapshot reaches other tests
     return tmp_path / "project"
 
 
@@ -71,9 +80,11 @@ def test_editable_code_comes_from_the_snapshot(how, project, state, monkeypatch)
 
 @pytest.mark.parametrize("caught", ["KeyError", "ImportError", "BaseException"])
 @pytest.mark.parametrize("where", ["beside", "pth", "hook", "inserted"])
-def test_a_missed_import_is_an_error_that_points_to_sources(where, caught, project, state):
+def test_a_module_that_was_not_taken_is_used_until_it_changes(where, caught, project, state):
     python, site = make_venv(project / ".venv")
-    live = write(project.parent / "live", {"lib.py": ""})
+    live = write(
+        make_large(project if where == "beside" else project.parent / "live"), {"lib.py": ""}
+    )
     insert = f"sys.path.insert(0, {str(live)!r})" if where == "inserted" else ""
     source = f"""
         import sys
@@ -83,16 +94,53 @@ def test_a_missed_import_is_an_error_that_points_to_sources(where, caught, proje
             except {caught}: return "fallback"
     """
     write(project, {"b.py": source})
-    if where == "beside":
-        write(make_large(project), {"lib.py": ""})
-    elif where == "pth":
+    if where == "pth":
         write(site, {"lib.pth": f"{live}\n"})
     elif where == "hook":
-        write(site, {"lib.pth": "import hook\n", "hook.py": HOOK.format(path=f"{live}/lib.py")})
-    text = failure(snapshot_entry("b.py:f", project, python=python), state, python)
+        write(site, {"hook.pth": "import hook\n", "hook.py": HOOK.format(path=f"{live}/lib.py")})
+    snapshot = snapshot_entry("b.py:f", project, python=python)
+    assert run(snapshot, state, python) is None and not (live / "__pycache__").exists()
+    edit(live / "lib.py")
+    text = failure(snapshot, state, python)
     assert "ModuleNotFoundError: No module named 'lib'" in text and "`sources`" in text
     extra = ["lib.py" if where == "beside" else "../live/lib.py"]
-    assert run(snapshot_entry("b.py:f", project, extra, python), state, python) is None
+    snapshot = snapshot_entry("b.py:f", project, extra, python)
+    edit(live / "lib.py", "1 / 0")
+    assert run(snapshot, state, python) is None
+
+
+@pytest.mark.parametrize("change", ["delete", "swap", "relink", "another host"])
+def test_a_package_in_place_is_not_trusted_after_a_change_that_spares_its_files(
+    change, project, state
+):
+    source = """
+        def f():
+            import big
+            try: from big.inner import X
+            except ImportError: return "fallback"
+            return X
+    """
+    for name in ("old", "new"):
+        package = {"big/__init__.py": "", "big/inner.py": f"X = {name!r}"}
+        make_large(write(project / name, package) / "big")
+    write(project, {"bench/b.py": source})
+    (project / "bench/big").symlink_to("../old/big")
+    snapshot = snapshot_entry("bench/b.py:f", project)
+    write(project, {"bench/output.txt": ""})
+    assert run(snapshot, state) == "old"
+    edit(project / "clock")
+    if change == "delete":
+        (project / "old/big/inner.py").unlink()
+    elif change == "swap":
+        (project / "old").rename(project / "older")
+        (project / "new").rename(project / "old")
+    elif change == "relink":
+        (project / "bench/big").unlink()
+        (project / "bench/big").symlink_to("../new/big")
+    else:
+        sources = replace(snapshot.sources, taken=("elsewhere", snapshot.sources.taken[1]))
+        snapshot = snapshot._replace(sources=sources)
+    assert "`sources`" in failure(snapshot, state)
 
 
 def test_a_module_that_was_left_out_is_missed_on_a_machine_that_never_had_it(project, state):
@@ -101,7 +149,7 @@ def test_a_module_that_was_left_out_is_missed_on_a_machine_that_never_had_it(pro
         "b.py:f", write(make_large(project), {"b.py": source, "rfc8785.py": ""})
     )
     shutil.rmtree(project)
-    assert f"{project}/rfc8785 was not taken" in failure(snapshot, state)
+    assert f"{project}/rfc8785.py was not taken" in failure(snapshot, state)
 
 
 def test_a_miss_in_a_forked_child_fails_its_parent(project, state):
@@ -114,7 +162,8 @@ def test_a_miss_in_a_forked_child_fails_its_parent(project, state):
             os.wait()
     """
     write(make_large(project), {"b.py": source, "lib.py": ""})
-    assert "No module named 'lib'" in failure(snapshot_entry("b.py:f", project), state)
+    snapshot = snapshot_entry("b.py:f", project, in_place=False)
+    assert "No module named 'lib'" in failure(snapshot, state)
 
 
 def test_what_python_itself_would_not_import_is_no_miss(project, state):
@@ -185,13 +234,16 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-@pytest.mark.parametrize("reference", LAYOUTS)
-def test_a_function_loads_from_any_layout(reference, is_large, project, state, monkeypatch):
-    if is_large:
-        monkeypatch.setattr(collector, "_FEW_NAMES", 0)
-    snapshot = snapshot_entry(reference, write(project, LAYOUTS[reference]))
-    shutil.rmtree(project)
+@pytest.mark.parametrize(
+    ("reference", "is_large"),
+    # In place, a random.py that imports itself fails as it does in plain Python.
+    [*((it, False) for it in LAYOUTS), *((it, True) for it in LAYOUTS if "random" not in it)],
+)
+def test_a_function_loads_from_any_layout(reference, is_large, project, state):
+    write(make_large(project) if is_large else project, LAYOUTS[reference])
+    snapshot = snapshot_entry(reference, project)
+    if not is_large:
+        shutil.rmtree(project)
     assert run(snapshot, state) == 1
 
 

@@ -13,7 +13,6 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -51,39 +50,27 @@ def was_imported_from(module: ModuleType, function: Any, file: str, text: bytes)
     )
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _nested(constant)
+def _nested(code: CodeType) -> list[CodeType]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [code, *(it for each in inner for it in _nested(each))]
 
 
 def _functions_match(module: ModuleType, function: Any, code: CodeType, exactly: bool) -> bool:
-    written: dict[str, list[CodeType]] = {}
-    for inner in _nested(code):
-        written.setdefault(inner.co_qualname, []).append(inner)
-    submitted = inspect.unwrap(function)
+    """Compares each function's code, or only its line if an import hook rewrote it."""
+    written, submitted = _nested(code), inspect.unwrap(function)
     for value in (submitted, *vars(module).values()):
-        if type(value) is not FunctionType or value.__code__.co_filename != module.__file__:
-            continue
-        loaded = value.__code__
-        versions = written.get(loaded.co_qualname, [])
-        if not versions and value is not submitted:
-            continue  # left over from before a reload
-        if exactly and loaded not in versions:
-            return False
-        if all(version.co_firstlineno != loaded.co_firstlineno for version in versions):
-            return False
+        if type(value) is FunctionType and (held := value.__code__).co_filename == module.__file__:
+            lines = [it.co_firstlineno for it in written if it.co_qualname == held.co_qualname]
+            is_left_over = not lines and value is not submitted  # from before a reload
+            if not (is_left_over or (held in written if exactly else held.co_firstlineno in lines)):
+                return False
     return True
 
 
 def _constants_match(module: ModuleType, syntax: ast.Module) -> bool:
     """Compares each `NAME = literal` that nothing else in the file assigns."""
-    stores = Counter(
-        node.id
-        for node in ast.walk(syntax)
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
-    )
+    names = (node for node in ast.walk(syntax) if isinstance(node, ast.Name))
+    stores = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
     for statement in syntax.body:
         match statement:
             case ast.Assign([ast.Name(name)], ast.Constant(written)) if stores[name] == 1:

@@ -34,10 +34,11 @@ def take_reference(collector: Collector, reference: str, base: str) -> FunctionR
     where, name, is_file = split_reference(reference, base)
     if not is_file:
         code.roots.insert(0, base)
-        collector.mention(where.encode(), is_sure=True)
         path = code.find(where, code.local_roots())
-        is_module = path and code.is_local(path) and code.reader.kind(path) == "file"
-        return FunctionRef(where, name, path if is_module else None)
+        found = path or code.hooked.get(where.partition(".")[0])
+        if found and code.is_local(found):
+            collector.take(code.files_of(code.top_package(found) or found))
+        return FunctionRef(where, name, path if path in collector.files else None)
     if code.reader.kind(where) != "file":
         raise SetupError(f"{reference}: there is no file {where}{code.reader.where}.")
     module, root = take_file(collector, where)
@@ -53,18 +54,14 @@ def take_reference(collector: Collector, reference: str, base: str) -> FunctionR
 def take_file(collector: Collector, file: str, imported_as: str = "") -> tuple[str, str | None]:
     """Takes a function's file. Returns its module's name, and the root that it needs, if any."""
     code = collector.code
-    collector.take_code(file)
+    collector.take_module(file)
     for name, location in code.hooked.items():
         if is_within(file, location):
             inner = "" if file == location else "." + _dotted(file, location)
-            collector.mention(name.encode(), is_sure=True)
             return (name + inner).removesuffix(".__init__"), None
     root = _root_of(code, file, imported_as)
     module = _dotted(file, root)
-    if "." in module:  # it may be in a namespace package
-        collector.mention(module.encode(), is_sure=True)
-    else:
-        code.yield_name(file)
+    code.yield_name(file)
     if code.setup.has_installed(root):
         return module, None
     code.libraries.discard(root)

@@ -4,7 +4,7 @@ import os
 import site
 import subprocess
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -24,10 +24,8 @@ class ImportSetup(msgspec.Struct, frozen=True):
     path: list[str]
     prefixes: frozenset[str]
     sites: list[str]
-    suffixes: tuple[str, ...]
     standard: frozenset[str]
     modules: dict[str, str]
-    has_other_hooks: bool
 
     def has_installed(self, path: str) -> bool:
         return is_installed(path, library_directories(self.prefixes))
@@ -36,13 +34,10 @@ class ImportSetup(msgspec.Struct, frozen=True):
 _probed: dict[str, tuple[str, ImportSetup]] = {}
 
 
-def import_setup_of(python: str, names: Collection[bytes] = ()) -> ImportSetup:
-    """Describes `python`, with what its import hooks say of the top-level modules `names`."""
-    if names:
-        return _probe(python, names)
+def import_setup_of(python: str) -> ImportSetup:
     known = _probed.get(python)
     if known is None or known[0] != _stamp(known[1].sites):
-        setup = _probe(python, names)
+        setup = _probe(python)
         known = _probed[python] = _stamp(setup.sites), setup
     return known[1]
 
@@ -74,23 +69,17 @@ def own_sites() -> tuple[str, ...]:
 
 def _stamp(sites: Iterable[str]) -> str:
     """Joins the directories' times, which every installer touches with its .dist-info."""
-    times = []
-    for directory in sites:
-        try:
-            times.append(f"{os.stat(directory).st_ctime_ns:x}")
-        except OSError:
-            times.append("0")
-    return "-".join(times)
+    return "-".join(f"{os.stat(it).st_ctime_ns:x}" for it in sites if os.access(it, os.F_OK))
 
 
-def _probe(python: str, names: Collection[bytes]) -> ImportSetup:
+def _probe(python: str) -> ImportSetup:
     program = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     executable = os.path.abspath(python) if "/" in python else python
     try:
         with forks.no_fork:
             done = subprocess.run(
                 [executable, "-B", "-c", program],
-                input=b" ".join(names),
+                stdin=subprocess.DEVNULL,
                 capture_output=True,
                 cwd="/",
                 env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},

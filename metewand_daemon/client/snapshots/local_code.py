@@ -1,19 +1,21 @@
 """Tells where an interpreter finds the user's own code, as opposed to what is installed."""
 
-import ast
 import os
-import warnings
+import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from itertools import islice
 from pathlib import PurePath
 
 from metewand_daemon.client.snapshots.import_setup import holds_distributions, import_setup_of
 from metewand_daemon.client.snapshots.reader import FileReader, is_hidden, is_within
-from metewand_worker.loading.finders import OWN_PACKAGES
+from metewand_worker.loading.finders import OWN_DIRECTORY, OWN_PACKAGES
 from metewand_worker.loading.sources import File, Sources
 
 _MOST_LEFT_OUT = 2000  # for each root. A worker also looks for the rest where they are.
+# Files that mark a virtual environment, a conda environment and a daemon's state directory.
+_NOT_SOURCES = ("pyvenv.cfg", "conda-meta/history", "store.sqlite3")
+_IMPORT = re.compile(rb"(?m)(?:^|[;:])[ \t]*(?:from +(\.+|\w+)[\w.]* +import|import +([\w., ]+))")
 
 
 class LocalCode:
@@ -25,21 +27,26 @@ class LocalCode:
         self.setup = setup = import_setup_of(python)
         self.roots = [root for root in path if root not in setup.path]
         self.late_roots = [root for root in setup.path if not setup.has_installed(root)]
-        self.libraries = {
-            root
-            for root in (*self.roots, *self.late_roots)
-            if setup.has_installed(root) or holds_distributions(root)
-        }
-        self.hooked: dict[str, str] = {}  # where import hooks find local modules, by name
-        self.unimportable: set[str] = set()
+        roots = *self.roots, *self.late_roots
+        self.libraries = {it for it in roots if setup.has_installed(it) or holds_distributions(it)}
         self.subprocess_roots: list[str] = []
-        self._python = python
-        self._asked: set[bytes] = set()
-        self._add_hooked(setup.modules)
+        self._unimportable: set[str] = set()
+        self.hooked = {  # where import hooks find local modules. setuptools leaves out a suffix.
+            name: self.find(module_name(path), [os.path.dirname(path)]) or path
+            for name, location in setup.modules.items()
+            if self.is_local(path := os.path.normpath(location))
+        }
 
     def local_roots(self) -> list[str]:
-        roots = dict.fromkeys(self.roots + self.late_roots)
-        return [root for root in roots if root not in self.libraries]
+        return [
+            it for it in dict.fromkeys(self.roots + self.late_roots) if it not in self.libraries
+        ]
+
+    def searched_roots(self, home: str) -> list[str]:
+        """Returns `home` and the local roots, but for those that only hold this program."""
+        ours = os.path.dirname(OWN_DIRECTORY), os.path.dirname(sys.executable)
+        roots = [home, *(root for root in self.local_roots() if root not in ours)]
+        return list(filter(self.is_local, dict.fromkeys(roots)))
 
     def is_local(self, path: str) -> bool:
         parts = path.split("/")
@@ -51,21 +58,33 @@ class LocalCode:
         )
 
     def is_regular(self, path: str) -> bool:
-        """Tells whether `path` is a module's file, or a package with an `__init__`."""
-        candidates = (path, *(f"{path}/__init__{suffix}" for suffix in self.setup.suffixes))
-        return any(self.reader.kind(candidate) == "file" for candidate in candidates)
+        """Tells whether `path` is a file, or a package with an `__init__.py`."""
+        return "file" in (self.reader.kind(f"{path}/__init__.py"), self.reader.kind(path))
 
     def skips(self, directory: str) -> bool:
         """Tells whether a directory is left out when the one above it is taken."""
         return (
             is_hidden(directory)
             or (os.path.basename(directory) in OWN_PACKAGES and self.is_regular(directory))
-            or self.reader.kind(f"{directory}/pyvenv.cfg") is not None
+            or any(self.reader.kind(f"{directory}/{mark}") for mark in _NOT_SOURCES)
         )
 
-    def package_files(self, directory: str) -> Iterator[str]:
-        """Lists a package's code and data, but never a file of secrets such as `.env`."""
-        files = self.reader.files_below(directory, self.skips)
+    def modules_in(self, root: str) -> Iterator[str]:
+        """Lists the modules directly in a directory, or a zip archive itself."""
+        if self.reader.kind(root) == "file":
+            yield root
+        entries = self.reader.entries(root, only_code=True)
+        yield from (path for path, kind in entries if kind == "file" and not is_hidden(path))
+
+    def directories_in(self, root: str) -> Iterator[str]:
+        paths = (it for it, kind in self.reader.entries(root, only_code=True) if kind != "file")
+        return (path for path in paths if self.is_local(path) and not self.skips(path))
+
+    def files_of(self, path: str) -> Iterable[str]:
+        """Lists a module's file, or a package's code and data without secrets such as `.env`."""
+        if self.reader.kind(path) != "directory":
+            return [path]
+        files = self.reader.files_below(path, self.skips)
         return (file for file in files if not os.path.basename(file).startswith(".env"))
 
     def top_package(self, file: str) -> str | None:
@@ -76,46 +95,34 @@ class LocalCode:
         return top
 
     def find(self, name: str, directories: Iterable[str]) -> str | None:
-        """Returns the first module or regular package of that dotted name in `directories`."""
+        """Returns the first regular package or source file of that name in `directories`."""
         stems = (os.path.join(directory, *name.split(".")) for directory in directories)
-        paths = (stem + suffix for stem in stems for suffix in ("", *self.setup.suffixes))
-        return next(filter(self.is_regular, paths), None)
+        return next(
+            filter(self.is_regular, (it + end for it in stems for end in ("", ".py"))), None
+        )
 
     def yield_name(self, file: str) -> None:
         """Lets a standard module come before a function's file that has the same name."""
         if PurePath(file).stem in self.setup.standard and not self.top_package(file):
-            self.unimportable.add(file)
-
-    def ask_hooks(self, names: set[bytes]) -> None:
-        """Puts names to the import hooks that have no table to read."""
-        if self.setup.has_other_hooks and (new := names - self._asked):
-            self._asked |= new
-            self._add_hooked(import_setup_of(self._python, new).modules)
+            self._unimportable.add(file)
 
     def describe(self, digest: str, files: dict[str, File]) -> Sources:
         """Returns all that a worker needs to import from a snapshot of these files."""
-        roots = self.local_roots()
-        listed = [[path for path, _ in self.reader.entries(root, only_code=True)] for root in roots]
-        present = {path for paths in listed for path in paths}
-        # A numpy.py that imports numpy is a benchmark named after what it measures.
-        unimportable = (self.unimportable & files.keys()) | {
-            file
-            for file in present & files.keys()
-            if _imports_itself(module_name(file), self.reader.read(file)[1])
-        }
-        taken = {*files, *map(os.path.dirname, files)}
-        left_out = {
-            os.path.join(os.path.dirname(path), name)
-            for paths in listed
-            for path in set(paths[:_MOST_LEFT_OUT]) - taken
-            if (name := module_name(path)).isascii() and name.isidentifier()
-            if name not in self.setup.standard and self.is_regular(path) and self.is_local(path)
-        }
+        roots, unimportable, left_out = self.local_roots(), set(self._unimportable), set()
+        for root in roots:
+            for path, kind in islice(self.reader.entries(root, only_code=True), _MOST_LEFT_OUT):
+                name, file = module_name(path), path if kind == "file" else f"{path}/__init__.py"
+                if path in files:  # a numpy.py that imports numpy is named after what it measures
+                    text = self.reader.read(path)[1]
+                    if name.encode() in text and name in imported_by(text):
+                        unimportable.add(path)
+                elif file not in files and name.isidentifier() and self.reader.kind(file):
+                    left_out.add(os.path.join(root, name))
         return Sources(
             digest=digest,
             files=files,
             roots=tuple(dict.fromkeys(self.roots)),
-            late_roots=tuple(r for r in dict.fromkeys(self.late_roots) if r not in self.roots),
+            late_roots=tuple(it for it in dict.fromkeys(self.late_roots) if it not in self.roots),
             libraries=tuple(sorted(self.libraries)),
             modules={
                 name: path
@@ -125,33 +132,15 @@ class LocalCode:
             },
             unimportable=tuple(sorted(unimportable)),
             subprocess_roots=tuple(dict.fromkeys(self.subprocess_roots)),
-            left_out=tuple(sorted(left_out)),
+            left_out=tuple(sorted(filter(self.is_local, left_out))),
         )
-
-    def _add_hooked(self, modules: dict[str, str]) -> None:
-        for name, location in modules.items():
-            path = os.path.normpath(location)
-            if self.is_local(path):  # setuptools leaves out a single file's suffix
-                self.hooked[name] = self.find(module_name(path), [os.path.dirname(path)]) or path
 
 
 def module_name(path: str) -> str:
     return os.path.basename(path).partition(".")[0]
 
 
-def _imports_itself(name: str, text: bytes) -> bool:
-    is_possible = any(b"import" in line and name.encode() in line for line in text.split(b"\n"))
-    return is_possible and name in imported_by(text)  # parsing is slow
-
-
-@lru_cache(maxsize=16)
 def imported_by(text: bytes) -> set[str]:
-    """Returns how the module of each import statement starts: with a name, or with dots."""
-    found: set[str] = set()
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Import):
-                found |= {alias.name.partition(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                found.add("." * node.level or (node.module or "").partition(".")[0])
-    return found
+    """Returns the first name, or the dots, of each import. This never decides what is taken."""
+    names = (start + b"," + listed for start, listed in _IMPORT.findall(text))
+    return {it.decode() for it in re.findall(rb"(?:^|,) *(\.+|\w+)", b",".join(names))}

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from metewand_daemon.client.snapshots.functions import home_of, take_file, take_
 from metewand_daemon.client.snapshots.import_setup import packages_stamp, python_path
 from metewand_daemon.client.snapshots.local_code import LocalCode
 from metewand_daemon.client.snapshots.reader import FileReader, is_within
-from metewand_daemon.errors import UsageError
+from metewand_daemon.errors import LimitExceeded, SetupError, UsageError
 from metewand_worker.loading import importer
 from metewand_worker.loading.references import UnsendableFunction, locate
 from metewand_worker.loading.sources import FunctionRef, Sources
@@ -31,22 +32,23 @@ class ProgramSnapshot(NamedTuple):
     sources: Sources
     contents: dict[str, bytes]  # by digest
     packages: str  # the `packages_stamp` of that moment
-    key: bytes  # equal for equal `sources` and `packages`
+    key: bytes  # equal for equal `sources` and `packages`, whenever they were taken
 
 
 class _Program:
     """A snapshot that grows with each new function, and the means to tell that it is outdated."""
 
-    snapshot: ProgramSnapshot
-
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, snapshot: ProgramSnapshot | None) -> None:
         entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         path = list(filter(os.path.exists, dict.fromkeys([*entries, *python_path()])))
         self.packages = packages_stamp()
         self.collector = Collector(LocalCode(FileReader(), sys.executable, path), limit)
-        self.home: str | None = None
+        self.snapshot = snapshot  # at first, the outdated one that this replaces
+        self.home = ""
         self.functions: dict[Any, tuple[Any, FunctionRef]] = {}
         self._period_ends = self._looked = 0.0
+        self._module_count = 0
+        self._described: object = None
 
     def is_outdated(self, may_skip: bool) -> bool:
         if (now := time.monotonic()) > self._period_ends:
@@ -58,17 +60,40 @@ class _Program:
         self._looked += time.thread_time() - started
         return not is_current
 
-    def finish(self) -> None:
-        sources, contents = self.collector.finish(self.home)
-        key = hashlib.sha256(msgspec.msgpack.encode([sources, self.packages])).digest()
-        self.snapshot = ProgramSnapshot(sources, contents, self.packages, key)
+    def take_imported(self) -> None:
+        """Takes the local modules in `sys.modules`. One that can't be taken may not be needed."""
+        if self.home and self._module_count != len(sys.modules):
+            self._module_count = len(sys.modules)
+            for file in sorted(set(map(_file_of, list(sys.modules.values())))):
+                if file and file not in self.collector.files and self.collector.code.is_local(file):
+                    with suppress(SetupError, LimitExceeded):
+                        self.collector.take_module(file)
+
+    def current(self, is_remote: bool) -> ProgramSnapshot:
+        collector = self.collector
+        if self.snapshot and self._described == self._extent():
+            return self.snapshot
+        if self.home:
+            collector.take_nearby(self.home)
+        # A snapshot that bears its time can't share workers with the program's next start.
+        in_place = collector.may_lack_modules and not is_remote
+        sources, contents = collector.finish(self.home or "/", in_place)
+        self._described = self._extent()
+        timeless = msgspec.structs.replace(sources, taken=None)
+        key = hashlib.sha256(msgspec.msgpack.encode([timeless, in_place, self.packages])).digest()
+        if self.snapshot is None or self.snapshot.key != key:
+            self.snapshot = ProgramSnapshot(sources, contents, self.packages, key)
+        return self.snapshot
+
+    def _extent(self) -> object:
+        return len(self.collector.files), self.home, len(set(self.collector.code.roots))
 
 
 class ProgramSnapshots:
     """Gives each submitted function its program's snapshot. Safe to share between threads."""
 
-    def __init__(self, limit: int = MAX_BYTES) -> None:
-        self._limit = limit
+    def __init__(self, limit: int = MAX_BYTES, is_remote: bool = False) -> None:
+        self._limit, self._is_remote = limit, is_remote
         self._programs: dict[tuple[Any, ...], _Program] = {}  # by where imports look
         # The digest that each module was imported from. A reload gives it a new spec.
         self._imported: dict[ModuleType, tuple[Any, str]] = {}
@@ -94,7 +119,10 @@ class ProgramSnapshots:
             known, ref = program.functions.get(key, (None, None)) if program else (None, None)
             is_known = known is function or (key is function and ref is not None)
             if program is None or program.is_outdated(may_skip=is_call and is_known):
-                program, is_known = _Program(self._limit), False
+                program, is_known = (
+                    _Program(self._limit, program.snapshot if program else None),
+                    False,
+                )
             if ref is None or not is_known:
                 if isinstance(function, str):
                     program.home = home_of(function, os.getcwd())
@@ -102,21 +130,21 @@ class ProgramSnapshots:
                 else:
                     ref = self._take_held(program, function, *key)
                 program.functions[key] = function, ref
-                program.finish()
+            if key is not function:
+                program.take_imported()
+            snapshot = program.current(self._is_remote)
             self._programs[place] = program
             if len(self._programs) > _KEPT:
                 del self._programs[next(iter(self._programs))]
-            return ref, program.snapshot
+            return ref, snapshot
 
     def _take_held(
         self, program: _Program, function: Any, module: ModuleType, name: str
     ) -> FunctionRef:
         code = program.collector.code
-        # The script names the modules of its other functions, which then need no new snapshot.
         script = _file_of(sys.modules["__main__"])
-        if script.endswith(".py") and code.is_local(script) and code.reader.kind(script):
+        if script.endswith(".py") and code.is_local(script):
             program.home = os.path.dirname(script)
-            program.collector.take_code(script)
         is_main = module.__name__ in ("__main__", "__mp_main__", importer.MAIN_NAME)
         spec, file = getattr(module, "__spec__", None), _file_of(module)
         imported_as = spec.name if spec else module.__name__
@@ -152,5 +180,7 @@ class ProgramSnapshots:
 
 
 def _file_of(module: ModuleType) -> str:
-    file = getattr(module, "__file__", None)
-    return os.path.abspath(file) if file else ""
+    """Returns a module's file, without waking one that is loaded lazily."""
+    is_module = issubclass(type(module), ModuleType)
+    file = is_module and object.__getattribute__(module, "__dict__").get("__file__")
+    return os.path.abspath(file) if file and isinstance(file, str) else ""

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -79,22 +80,18 @@ class FileReader:
                 yield path, kind
 
     def walk(
-        self,
-        directory: str,
-        skip: Callable[[str], bool],
-        only_code: bool = False,
-        above: tuple[str, ...] = (),
+        self, directory: str, skip: Callable[[str], bool], above: tuple[str, ...] = ()
     ) -> Iterator[tuple[str, Kind]]:
         """Lists all that is below `directory`, through links, except the directories to `skip`."""
         real = os.path.realpath(self._locate(directory))
         if any(is_within(ancestor, real) for ancestor in above):
             return  # a link that leads back up
-        for path, kind in self.entries(directory, only_code):
+        for path, kind in self.entries(directory):
             if kind == "file":
                 yield path, kind
             elif not skip(path):
                 yield path, kind
-                yield from self.walk(path, skip, only_code, (*above, real))
+                yield from self.walk(path, skip, (*above, real))
 
     def files_below(self, directory: str, skip: Callable[[str], bool]) -> Iterator[str]:
         return (path for path, kind in self.walk(directory, skip) if kind == "file")
@@ -110,6 +107,17 @@ class FileReader:
                     return False
                 self._answers[question, path] = now, answer
         return True
+
+    @contextmanager
+    def forgetting_on_error(self) -> Iterator[None]:
+        """Drops the answers given in a block that fails, so that nobody pays to check them."""
+        known = len(self._answers)
+        try:
+            yield
+        except Exception:
+            while len(self._answers) > known:
+                self._answers.popitem()
+            raise
 
     def _locate(self, path: str) -> str:
         return self.view.locate(path) if self.view else path

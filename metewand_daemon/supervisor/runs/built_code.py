@@ -61,4 +61,6 @@ def _without(built: set[str], code: Code, words: Sequence[str] = ()) -> Code:
     places = (os.path.join(root, top, "") for root in roots for top in tops)
     shadows = tuple(it for it in places if not any(f"{path}/".startswith(it) for path in needed))
     files = {path: it for path, it in sources.files.items() if not f"{path}/".startswith(shadows)}
-    return replace(code, function=function, sources=replace(sources, files=files))
+    unimportable = (*sources.unimportable, *sorted(it.rstrip("/") for it in shadows))
+    sources = replace(sources, files=files, unimportable=unimportable)
+    return replace(code, function=function, sources=sources)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.system.runs.bench import experiment
-from tests.worker.snapshot_runner import make_large, write
+from tests.worker.snapshot_runner import edit, make_large, write
 
 
 def test_a_computed_import_gets_the_module_and_all_entries_share_one_snapshot(bench):
@@ -58,12 +58,26 @@ def test_a_task_fails_on_a_miss_and_spoils_its_worker_only_by_hiding_it(farm):
     """
     write(make_large(farm.project), {"work.py": source, "speedy.py": ""})
     with farm.client().executor() as pool:
+        assert pool.submit("work.py:innocent").result() == 1
+        edit(farm.project / "speedy.py")
         with pytest.raises(ModuleNotFoundError, match="not taken at submission"):
             pool.submit("work.py:plain").result()
         assert pool.submit("work.py:innocent").result() == 1
         for _ in range(2):
             with pytest.raises(ModuleNotFoundError, match="not taken at submission"):
                 pool.submit("work.py:hiding").result()
+
+
+def test_a_task_never_runs_an_outdated_module_that_its_worker_imported_in_place(farm):
+    farm.configure("[pools.default]\nsize = 1")
+    source = "def f():\n import lazy\n return lazy.X"
+    write(make_large(farm.project), {"work.py": source, "lazy.py": "X = 1"})
+    with farm.client().executor() as pool:
+        assert pool.submit("work.py:f").result() == 1
+        edit(farm.project / "lazy.py", "X = 2")
+        with pytest.raises(ModuleNotFoundError, match="has changed since"):
+            pool.submit("work.py:f").result()
+    assert farm.cli("submit", "work.py:f", "--wait").stdout.split()[-1] == "2"
 
 
 def test_the_functions_of_one_program_share_a_worker(farm):
