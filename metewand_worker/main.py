@@ -71,7 +71,7 @@ class OrderHandler:
             case messages.Install():
                 self._pools[:] = order.pools
                 if order.sources:
-                    importer.install(order.sources, order.mirror, order.bytecode_dir)
+                    importer.install(order.sources, order.checkout, order.bytecode_dir)
                     for directory in (os.getcwd(), *order.importable):
                         importer.allow(directory)
                     if order.sources.subprocess_roots:

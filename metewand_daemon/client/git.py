@@ -40,6 +40,6 @@ def ignored(repository: str, files: Iterable[str], directories: Iterable[str]) -
     """Returns those of these paths that the repository's ignore rules match."""
     # git refuses a path that leads through a link.
     paths = [*files, *(it if os.path.islink(it) else f"{it}/" for it in directories)]
-    names = "".join(f".{path.removeprefix(repository)}\0" for path in paths)
+    names = "".join(f"./{path[len(repository) :]}\0" for path in paths)
     found = names and git(repository, "check-ignore", "--no-index", "--stdin", "-z", stdin=names)
     return {os.path.normpath(f"{repository}/{name}") for name in found.split("\0") if name}

@@ -186,8 +186,9 @@ class _Bundler:
         # Subprocesses inherit the variable, and must get the same copies.
         code.subprocess_roots += filter(code.is_local, declared)
         home = home_of(entry.function, base) if entry.function else base
-        if entry.function or declared or any(file.endswith(".py") for file in named):
-            collector.take_nearby(home)
+        scripts = [file for file in named if file.endswith(".py")]
+        if entry.function or declared or scripts:
+            collector.take_nearby(home, scripts)
         # Any other program has nothing to do with the repository, which the gate must get to see.
         if gate and (entry.function or named or behind):
             gate.serve_subprocesses(name, collector, named, words)

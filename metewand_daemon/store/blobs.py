@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from metewand_daemon.errors import UsageError
@@ -51,20 +51,29 @@ class Blobs:
         return [digest for digest in digests if not self.has(digest, pins)]
 
     def add_bytes(self, content: bytes, pins: Pins) -> str:
-        digest = hashlib.sha256(content).hexdigest()
-        if not self.has(digest, pins):
-            with tempfile.NamedTemporaryFile(dir=self._staging) as file:
-                file.write(content)
-                file.flush()
-                self._link(Path(file.name), digest)
-        return digest
+        return self.add_all([content], pins)[0]
+
+    def add_all(self, contents: Sequence[bytes], pins: Pins) -> list[str]:
+        """Stores many contents. All are written before any is synced, so the waits overlap."""
+        digests = [hashlib.sha256(content).hexdigest() for content in contents]
+        if new := set(self.missing(digests, pins)):
+            with tempfile.TemporaryDirectory(dir=self._staging) as staging:
+                paths = {digest: Path(staging, digest) for digest in new}
+                for digest, content in zip(digests, contents, strict=True):
+                    if digest in new:
+                        with paths[digest].open("wb") as file:
+                            file.write(content)
+                            file.flush()  # the advice starts the write to disk
+                            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                self._link(paths)
+        return digests
 
     def add_copy(self, path: Path, pins: Pins) -> str:
         digest = _digest_of(path)
         if not self.has(digest, pins):
             with tempfile.NamedTemporaryFile(dir=self._staging) as file:
                 shutil.copyfile(path, file.name)
-                self._link(Path(file.name), digest)
+                self._link({digest: Path(file.name)})
         return digest
 
     def take(self, path: Path, pins: Pins) -> str:
@@ -72,7 +81,7 @@ class Blobs:
         try:
             digest = _digest_of(path)
             if not self.has(digest, pins):
-                self._link(path, digest)
+                self._link({digest: path})
         finally:
             path.unlink(missing_ok=True)
         return digest
@@ -98,11 +107,14 @@ class Blobs:
                     self.path(digest).unlink()
         return freed
 
-    def _link(self, path: Path, digest: str) -> None:
-        path.chmod(0o400)
-        _sync(path)
-        with contextlib.suppress(FileExistsError):  # another thread stored the same content
-            os.link(path, self.path(digest))
+    def _link(self, paths: Mapping[str, Path]) -> None:
+        for path in paths.values():
+            path.chmod(0o400)
+        for path in paths.values():  # apart, so that one commit of the journal serves them all
+            _sync(path)
+        for digest, path in paths.items():
+            with contextlib.suppress(FileExistsError):  # another thread stored the same content
+                os.link(path, self.path(digest))
         _sync(self.directory)
 
 

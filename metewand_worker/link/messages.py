@@ -62,7 +62,7 @@ class Command(Struct, array_like=True):
 
 class Install(Message):
     sources: Sources | None
-    mirror: str
+    checkout: str
     bytecode_dir: str
     importable: list[str]  # directories that are the job's own, and no live tree
     pools: list[str]  # the names that `submit` accepts

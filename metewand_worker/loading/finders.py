@@ -150,9 +150,9 @@ class SnapshotFinder:
         why = "has changed since" if self._taken_at else "can't be imported in place"
         message = (
             f"No module named {name!r} in the source snapshot: {live} was not taken at submission, "
-            f"and {why}. List it under `sources` in the manifest, or import it in your program "
-            "before submitting. Catching this error doesn't help, since a fallback is not what "
-            "Python would have run."
+            f"and {why}. List it under `sources` in the manifest. For a task, start the program "
+            "again and import it before submitting. Catching this error doesn't help, since a "
+            "fallback is not what Python would have run."
         )
         self.last_miss[:] = os.fsencode(message)[: _MISS_BYTES - 1].ljust(_MISS_BYTES, b"\0")
         raise ModuleNotFoundError(message, name=name)

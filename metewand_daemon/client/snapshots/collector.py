@@ -17,7 +17,7 @@ from pathlib import PurePath
 import msgspec
 
 from metewand_daemon.client.git import ignored, repository_around
-from metewand_daemon.client.snapshots.local_code import LocalCode
+from metewand_daemon.client.snapshots.local_code import LocalCode, module_name
 from metewand_daemon.client.snapshots.patterns import match_files, no_match, require_text
 from metewand_daemon.client.snapshots.reader import MODULE_SUFFIXES, is_within
 from metewand_daemon.errors import LimitExceeded, SetupError
@@ -79,21 +79,22 @@ class Collector:
                     raise SetupError(f"The command needs {path}, which the other revision lacks.")
                 self.take_module(path)
 
-    def take_nearby(self, home: str) -> None:
-        """Applies the rule's second part, for code in the directory `home`."""
-        roots = self.code.searched_roots(home)
+    def take_nearby(self, home: str, scripts: Iterable[str] = ()) -> None:
+        """Applies the rule's second part, for code in `home` and for `scripts` anywhere."""
+        beside = (os.path.dirname(self.code.top_package(file) or file) for file in scripts)
+        roots = self.code.searched_roots([home, *beside])
         for root in roots:
             self._offer(self.code.modules_in(root))
         for path in self.code.hooked.values():
             self._offer(self.code_below(path))
         for root in roots:
             self._offer(self._packages_among(self.code.directories_in(root)))
+        edit_path = [file for file in self.files if b"sys.path" in self.reader.read(file)[1]]
+        self.may_lack_modules |= bool(edit_path)
         repository = repository_around(home)
         for top in filter(None, [*roots, repository]):
             self._offer_tree(top)
-        beside = (it for it in self.files if os.path.dirname(it) == home)
-        if any(b"sys.path" in self.reader.read(file)[1] for file in beside):
-            self.may_lack_modules = True
+        if home in map(os.path.dirname, edit_path):  # as for ../vendor
             for above in map(str, PurePath(home).parents):
                 if not is_within(above, repository or "/") or not self._offer_tree(above):
                     break
@@ -103,12 +104,14 @@ class Collector:
         if self.code.is_regular(top):
             yield from self.code.files_of(top)
             return
-        repository = None if self.reader.view else repository_around(top)
+        repository = None if self.reader.view or os.path.islink(top) else repository_around(top)
         level = [top]
         while level:  # one depth at a time, which takes one call of git
+            self._looks += sum(map(self.reader.size, level)) >> 10  # for the names of data files
             modules = self._counted(it for at in level for it in self.code.modules_in(at))
             inner = self._counted(it for at in level for it in self.code.directories_in(at))
             hidden = ignored(repository, modules, inner) if repository else set()
+            self.may_lack_modules |= any(module_name(it).isidentifier() for it in hidden)
             inner = [it for it in inner if it not in hidden and it not in self._walked]
             yield from (module for module in modules if module not in hidden)
             yield from self._packages_among(inner)
@@ -167,7 +170,7 @@ class Collector:
 
     def _counted(self, paths: Iterable[str]) -> list[str]:
         """Returns `paths`, unless the group has by now cost too many looks."""
-        seen = list(islice(paths, self._most_looks))
+        seen = list(islice(paths, max(self._most_looks - self._looks, 0)))
         self._looks += len(seen)
         if self._looks >= self._most_looks:
             raise _OverBudget

@@ -42,10 +42,10 @@ class LocalCode:
             it for it in dict.fromkeys(self.roots + self.late_roots) if it not in self.libraries
         ]
 
-    def searched_roots(self, home: str) -> list[str]:
-        """Returns `home` and the local roots, but for those that only hold this program."""
+    def searched_roots(self, first: list[str]) -> list[str]:
+        """Returns `first` and the local roots, but for those that only hold this program."""
         ours = os.path.dirname(OWN_DIRECTORY), os.path.dirname(sys.executable)
-        roots = [home, *(root for root in self.local_roots() if root not in ours)]
+        roots = [*first, *(root for root in self.local_roots() if root not in ours)]
         return list(filter(self.is_local, dict.fromkeys(roots)))
 
     def is_local(self, path: str) -> bool:

@@ -1,7 +1,6 @@
 """The requests that move content: blobs, parcels and runtimes."""
 
 import asyncio
-import functools
 
 from metewand_daemon.protocol import requests
 from metewand_daemon.store.blobs import Blobs
@@ -18,8 +17,7 @@ class Content:
         return await asyncio.to_thread(self._blobs.missing, request.digests, session.pins)
 
     async def put_blobs(self, session: Session, request: requests.PutBlobs) -> list[str]:
-        add = functools.partial(self._blobs.add_bytes, pins=session.pins)
-        return await asyncio.to_thread(lambda: list(map(add, request.contents)))
+        return await asyncio.to_thread(self._blobs.add_all, request.contents, session.pins)
 
     async def upload(self, session: Session, request: requests.Upload) -> None:
         await session.transfers.write(request.name, request.offset, request.data)

@@ -13,7 +13,9 @@ MANIFEST = """
     datasets: {{d: {{files: [work.sh]}}}}
     problems: {{p: {{}}}}
     implementations: {{lib: {{command: {command}}}}}
-    experiments: [{{name: e, problem: p, datasets: [d], implementations: [lib]}}]
+    execution-policies: {{default: {{run-order: randomized}}}}
+    experiments:
+      - {{name: e, problem: p, datasets: [d], implementations: [lib], measurement-repetitions: 8}}
 """
 
 

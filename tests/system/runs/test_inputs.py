@@ -8,7 +8,7 @@ import venv
 from metewand_worker.measuring import datasets
 from tests.harness import until
 from tests.system.runs.bench import assert_outcomes, experiment
-from tests.worker.snapshot_runner import make_large
+from tests.worker.snapshot_runner import edit, make_large
 
 
 def test_arrays_and_sparse_values_arrive_as_they_left_in_each_use(bench):
@@ -133,10 +133,14 @@ def test_an_import_that_the_snapshot_missed_points_to_sources(bench):
 
         listed = missed
     """)
-    attempts = bench.run(
+    bench.client.pause()
+    bench.start(
         experiment("missed listed"),
         implementations={"listed": {"sources": ["plugin.py", "tables/*.csv"]}},
     )
+    edit(bench.farm.project / "plugin.py")
+    bench.client.unpause()
+    attempts = bench.finish()
     assert_outcomes(
         attempts, {"missed": ("implementation_failure", "plugin", "sources"), "listed": None}
     )

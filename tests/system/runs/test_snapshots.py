@@ -47,6 +47,13 @@ def test_a_declared_pythonpath_is_snapshotted_for_functions_and_commands(bench):
     assert [note.values for note in bench.notes("saw")] == [["old", "old"]]
 
 
+def test_a_commands_script_has_the_modules_beside_it(bench):
+    write(bench.farm.root / "tools", {"tool.py": "import helper", "helper.py": ""})
+    bench.code("")
+    command = [sys.executable, "../tools/tool.py"]
+    bench.run_cleanly(experiment("tool"), implementations={"tool": {"command": command}})
+
+
 def test_a_task_fails_on_a_miss_and_spoils_its_worker_only_by_hiding_it(farm):
     farm.configure("[pools.default]\nsize = 1")
     source = """
