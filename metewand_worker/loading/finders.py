@@ -133,9 +133,9 @@ class SnapshotFinder:
             return spec
         for finder in self._finders:
             if finder in sys.meta_path and (spec := finder.find_spec(name, path, target)):
-                file = spec.has_location and os.path.abspath(spec.origin or "")
-                is_live = file and self.is_live(file) and not hasattr(spec.loader, "archive")
-                return self.redirect(name, file) if file and is_live else spec
+                file = os.path.abspath(spec.origin or "")
+                is_file = spec.has_location and not hasattr(spec.loader, "archive")
+                return self.redirect(name, file) if is_file and self.is_live(file) else spec
         for file in self.sources.unimportable:
             if os.path.basename(file) == f"{name}.py":
                 return self.spec_at(name, self.directory + file)
@@ -166,15 +166,16 @@ class SnapshotFinder:
 
     def _finder_for(self, entry: str) -> Any:
         path = os.path.abspath(entry)
+        live = self.user_path(path) or path
         if self.is_live(path):
-            live, path = path, self._counterpart(path)
-            if not os.path.exists(path) and os.path.isfile(live):
-                self.require_unchanged(os.path.basename(live), live)
-                path = live
-            elif not os.path.exists(path) and not os.path.exists(live):
+            path = self._counterpart(path)
+            if not os.path.exists(path) and not os.path.exists(live):
                 raise ImportError("not a path")  # perhaps another hook's placeholder
-        elif self.user_path(path) is None:
+        elif live == path:
             raise ImportError("installed, so left to the usual hooks")
+        if os.path.isfile(live) and not os.path.exists(path):  # an archive that was not taken
+            self.require_unchanged(os.path.basename(live), live)
+            path = live
         if os.path.isfile(path):
             from zipimport import zipimporter
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -54,7 +55,7 @@ def test_each_snapshot_runs_its_own_code_and_writes_nothing_beside_the_sources(p
     assert sorted(path.name for path in project.iterdir()) == ["b.py", "lib.py"]
 
 
-@pytest.mark.parametrize("how", ["pth", "hook", "setuptools", "PYTHONPATH"])
+@pytest.mark.parametrize("how", ["pth", "hook", "renamed hook", "setuptools", "PYTHONPATH"])
 def test_editable_code_comes_from_the_snapshot(how, project, state, monkeypatch):
     python, site = make_venv(project / ".venv")
     package = {"src/lib/__init__.py": "from .inner import X", "src/lib/inner.py": "X = 'old'"}
@@ -65,6 +66,9 @@ def test_editable_code_comes_from_the_snapshot(how, project, state, monkeypatch)
         write(site, {"lib.pth": f"{project}/src\n"})
     elif how == "hook":
         write(site, {"lib.pth": "import lib_hook\n", "lib_hook.py": hook})
+    elif how == "renamed hook":
+        origin = json.dumps({"url": project.as_uri()})
+        write(site, {"x.pth": "import x\n", "x.py": hook, "x-1.dist-info/direct_url.json": origin})
     elif how == "setuptools":
         hook += f"MAPPING = {{'lib': '{project}/src/lib'}}"
         write(site, {"lib.pth": "import __editable___lib\n", "__editable___lib.py": hook})
@@ -273,6 +277,22 @@ def test_links_compiled_extensions_and_archives_are_taken(project, state, monkey
     snapshot = snapshot_entry("b.py:f", project)
     shutil.rmtree(project)
     assert run(snapshot, state).endswith(f"{project}/p/{extension.name}")
+
+
+def test_an_archive_that_the_code_puts_on_the_path_is_used_until_it_changes(project, state):
+    source = """
+        import os, sys
+        sys.path.insert(0, os.path.dirname(__file__) + "/a.zip")
+        def f():
+            try: return __import__("zipped").X
+            except ImportError: return "fallback"
+    """
+    with zipfile.ZipFile(write(project, {"b.py": source}) / "a.zip", "w") as archive:
+        archive.writestr("zipped.py", "X = 1")
+    snapshot = snapshot_entry("b.py:f", project)
+    assert run(snapshot, state) == 1
+    edit(project / "a.zip")
+    assert "`sources`" in failure(snapshot, state)
 
 
 def test_packages_installed_on_pythonpath_are_used_in_place(project, state, monkeypatch):

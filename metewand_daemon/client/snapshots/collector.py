@@ -38,12 +38,11 @@ class Collector:
     def __init__(self, code: LocalCode, limit: int, has_budget: bool = True) -> None:
         self.code, self.reader = code, code.reader
         self.files: dict[str, File] = {}
-        self.may_lack_modules = False
+        self.may_lack_modules = False  # whether the third part of the rule may be needed
         self._started = time.time_ns()
         self._limit = self._room = limit
-        self._spare_files, self._spare_bytes, self._most_looks = (
-            BUDGET if has_budget else [limit] * 3
-        )
+        budget = BUDGET if has_budget else (MAX_BYTES, limit, MAX_BYTES)
+        self._spare_files, self._spare_bytes, self._most_looks = budget
         self._looks = 0
         self._walked: set[str] = set()
 

@@ -15,6 +15,7 @@ from metewand_worker.loading.sources import File, Sources
 _MOST_LEFT_OUT = 2000  # for each root. A worker also looks for the rest where they are.
 # Files that mark a virtual environment, a conda environment and a daemon's state directory.
 _NOT_SOURCES = ("pyvenv.cfg", "conda-meta/history", "store.sqlite3")
+_SUFFIX = re.compile(r"\.(py|([^.]+\.)?so)$")
 _IMPORT = re.compile(rb"(?m)(?:^|[;:])[ \t]*(?:from +(\.+|\w+)[\w.]* +import|import +([\w., ]+))")
 
 
@@ -111,7 +112,8 @@ class LocalCode:
         roots, unimportable, left_out = self.local_roots(), set(self._unimportable), set()
         for root in roots:
             for path, kind in islice(self.reader.entries(root, only_code=True), _MOST_LEFT_OUT):
-                name, file = module_name(path), path if kind == "file" else f"{path}/__init__.py"
+                name = _SUFFIX.sub("", os.path.basename(path))
+                file = path if kind == "file" else f"{path}/__init__.py"
                 if path in files:  # a numpy.py that imports numpy is named after what it measures
                     text = self.reader.read(path)[1]
                     if name.encode() in text and name in imported_by(text):

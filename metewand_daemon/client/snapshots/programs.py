@@ -70,6 +70,7 @@ class _Program:
                         self.collector.take_module(file)
 
     def current(self, is_remote: bool) -> ProgramSnapshot:
+        """Returns the snapshot, which stays the same object while its files do."""
         collector = self.collector
         if self.snapshot and self._described == self._extent():
             return self.snapshot

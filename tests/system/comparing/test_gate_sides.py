@@ -1,8 +1,11 @@
 """A gate never compares the working tree with itself."""
 
+import sys
+
 import pytest
 
 from metewand_daemon.client.runs import bundle_file
+from metewand_daemon.client.snapshots import collector
 from metewand_daemon.errors import SetupError
 from tests.repositories import commit_all, sibling_environment
 
@@ -45,3 +48,16 @@ def test_a_python_that_would_ignore_its_sides_revision_is_refused(farm):
             bundle(command, script)
     harmless = 'PYTHONPATH="$PYTHONPATH:x" python -m lib -I | grep -E x | sort -u'
     assert set(bundle(["sh", "work.sh"], harmless).spec.implementations) == {"lib", "lib@HEAD"}
+
+
+def test_each_side_takes_all_the_repositorys_code_and_nothing_in_place(farm, monkeypatch):
+    monkeypatch.setattr(collector, "BUDGET", (0, 0, 0))
+    farm.write("work.sh", "")
+    farm.write("work.py", "")
+    far = farm.write("tools/deep/far.py", "")
+    text = MANIFEST.format(python=sys.executable, command=[sys.executable, "work.py"])
+    manifest = farm.write("metewand.yaml", text)
+    commit_all(farm.project)
+    spec = bundle_file(manifest, [], farm.client().connect, against="HEAD").spec
+    sides = [code.sources for code in spec.implementations.values()]
+    assert [(str(far) in side.files, side.taken) for side in sides] == [(True, None)] * 2

@@ -47,7 +47,7 @@ FORKS = """
         "client.executor:<module>",
         "client.transport:dial",
         "subprocess:_close_pipe_fds",
-        "snapshots.programs:finish",
+        "snapshots.programs:current",
         "client.connection:_send_calls",
     ],
 )
