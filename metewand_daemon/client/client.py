@@ -1,6 +1,5 @@
 """`Client`: everything that a program can ask of a daemon."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -9,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from metewand_daemon.client import autostart, forks, submitting
+from metewand_daemon.client import autostart, forks, stopping, submitting
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.job import Job
 from metewand_daemon.errors import DaemonUnavailable, UsageError
@@ -97,8 +96,8 @@ class Client:
     def _open_session(self, for_work: bool) -> Connection:
         connection = autostart.connect(self.address, self._may_start)
         if for_work and connection.refusal and self._may_start and self.address.state_dir:
-            with contextlib.suppress(UsageError):  # it is busy, or wasn't started on demand
-                connection.stop_daemon(only_if_idle=True)
+            stopping.stop_if_replaceable(connection)
+            if connection.lost:
                 connection = autostart.connect(self.address, may_start=True)
         if for_work and connection.refusal:
             connection.close()
@@ -319,7 +318,7 @@ class Client:
 
     def stop_daemon(self) -> None:
         """Stops the daemon, and returns once it is gone."""
-        self.connect(for_work=False).stop_daemon()
+        stopping.stop(self.connect(for_work=False))
 
 
 def _close_collected(reference: weakref.ref[Connection]) -> None:

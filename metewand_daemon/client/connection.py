@@ -9,9 +9,7 @@ import itertools
 import os
 import select
 import threading
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -45,13 +43,6 @@ _decode = msgspec.msgpack.Decoder(requests.AnyResponse).decode
 @functools.cache
 def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 class Pending(Generic[T]):
@@ -202,14 +193,6 @@ class Connection:
     def is_safe_to_ask(self) -> bool:
         """Whether `ask` can't deadlock here. A finalizer may run on any thread, under any lock."""
         return threading.current_thread() is not self._reader and not self._lock.locked()
-
-    def stop_daemon(self, only_if_idle: bool = False) -> None:
-        """Stops the daemon, and returns once it is gone."""
-        with contextlib.suppress(DaemonUnavailable):  # which comes in place of a reply
-            self.tell(requests.Stop(only_if_idle=only_if_idle))
-        self.close()
-        while not self.address.is_remote and _is_running(self.welcome.pid):
-            time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left
 
     def close(self) -> None:
         self._lose(DaemonUnavailable("The client was closed."))
