@@ -110,7 +110,7 @@ class Farm:
         """The daemon's, or None."""
         with Client(state_dir=self.state, start=False) as client:
             try:
-                return client.connect().welcome.pid
+                return client.connect(for_work=False).welcome.pid
             except DaemonUnavailable:
                 return None
 
