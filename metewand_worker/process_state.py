@@ -1,6 +1,7 @@
 """What user code may change about its process, and the next piece of work must not inherit."""
 
 import errno
+import io
 import os
 import sys
 from typing import Any, TextIO
@@ -62,8 +63,6 @@ class ProcessState:
 
 
 def _reopen(number: int) -> TextIO:
-    import io
-
     raw = io.FileIO(number, "w" if number else "r", closefd=False)
     stream = io.TextIOWrapper(raw, errors="backslashreplace", write_through=True)
     setattr(sys, f"__{_STREAMS[number]}__", stream)

@@ -35,12 +35,10 @@ def words_of(command: str, shell: bool) -> list[str]:
             f"{command!r} has {line[found.start() : found.end()]!r}, which only a shell "
             "understands. Add --shell, or put it in single quotes to pass it on as it is."
         )
-    lexer = shlex.shlex(_QUOTED.sub(_unescape, line), posix=True)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    try:
-        return list(lexer) or [""]
-    except ValueError as error:
-        raise UsageError(f"Can't split {command!r} into words: {error}.") from None
+    if re.search(r"['\"\\]", unquoted):
+        raise UsageError(f"{command!r} has no closing quotation, or ends in a backslash.")
+    words = (line[it.start() : it.end()] for it in re.finditer(r"[^ \t]+", unquoted))
+    return [_QUOTED.sub(_unquote, word) for word in words if word.replace("\\\n", "")] or [""]
 
 
 def _hide(quoted: re.Match[str]) -> str:
@@ -50,9 +48,8 @@ def _hide(quoted: re.Match[str]) -> str:
     return "\0" * len(quoted[0])
 
 
-def _unescape(quoted: re.Match[str]) -> str:
-    """Resolves the escapes that `shlex` doesn't know: of a line's end, `$` and the backquote."""
-    escapes = {"\\\n": ""} | ({"\\$": "$", "\\`": "`"} if quoted[0][0] == '"' else {})
-    if quoted[0][0] == "'":
-        return quoted[0]
-    return re.sub(r"(?s)\\.", lambda it: escapes.get(it[0], it[0]), quoted[0])
+def _unquote(quoted: re.Match[str]) -> str:
+    """Returns what an escape, or a text in quotes, stands for."""
+    if quoted[0][0] == '"':
+        return re.sub(r'\\\n|\\([$`"\\])', r"\1", quoted[0][1:-1])
+    return quoted[0][1:-1] if quoted[0][0] == "'" else quoted[0][1].strip("\n")

@@ -14,11 +14,10 @@ from metewand_worker.link.messages import Command, Measured
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring.command_output import Stream
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
-from metewand_worker.measuring.launching import WaitingProcess
+from metewand_worker.measuring.launching import fork_waiting
 from metewand_worker.measuring.resource_usage import ResourceUsage, run_queue_wait_ns
 from metewand_worker.outcomes import FailureCode, Timing, describe_exit
 from metewand_worker.process_state import has_children
-from metewand_worker.tasks.exceptions import printable
 from metewand_worker.values import spill
 
 # Some output is logged this often, in case a timeout kills us: never enough to fill the log's pipe.
@@ -45,10 +44,11 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
         shared.enter(Phase.CONVERT)
         noise = replace(resources.noise(), run_queue_wait_ns=program.run_queue_wait_ns)
         program.collect_output()
-    if program.status < 0:
-        raise program.failure("implementation_crash")
-    if program.status and not is_evaluated:
-        raise program.failure("implementation_failure")
+    if program.status < 0 or (program.status and not is_evaluated):
+        crashed = program.status < 0
+        failure = program.failure("implementation_crash" if crashed else "implementation_failure")
+        failure.timing = program.timing
+        raise failure
     if strays:
         raise OrderFailed(
             "process_left_running",
@@ -66,11 +66,7 @@ def _prepare(command: Command) -> None:
         program.run()
         program.collect_output()
         if program.status:
-            raise OrderFailed(
-                "setup_failure",
-                f"The `prepare` command {describe_exit(program.status)}.",
-                program.last_words,
-            )
+            raise program.failure("setup_failure", "The `prepare` command")
         for pipe in program.open_pipes:  # a server that it left may go on writing to the log
             os.posix_spawnp("cat", ["cat"], {}, file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0)])
 
@@ -86,18 +82,19 @@ class _Program:
         self._spared = set(_running_children())
         self._spared_groups = set(map(os.getpgid, self._spared))
         with blamed_on("setup_failure", "Can't start the command: "):
-            self._process = WaitingProcess(command, *(stream.writer for stream in self._streams))
-        closing.callback(self._process.close)
+            self._pid, self._gate = fork_waiting(command, *(it.writer for it in self._streams))
+        closing.enter_context(self._gate)
         self._exits = _watch_exits(closing)
         self._poller = select.poll()
         for descriptor in (self._exits, *self.open_pipes):
             self._poller.register(descriptor, select.POLLIN)
 
     def run(self) -> None:
-        pid, has_ended = self._process.pid, None
+        """Starts the program, and takes its output until it ends."""
+        pid, has_ended = self._pid, None
         waited_before = run_queue_wait_ns(pid)
         self._started = Clock.wall_ns()
-        self._process.release()
+        self._gate.send(b"\n")
         while not has_ended:
             if self._take_output(until=Clock.wall_ns() + _LOG_INTERVAL_NS):
                 self._ended = Clock.wall_ns()
@@ -142,15 +139,11 @@ class _Program:
         cpu = round((usage.ru_utime + usage.ru_stime) * 1e9)
         return Timing(wall, wall, cpu or None, usage.ru_maxrss * 1024 or None)
 
-    @property
-    def last_words(self) -> str | None:
-        text = self.stderr[-_STDERR_SHOWN_BYTES:].decode(errors="backslashreplace")
-        return printable(text) if text.strip() else None
-
-    def failure(self, code: FailureCode) -> OrderFailed:
-        failed = OrderFailed(code, f"The command {describe_exit(self.status)}.", self.last_words)
-        failed.timing = self.timing
-        return failed
+    def failure(self, code: FailureCode, subject: str = "The command") -> OrderFailed:
+        """Says how the program ended, with the end of its stderr."""
+        said = self.stderr[-_STDERR_SHOWN_BYTES:].decode(errors="backslashreplace")
+        message = f"{subject} {describe_exit(self.status)}."
+        return OrderFailed(code, message, said if said.strip() else None)
 
     def _take_output(self, until: int) -> bool:
         """Takes output until a child of ours ends. Returns False if that moment comes first."""

@@ -25,38 +25,26 @@ _LAUNCHER = """(
 _PASSED_ON_BY_SH = re.compile(rb"(?!(IFS|OPTIND|PPID)\Z)[A-Za-z_]\w*")
 
 
-class WaitingProcess:
-    """A child of this process, in a group of its own, that becomes the program on `release`."""
-
-    def __init__(self, command: Command, stdout: int, stderr: int) -> None:
-        words, caller = command.arguments, command.surroundings
-        environment = caller.environment() if caller else own_variables()
-        program = os.fsdecode(words[0])
-        if not shutil.which(program, path=os.fsdecode(environment.get(b"PATH", os.defpath))):
-            raise OrderFailed("setup_failure", f'There is no program "{program}" to run.')
-        words, environment = _past_the_shell(words, environment)
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            shell = subprocess.Popen(
-                ["/bin/sh", "-c", _LAUNCHER, "sh", command.stdin, *words],
-                stdin=theirs.fileno(),
-                stdout=stdout,
-                stderr=stderr,
-                env=environment,
-                process_group=0,
-            )
-        announced, status = self._socket.recv(32), shell.wait()
-        if not announced:
-            raise ChildProcessError(f"/bin/sh could not fork it, and exited with status {status}")
-        self.pid = int(announced)
-        if caller:
-            caller.limit(self.pid)
-
-    def release(self) -> None:
-        self._socket.send(b"\n")
-
-    def close(self) -> None:
-        self._socket.close()
+def fork_waiting(command: Command, stdout: int, stderr: int) -> tuple[int, socket.socket]:
+    """Returns a child in a group of its own, and the socket on which a line starts the program."""
+    words, caller = command.arguments, command.surroundings
+    environment = caller.environment() if caller else own_variables()
+    program = os.fsdecode(words[0])
+    if not shutil.which(program, path=os.fsdecode(environment.get(b"PATH", os.defpath))):
+        raise OrderFailed("setup_failure", f'There is no program "{program}" to run.')
+    words, environment = _past_the_shell(words, environment)
+    shell: list[str | bytes] = ["/bin/sh", "-c", _LAUNCHER, "sh", command.stdin, *words]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        gate = theirs.fileno()
+        status = subprocess.call(
+            shell, stdin=gate, stdout=stdout, stderr=stderr, env=environment, process_group=0
+        )
+    if not (announced := ours.recv(32)):
+        raise ChildProcessError(f"/bin/sh could not fork it, and exited with status {status}")
+    if caller:
+        caller.limit(int(announced))
+    return int(announced), ours
 
 
 def _past_the_shell(

@@ -113,22 +113,16 @@ def _cpu_clock(pid: int) -> int:
 
 def _cpu_ns_of(pid: int) -> int:
     """Returns a process's CPU time, with that of the children that it has waited for."""
-    try:
+    with suppress(OSError):
         waited_for = _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
         return Clock.by_id_ns(_cpu_clock(pid)) + sum(map(int, waited_for)) * _TICK_NS
-    except OSError:
-        return 0
+    return 0
 
 
 def _forget_peak(pid: int) -> None:
     """Resets a process's peak memory, so that a reused one doesn't report an earlier attempt's."""
-    try:
-        descriptor = os.open(f"/proc/{pid}/clear_refs", os.O_WRONLY)
-    except OSError:  # not every kernel has it
-        return
-    with suppress(OSError):  # it has just ended
-        os.write(descriptor, b"5")
-    os.close(descriptor)
+    with suppress(OSError), open(f"/proc/{pid}/clear_refs", "wb", 0) as file:
+        file.write(b"5")
 
 
 def _peak_of(pid: int) -> int:
@@ -137,13 +131,6 @@ def _peak_of(pid: int) -> int:
 
 
 def _contents(path: str) -> bytes:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        return b""
-    try:
-        return os.read(descriptor, 1 << 16)
-    except ProcessLookupError:
-        return b""
-    finally:
-        os.close(descriptor)
+    with suppress(OSError), open(path, "rb", 0) as file:  # its process may have ended
+        return file.read(1 << 16)
+    return b""

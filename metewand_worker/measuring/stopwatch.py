@@ -35,7 +35,7 @@ class Stopwatch:
 
     def rehearse(self) -> None:
         """Brings the timing code back into the CPU's caches, which reading /proc has just used."""
-        self.time_first_call(_nothing, (None, None))
+        self.time_first_call(lambda data, context: None, (None, None))
 
     def time_first_call(
         self, function: Callable[..., Any], arguments: Arguments
@@ -67,12 +67,11 @@ class Stopwatch:
             return event_loop.run(self._time_awaiting(function, calls))
         now, finish = Clock.wall_ns, self._finisher
         cpu_before = self._read_cpu()
+        started = now()
         if finish:
-            started = now()
             for arguments in calls:
                 output = finish(function(*arguments))
         else:
-            started = now()
             for arguments in calls:
                 output = function(*arguments)
         ended = now()
@@ -107,7 +106,3 @@ class Stopwatch:
         own = Clock.cpu_ns() - cpu_before[1]
         # A process that nobody waits for takes its time with it.
         return Span(ended - started, own + max(0, self._usage.others_cpu_ns() - cpu_before[0]))
-
-
-def _nothing(data: object, context: object) -> None:
-    pass
