@@ -1,7 +1,7 @@
 """Emptying a worker's private directory between two uses, but for what the worker still needs.
 
 The directory is also TMPDIR, where libraries keep sockets and scratch files for as long as their
-process lives, as `multiprocessing` does for its fork server.
+process lives.
 
 Paths are bytes here, so that a search of the heap's strings doesn't find our own.
 """
@@ -9,6 +9,7 @@ Paths are bytes here, so that a search of the heap's strings doesn't find our ow
 import gc
 import os
 import re
+import sys
 from contextlib import suppress
 from itertools import filterfalse
 
@@ -25,6 +26,14 @@ class PrivateDirectory:
         self._path = os.getcwdb()
         self._from_imports: set[bytes] = set()
         self._remembered: set[bytes] = set()
+        if os.path.realpath(os.environb.get(b"TMPDIR", b"/")) == self._path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        """Gives `multiprocessing`, as it loads, a name for us that is short enough for sockets."""
+        if name == "multiprocessing.util":
+            short = f"/proc/{os.getpid()}/fd/{os.open(self._path, os.O_PATH)}"
+            sys.modules["multiprocessing"].current_process()._config["tempdir"] = short
 
     def keep_contents(self) -> None:
         """Spares what is there now for good: an import made it, and won't make it again."""

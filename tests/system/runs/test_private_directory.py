@@ -40,11 +40,10 @@ def test_a_fork_server_works_after_a_warm_up_in_an_environment_without_metewand(
     (packages,) = bare.glob("lib/*/site-packages")
     (packages / "msgspec").symlink_to(f"{sysconfig.get_path('platlib')}/msgspec")
     bench.code("""
-        import multiprocessing, tempfile
+        import multiprocessing
         from metewand_worker import Evaluation
 
-        # The same directory, by a name that is short enough for a socket in any test's folder.
-        tempfile.tempdir = f"/proc/{os.getpid()}/cwd"
+        assert len(os.getcwd() + "/pymp-12345678/listener-12345678") > 107  # too long for a socket
 
         def pooled(data, context):
             with multiprocessing.get_context("forkserver").Pool(1) as pool:
