@@ -67,7 +67,7 @@ class Noise(Struct, frozen=True):
     cpus: int  # how many CPUs the worker could run on
     voluntary_switches: int
     involuntary_switches: int
-    run_queue_wait_ns: int | None  # ready to run, but kept off a CPU
+    run_queue_wait_ns: int | None  # ready to run, but kept off a CPU; None if unknown
     other_load_ns: int  # counted in ticks of 10 ms, so it may be negative: only sums mean much
     steal_ns: int
 

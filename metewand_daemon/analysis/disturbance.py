@@ -20,16 +20,17 @@ def timed_calls(timing: Timing) -> int:
     return timing.loops - (timing.first_call_ns is not None)
 
 
-def stall_of(attempt: Attempt, time_ns: float) -> float:
+def stall_of(attempt: Attempt, time_ns: float) -> float | None:
     """Return the part of an attempt's time per call for which the machine surely held it up.
 
-    Computing, sleeping and waiting for I/O are the code's own cost, however long they take.
+    Computing, sleeping and waiting for I/O are the code's own cost, however long they take. None
+    means that the kernel gave no account.
     """
     timing, noise = attempt.timing, attempt.context.noise
     wall, cpu = timing.timed_wall_time_ns, timing.cpu_time_ns
     executing = timing.implementation_time_ns
     if not (noise and wall and executing and cpu) or noise.run_queue_wait_ns is None:
-        return 0
+        return None
     off_cpu = max(0, time_ns - cpu)
     untimed = noise.window_ns - wall - executing * (timed_calls(timing) - 1)
     if noise.voluntary_switches == 0 and untimed >= 0:  # it never gave up its CPU

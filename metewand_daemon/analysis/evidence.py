@@ -77,7 +77,7 @@ def weigh_pairs(pairs: Sequence[Pair], by_seed: bool, run_order: str) -> Evidenc
     if obstacles:
         bare = log_ratio(costs(pairs, _elapsed)) if pairs else None
         return Evidence(bare, None, obstacles, len(pairs), seeds)
-    estimate, cost = _narrower(lambda cost: ratio_of_means([costs(one, cost) for one in units]))
+    estimate, cost = _narrower(lambda it: ratio_of_means([costs(one, it) for one in units]), pairs)
     estimate = allow_for_sharing(estimate, shares)
     estimate = estimate._replace(variance=max(estimate.variance, _drift_bias(pairs, cost) ** 2))
     return Evidence(estimate.center, estimate, (), len(pairs), seeds, _one_sided(pairs, cost))
@@ -88,16 +88,19 @@ def _elapsed(sample: Sample) -> float:
 
 
 def _without_stall(sample: Sample) -> float:
-    return sample.time_ns - sample.stall_ns
+    return sample.time_ns - (sample.stall_ns or 0)
 
 
-def _narrower(estimate_from: Callable[[Cost], RatioEstimate]) -> tuple[RatioEstimate, Cost]:
-    """Take the stalls out of the times, if that narrows the interval.
+def _narrower(
+    estimate_from: Callable[[Cost], RatioEstimate], samples: Iterable[Iterable[Sample]]
+) -> tuple[RatioEstimate, Cost]:
+    """Take the stalls out of the times, if all are known and that narrows the interval.
 
     It doesn't for code that works until a deadline, which a stall makes no longer.
     """
-    choices = [(estimate_from(cost), cost) for cost in (_elapsed, _without_stall)]
-    return min(choices, key=lambda choice: choice[0].width())
+    are_known = all(one.stall_ns is not None for some in samples for one in some)
+    costs = [_elapsed, _without_stall] if are_known else [_elapsed]
+    return min(((estimate_from(it), it) for it in costs), key=lambda choice: choice[0].width())
 
 
 def _one_sided(pairs: Sequence[Pair], cost: Cost) -> float:
@@ -199,7 +202,7 @@ def weigh_runs(subject: Series, baseline: Series) -> Evidence:
         obstacles = [design.TOO_FEW_PROCESSES]
     if obstacles:
         return Evidence(log_ratio(means(shared, _elapsed)), None, obstacles, blocks, len(seeds))
-    estimate, _ = _narrower(estimate_from)
+    estimate, _ = _narrower(estimate_from, sides)
     return Evidence(estimate.center, estimate, (), blocks, len(seeds))
 
 

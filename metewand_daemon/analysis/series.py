@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     """What the statistics need of one accepted attempt."""
 
     time_ns: float
-    stall_ns: float  # the part of that time which was the machine's doing
+    stall_ns: float | None  # the part of that time which was the machine's doing, if known
     calls: int
     position: int  # in the schedule
     machine: str

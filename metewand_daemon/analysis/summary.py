@@ -80,6 +80,7 @@ def summary_of(series: Series, daemon: str) -> Summary:
         low, middle, high = statistics.quantiles(times, method="inclusive")
         quartiles, spread = (low, high), (high - low) / 2 / middle
     first_call, later_call = tally.calls.wide_apart() or (None, None)
+    stalls = [one.stall_ns for one in tally.samples if one.stall_ns is not None]
     return Summary(
         **subject_of(series),
         host=tally.host,
@@ -89,7 +90,7 @@ def summary_of(series: Series, daemon: str) -> Summary:
         primary_time=primary_time(series.first),
         median_ns=statistics.median(times) if times else None,
         mean_ns=statistics.fmean(times) if times else None,
-        stall_ns=statistics.fmean(one.stall_ns for one in tally.samples) if times else None,
+        stall_ns=statistics.fmean(stalls) if stalls else None,
         first_call_ns=first_call,
         later_call_ns=later_call,
         quartiles_ns=quartiles,

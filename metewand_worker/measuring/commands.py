@@ -1,5 +1,6 @@
 """Measures any program: from its start until it, and whatever it started, has ended."""
 
+import operator
 import os
 import select
 import signal
@@ -15,7 +16,7 @@ from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring.command_output import Stream
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.launching import fork_waiting
-from metewand_worker.measuring.resource_usage import ResourceUsage, run_queue_wait_ns
+from metewand_worker.measuring.resource_usage import ResourceUsage, known_wait_ns, scheduled_ns
 from metewand_worker.outcomes import FailureCode, Timing, describe_exit
 from metewand_worker.process_state import has_children
 from metewand_worker.values import spill
@@ -42,7 +43,7 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
         program.run()
         strays = program.wait_for_strays()
         shared.enter(Phase.CONVERT)
-        noise = replace(resources.noise(), run_queue_wait_ns=program.run_queue_wait_ns)
+        noise = replace(resources.noise(), run_queue_wait_ns=program.wait_ns)
         program.collect_output()
     if program.status < 0 or (program.status and not is_evaluated):
         crashed = program.status < 0
@@ -92,7 +93,7 @@ class _Program:
     def run(self) -> None:
         """Starts the program, and takes its output until it ends."""
         pid, has_ended = self._pid, None
-        waited_before = run_queue_wait_ns(pid)
+        before = scheduled_ns(pid)
         self._started = Clock.wall_ns()
         self._gate.send(b"\n")
         while not has_ended:
@@ -101,10 +102,11 @@ class _Program:
                 has_ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             elif self._log:
                 del self._log[: os.write(1, self._log[:_LOG_BYTES])]
-        waited = run_queue_wait_ns(pid)
-        self.run_queue_wait_ns = waited - waited_before if waited >= 0 else None
+        ran, waited = map(operator.sub, scheduled_ns(pid), before)
         _, status, self._usage = os.wait4(pid, 0)
         self.status = os.waitstatus_to_exitcode(status)
+        self._cpu_ns = round((self._usage.ru_utime + self._usage.ru_stime) * 1e9)
+        self.wait_ns = known_wait_ns(self._ended - self._started, self._cpu_ns, ran, waited)
 
     def wait_for_strays(self) -> list[str]:
         """Keeps the clock running briefly for the processes that outlive the program.
@@ -135,9 +137,8 @@ class _Program:
 
     @property
     def timing(self) -> Timing:
-        wall, usage = self._ended - self._started, self._usage
-        cpu = round((usage.ru_utime + usage.ru_stime) * 1e9)
-        return Timing(wall, wall, cpu or None, usage.ru_maxrss * 1024 or None)
+        wall = self._ended - self._started
+        return Timing(wall, wall, self._cpu_ns or None, self._usage.ru_maxrss * 1024 or None)
 
     def failure(self, code: FailureCode, subject: str = "The command") -> OrderFailed:
         """Says how the program ended, with the end of its stderr."""

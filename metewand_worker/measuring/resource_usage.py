@@ -10,6 +10,7 @@ from metewand_worker.descendants import descendants
 from metewand_worker.outcomes import Noise
 
 _TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+_DELEGATED_NS, _DELEGATED_SHARE = 2_000_000, 0.25  # less can't have been held up by much
 
 
 class ResourceUsage:
@@ -59,7 +60,7 @@ class ResourceUsage:
     def noise(self) -> Noise:
         """Returns what else has happened on our CPUs."""
         now = self._read(self.others_cpu_ns())
-        window, voluntary, involuntary, waited, busy, stolen, ours = (
+        window, voluntary, involuntary, ran, waited, busy, stolen, ours = (
             after - before for after, before in zip(now, self._before, strict=True)
         )
         return Noise(
@@ -67,16 +68,16 @@ class ResourceUsage:
             cpus=len(self._cpus),
             voluntary_switches=voluntary,
             involuntary_switches=involuntary,
-            run_queue_wait_ns=waited if self._before[3] >= 0 else None,
+            run_queue_wait_ns=known_wait_ns(window, ours, ran, waited),
             other_load_ns=busy - ours,
             steal_ns=stolen,
         )
 
     def _read(self, others_cpu_ns: int) -> tuple[int, ...]:
-        own = resource.getrusage(resource.RUSAGE_SELF)
+        own = resource.getrusage(resource.RUSAGE_SELF)  # which also brings `schedstat` up to date
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         busy = stolen = 0
-        for line in _contents("/proc/stat").partition(b"\nintr")[0].splitlines()[1:]:
+        for line in contents_of("/proc/stat").partition(b"\nintr")[0].splitlines()[1:]:
             name, user, nice, system, _idle, _iowait, irq, softirq, steal, *_ = line.split()
             if name in self._cpus:
                 busy += int(user) + int(nice) + int(system) + int(irq) + int(softirq)
@@ -85,17 +86,23 @@ class ResourceUsage:
             Clock.wall_ns(),
             own.ru_nvcsw + children.ru_nvcsw,
             own.ru_nivcsw + children.ru_nivcsw,
-            run_queue_wait_ns(os.getpid()),
+            *scheduled_ns(os.getpid()),
             busy * _TICK_NS,
             stolen * _TICK_NS,
             Clock.cpu_ns() + others_cpu_ns,
         )
 
 
-def run_queue_wait_ns(pid: int) -> int:
-    """Returns how long a process's main thread has waited for a CPU, or -1 if that is unknown."""
-    scheduler = _contents(f"/proc/{pid}/schedstat").split()
-    return int(scheduler[1]) if scheduler else -1
+def scheduled_ns(pid: int) -> list[int]:
+    """Returns how long a process's main thread has run, and how long it has waited for a CPU."""
+    return [int(it) for it in contents_of(f"/proc/{pid}/schedstat").split()[:2]] or [0, 0]
+
+
+def known_wait_ns(wall: int, cpu: int, ran: int, waited: int) -> int | None:
+    """Returns a main thread's wait, unless it slept while others, whose waits are lost, ran."""
+    delegated = min(wall - ran - waited, cpu - ran)
+    is_known = ran and delegated <= max(_DELEGATED_NS, (ran + waited) * _DELEGATED_SHARE)
+    return waited if is_known else None
 
 
 def _descendants() -> set[int]:
@@ -114,7 +121,7 @@ def _cpu_clock(pid: int) -> int:
 def _cpu_ns_of(pid: int) -> int:
     """Returns a process's CPU time, with that of the children that it has waited for."""
     with suppress(OSError):
-        waited_for = _contents(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
+        waited_for = contents_of(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
         return Clock.by_id_ns(_cpu_clock(pid)) + sum(map(int, waited_for)) * _TICK_NS
     return 0
 
@@ -126,11 +133,11 @@ def _forget_peak(pid: int) -> None:
 
 
 def _peak_of(pid: int) -> int:
-    kibibytes = _contents(f"/proc/{pid}/status").partition(b"VmHWM:")[2].split(None, 1)
+    kibibytes = contents_of(f"/proc/{pid}/status").partition(b"VmHWM:")[2].split(None, 1)
     return int(kibibytes[0]) * 1024 if kibibytes else 0
 
 
-def _contents(path: str) -> bytes:
+def contents_of(path: str) -> bytes:
     with suppress(OSError), open(path, "rb", 0) as file:  # its process may have ended
         return file.read(1 << 16)
     return b""

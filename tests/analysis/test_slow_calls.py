@@ -18,7 +18,9 @@ MS = 1_000_000
 def timed(attempt, wall, cpu, *, slept=1, wait=0, other=None, steal=0, untimed=0, loops=1):
     """Figures are in milliseconds, and those of the kernel are for all the loops."""
     other = wait if other is None else other
-    noise = Noise((wall * loops + untimed) * MS, 2, slept, 0, wait * MS, other * MS, steal * MS)
+    noise = Noise(
+        (wall * loops + untimed) * MS, 2, slept, 0, wait and wait * MS, other * MS, steal * MS
+    )
     timing = Timing(wall * MS, wall * MS, cpu * MS, loops=loops)
     return with_context(replace(attempt, timing=timing), noise=noise)
 
@@ -100,6 +102,14 @@ def test_stalls_of_the_faster_side_hide_nothing():
     (one,) = result.comparisons
     assert (one.verdict, round(one.ratio, 2)) == ("slower", 1.1)
     assert "| Median | Mean | Stalled |" in render_markdown(result)
+
+
+def test_stalls_stay_in_both_sides_if_those_of_one_are_unknown():
+    def known(index):
+        return {"wall": 25 + index % 5, "cpu": 10, "wait": 15 + index % 5}
+
+    (one,) = run(lambda index: {"wall": 54, "cpu": 20, "wait": None, "other": 0}, known).comparisons
+    assert (one.verdict, round(one.ratio, 1)) == ("slower", 2)
 
 
 def test_waiting_that_keeps_to_one_side_is_not_written_off():

@@ -215,6 +215,16 @@ print(waited() - before)
     assert least <= attempt.context.noise.run_queue_wait_ns < attempt.timing.timed_wall_time_ns
 
 
+def test_the_wait_for_a_cpu_is_unknown_where_children_do_the_work(bench):
+    bench.code()
+    busy = python("import time\nwhile time.process_time() < 0.2: pass")
+    direct, piped = run_commands(
+        bench, {"direct": busy, "piped": ["sh", "-c", '"$@"|cat', "", *busy]}
+    )
+    assert direct.context.noise.run_queue_wait_ns >= 0
+    assert piped.context.noise.run_queue_wait_ns is None
+
+
 def test_a_program_starts_as_from_a_shell_with_no_signal_ignored_and_nothing_else_open(bench):
     bench.code()
     commands = {
