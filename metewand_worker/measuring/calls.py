@@ -63,11 +63,11 @@ class TimedCalls:
         """Calls `prepare` and `execute`, and tells the supervisor which is running."""
         methods, order = self._methods, self._order
         is_read = bool(methods.result or order.is_evaluated or order.result_fields is not None)
-        stopwatch = Stopwatch(frame, usage, keeps_items=is_read, waits_for_tasks=True)
+        stopwatch = Stopwatch(frame, usage, keeps_items=is_read, is_execute=True)
         stopwatch.rehearse()
         self._status.begin_work(Phase.PREPARE if methods.prepare else Phase.EXECUTE)
         if methods.prepare:
-            for_prepare = Stopwatch(frame, usage, keeps_items=False, waits_for_tasks=False)
+            for_prepare = Stopwatch(frame, usage, keeps_items=False, is_execute=False)
             _, self.preparing = for_prepare.time_first_call(methods.prepare, self._inputs)
             self._status.enter(Phase.EXECUTE)
         if order.loops == 1:

@@ -3,8 +3,11 @@
 import pickle
 import zlib
 from collections.abc import Iterator
-from types import FunctionType
+from contextlib import suppress
 from typing import Any
+
+# The modules whose objects change with every use, and are no worse for it.
+_POOLS = ("threading", "concurrent.", "multiprocessing.", "asyncio.unix_events")
 
 
 class WatchedInputs:
@@ -30,14 +33,11 @@ class WatchedInputs:
 
     def _take_checksum(self) -> int | None:
         checksum = _Checksum()
-        pickler = _Pickler(checksum, pickle.HIGHEST_PROTOCOL)
-        for value in [self._data, *(getattr(*place, None) for place in self._attributes)]:
-            try:
-                pickler.dump(value)
-            except Exception as error:
-                # An iterator gets used up. Anything else is a resource, such as a pool or a lock.
-                if isinstance(value, Iterator) or isinstance(error, RecursionError):
-                    return None
+        inputs = [self._data, *(getattr(*place, None) for place in self._attributes)]
+        try:
+            _Pickler(checksum, pickle.HIGHEST_PROTOCOL).dump(inputs)
+        except Exception:  # they hold a generator or a file, or are nested too deeply
+            return None
         return checksum.value
 
 
@@ -52,10 +52,13 @@ class _Checksum:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """Stands in for functions and classes, so that a lambda doesn't hide what holds it."""
-        if isinstance(value, FunctionType | type) and value is not int:
-            return int, (id(value),)
-        return NotImplemented
+        """Stands in for code and resources, such as a lock, so that what holds them is seen."""
+        if value is int or isinstance(value, Iterator):
+            return NotImplemented
+        if not isinstance(value, type) and not type(value).__module__.startswith(_POOLS):
+            with suppress(TypeError, ValueError, NotImplementedError, pickle.PicklingError):
+                return value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return int, (id(value),)
 
 
 def _attributes_of(owner: object) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from metewand_worker import lazy
 from metewand_worker.clocks import Clock
+from metewand_worker.measuring.failures import OrderFailed
 from metewand_worker.measuring.resource_usage import ResourceUsage
+from metewand_worker.measuring.threads import are_working, other_threads
 from metewand_worker.tasks.frames import Frame
 
 Arguments = tuple[Any, ...]
@@ -22,13 +24,11 @@ class Span(NamedTuple):
 class Stopwatch:
     """Times the calls of one function, with the work that they return or submit unfinished."""
 
-    def __init__(
-        self, frame: Frame, usage: ResourceUsage, keeps_items: bool, waits_for_tasks: bool
-    ) -> None:
+    def __init__(self, frame: Frame, usage: ResourceUsage, keeps_items: bool, is_execute: bool):
         self._frame = frame
         self._usage = usage
         self._keeps_items = keeps_items  # whether anything reads what an iterator gives
-        self._waits_for_tasks = waits_for_tasks  # asyncio's, that a call leaves running
+        self._is_execute = is_execute  # only `prepare` may leave asyncio tasks and threads working
         # What the first call showed, so that the loops needn't look:
         self._finisher: Callable[[Any], Any] | None = None
         self._is_async = self._leaves_tasks = False
@@ -42,7 +42,7 @@ class Stopwatch:
     ) -> tuple[Any, Span]:
         """Returns the call's finished output, and what it took."""
         now = Clock.wall_ns
-        cpu_before = self._read_cpu()
+        self._open()
         started = now()
         output = function(*arguments)
         ended = now()
@@ -50,7 +50,7 @@ class Stopwatch:
             self._finisher = lazy.finisher_of(output, self._keeps_items)
             output = self._finisher(output)
             ended = now()
-        span = self._span(started, ended, cpu_before)
+        span = self._close(started, ended)
         if self._finisher or not lazy.needs_event_loop(output):
             return output, span
         self._is_async = True
@@ -66,7 +66,7 @@ class Stopwatch:
 
             return event_loop.run(self._time_awaiting(function, calls))
         now, finish = Clock.wall_ns, self._finisher
-        cpu_before = self._read_cpu()
+        self._open()
         started = now()
         if finish:
             for arguments in calls:
@@ -75,7 +75,7 @@ class Stopwatch:
             for arguments in calls:
                 output = function(*arguments)
         ended = now()
-        return output, self._span(started, ended, cpu_before)
+        return output, self._close(started, ended)
 
     async def _time_awaiting(
         self, function: Callable[..., Any], calls: Iterable[Arguments]
@@ -84,25 +84,34 @@ class Stopwatch:
         from metewand_worker.measuring.event_loop import NewTasks
 
         now, new_tasks = Clock.wall_ns, NewTasks()
-        cpu_before = self._read_cpu()
+        self._open()
         started = now()
         for arguments in calls:
             output = await lazy.finish_on_loop(function(*arguments), self._keeps_items)
             if self._leaves_tasks:  # or one call's would overlap with the next one's
                 await new_tasks.wait()
         ended = now()
-        if self._waits_for_tasks and await new_tasks.wait():
+        if self._is_execute and await new_tasks.wait():
             self._leaves_tasks, ended = True, now()
-        return output, self._span(started, ended, cpu_before)
+        return output, self._close(started, ended)
 
-    def _read_cpu(self) -> tuple[int, int]:
-        return self._usage.others_cpu_ns(), Clock.cpu_ns()
+    def _open(self) -> None:
+        """Notes what was there before a timed region."""
+        self._background = earlier if are_working(earlier := other_threads()) else set()
+        self._cpu_before = self._usage.others_cpu_ns(), Clock.cpu_ns()
 
-    def _span(self, started: int, ended: int, cpu_before: tuple[int, int]) -> Span:
-        """Closes a timed region, once the children that it submitted have ended."""
+    def _close(self, started: int, ended: int) -> Span:
+        """Ends a timed region, once the children that it submitted have ended."""
         if self._frame.unfinished:
             self._frame.wait_for_the_rest()
             ended = Clock.wall_ns()
-        own = Clock.cpu_ns() - cpu_before[1]
+        own = Clock.cpu_ns() - self._cpu_before[1]
+        if self._is_execute and are_working(other_threads() - self._background, ended - started):
+            raise OrderFailed(
+                "implementation_failure",
+                "A thread was still working when the call returned, so its time is not that of its "
+                "work. Wait for it, or, if it is no part of the work, start it in `prepare`.",
+            )
         # A process that nobody waits for takes its time with it.
-        return Span(ended - started, own + max(0, self._usage.others_cpu_ns() - cpu_before[0]))
+        others = max(0, self._usage.others_cpu_ns() - self._cpu_before[0])
+        return Span(ended - started, own + others)

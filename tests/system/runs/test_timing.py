@@ -162,6 +162,7 @@ def test_a_functions_subprocesses_count_whether_or_not_they_have_ended(bench):
     )
     assert all(each.timing.cpu_time_ns >= 100e6 for each in (pooled, large, small))
     assert all(each.timing.peak_rss_bytes > 100 << 20 for each in (pooled, large))
+    assert pooled.context.noise.run_queue_wait_ns is None  # its child's can't be read
     assert small.timing.peak_rss_bytes is None  # hidden by the earlier child's
 
 
@@ -255,6 +256,25 @@ def test_every_call_of_a_loop_gets_pristine_inputs_which_are_copied_off_the_cloc
             def execute(self):
                 assert list(self.items) == [3, 1, 2]
 
+        class Drains:
+            def prepare(self, data, context):
+                self.queue = __import__("queue").Queue()
+                self.queue.put(data)
+            def execute(self):
+                self.queue.get_nowait()
+
+        class Nests:
+            def prepare(self, data, context):
+                self.parts = {"items": (item for item in data)}
+            def execute(self):
+                assert list(self.parts["items"]) == [3, 1, 2]
+
+        class HoldsAPool:
+            def prepare(self, data, context):
+                self.pool = __import__("concurrent.futures").futures.ThreadPoolExecutor(1)
+            def execute(self):
+                self.pool.submit(abs, 1).result()
+
         class HoldsALock:
             def prepare(self, data, context):
                 self.lock, self.data = __import__("threading").Lock(), data
@@ -262,7 +282,8 @@ def test_every_call_of_a_loop_gets_pristine_inputs_which_are_copied_off_the_cloc
                 return sorted(self.data)
     """)
     copied = "sorts sorts_later edits_its_context starts_to_sort Stores Derives Rebinds Consumes"
-    names = f"{copied} reads HoldsALock"
+    copied += " Drains Nests"
+    names = f"{copied} reads HoldsAPool HoldsALock"
     attempts = bench.run_cleanly(
         experiment(names), implementations={name: {"loops": 5} for name in names.split()}
     )
@@ -413,11 +434,12 @@ def test_a_result_that_nobody_reads_may_be_anything_but_unfinished_work(bench):
             return {"parts": [Model(map(abs, data))]}
 
         def leaves_a_thread(data, context):
-            thread = threading.Thread(target=wait_until, args=["never"], daemon=True)
+            thread = threading.Thread(target=threading.Event().wait, daemon=True)
             thread.start()
             return thread
 
         async def leaves_a_task(data, context):
+            sys.modules["metewand_worker.measuring.event_loop"]._PATIENCE_SECONDS = 0.05
             asyncio.create_task(asyncio.Event().wait())
 
         async def fails():
@@ -435,6 +457,42 @@ def test_a_result_that_nobody_reads_may_be_anything_but_unfinished_work(bench):
         "forgets_a_failure": ("implementation_failure", "unseen"),
     }
     assert_outcomes(bench.run(experiment(" ".join(expected))), expected)
+
+
+def test_a_call_may_leave_threads_idle_but_not_working(bench):
+    bench.code("""
+        import asyncio, threading
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(2)
+
+        def start(work):
+            threading.Thread(target=work, args=[60], daemon=True).start()
+
+        computes = lambda *_: start(burn)
+        sleeps = looped = lambda *_: start(time.sleep)
+        waits = lambda *_: sum(pool.map(abs, range(9)))
+
+        async def delegates(data, context):
+            await asyncio.to_thread(burn, 0.001)
+
+        class Submits:
+            def prepare(self, data, context):
+                waits()
+            def execute(self):
+                pool.submit(time.sleep, 60)
+
+        class HasBackground:
+            def prepare(self, data, context):
+                sys.setswitchinterval(0.0002)  # or each of the worker's reads waits 5 ms
+                start(burn), start(time.sleep)
+            execute = waits
+    """)
+    expected = dict.fromkeys(["waits", "delegates", "HasBackground"])
+    for name in "computes", "sleeps", "looped", "Submits":
+        expected[name] = ("implementation_failure", "thread was still working")
+    attempts = bench.run(experiment(" ".join(expected)), implementations={"looped": {"loops": 3}})
+    assert_outcomes(attempts, expected)
 
 
 def test_code_that_replaces_the_clock_everywhere_gets_the_true_time_and_its_time_limit(bench):
