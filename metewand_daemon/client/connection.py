@@ -15,8 +15,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import zmq
 
-from metewand_daemon.client import forks, transport
+from metewand_daemon.client import forks
 from metewand_daemon.client.serial_thread import SerialThread
+from metewand_daemon.client.transport import Transport
 from metewand_daemon.errors import (
     DaemonUnavailable,
     LimitExceeded,
@@ -86,7 +87,7 @@ class Connection:
         # With more at once, the chunks in flight would pass the daemon's limits for a session.
         self.upload_slots = threading.Semaphore(8)
         self.download_slots = threading.Semaphore(8)
-        self._transport = transport.dial(address)
+        self._transport = Transport(address)
         self._lock = threading.Lock()  # guards the socket and everything below
         self._numbers = itertools.count(1)
         self._pending: dict[int, Pending[Any]] = {}

@@ -33,6 +33,7 @@ class Transport:
     """A socket that connects once, and the monitor that tells when that connection is over."""
 
     def __init__(self, address: Address) -> None:
+        """Begins to connect. A failure that comes later shows in `why_it_ended`."""
         self.address = address
         self.path: SocketPath | None = None
         self.public_key = b""
@@ -45,6 +46,11 @@ class Transport:
         self.socket.reconnect_ivl = -1  # a restarted daemon knows nothing of this session
         self.socket.sndhwm = self.socket.rcvhwm = 0
         self.monitor = self.socket.get_monitor_socket(_WATCHED)
+        try:
+            (_connect_remote if address.is_remote else _connect_local)(self)
+        except BaseException:
+            self.close()
+            raise
 
     def is_silent(self) -> bool:
         """Whether a remote daemon has sent nothing for so long that it counts as dead."""
@@ -88,20 +94,6 @@ class Transport:
         self._context.destroy(linger=0)
         if self.path:
             self.path.close()
-
-
-def dial(address: Address) -> Transport:
-    """Begins to connect. A failure that comes later shows in `why_it_ended`."""
-    transport = Transport(address)
-    try:
-        if address.is_remote:
-            _connect_remote(transport)
-        else:
-            _connect_local(transport)
-    except BaseException:
-        transport.close()
-        raise
-    return transport
 
 
 def _connect_local(transport: Transport) -> None:

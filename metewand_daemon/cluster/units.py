@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Container, Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from metewand_daemon.planning.schedule import Slot
 from metewand_daemon.protocol.records import Block
@@ -59,20 +60,14 @@ class Backlog:
         while self._blocks and len(unit) < wanted:
             following = self._blocks[0]
             slots += len(following.slots)
-            is_alike = (following.experiment, following.cut_offs) == (
-                first.experiment,
-                first.cut_offs,
-            )
-            if not is_alike or slots > MOST_SLOTS:
+            is_alike = following.experiment == first.experiment
+            if not is_alike or following.cut_offs != first.cut_offs or slots > MOST_SLOTS:
                 break
             unit.append(self._blocks.popleft())
         return unit
 
     def put_back(self, unit: Unit, cut_offs: int) -> None:
-        self._blocks.extendleft(
-            PlannedBlock(each.experiment, each.block, each.position, each.slots, cut_offs)
-            for each in reversed(unit)
-        )
+        self._blocks.extendleft(replace(each, cut_offs=cut_offs) for each in reversed(unit))
 
     def learn(self, unit: Unit, seconds: float) -> None:
         total, blocks = self._measured.get(unit[0].experiment, (0.0, 0))

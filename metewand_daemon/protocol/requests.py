@@ -3,8 +3,10 @@
 A request's docstring ends with the type of its reply's `value`.
 """
 
+import functools
+import operator
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
@@ -292,36 +294,8 @@ class Stop(Request, kw_only=True, omit_defaults=True):  # which every version mu
     only_if_idle: bool = False  # and if it was started on demand; or else an error
 
 
-AnyRequest = (
-    Hello
-    | FindMissing
-    | PutBlobs
-    | Upload
-    | KeepParcel
-    | Download
-    | Discard
-    | RegisterRuntime
-    | SetSurroundings
-    | Submit
-    | GetJob
-    | ListJobs
-    | WaitJob
-    | WaitJobs
-    | GetRun
-    | ReadEvents
-    | ReadAttempts
-    | ReadOutput
-    | Cancel
-    | Resume
-    | Deliver
-    | Calls
-    | Withdraw
-    | IsRunning
-    | GetOverview
-    | SetPaused
-    | Clean
-    | Stop
-)
+_REQUESTS = [*Request.__subclasses__(), *JobRequest.__subclasses__()]
+AnyRequest: Any = functools.reduce(operator.or_, (it for it in _REQUESTS if it is not JobRequest))
 
 
 # From the daemon

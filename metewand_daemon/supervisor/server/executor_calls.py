@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -154,7 +153,7 @@ class _SessionCalls:
     def _spill(self, value: bytes) -> Spilled:
         path = self._new_path("value")
         path.write_bytes(value)
-        return Spilled(os.fspath(path))
+        return Spilled(str(path))
 
     def _send(self, answer: Answer) -> None:
         """Sends an answer with those of this turn of the loop, or of a moment if many are due."""

@@ -102,7 +102,7 @@ class Session:
         self.send(requests.Reply(id=request.id, value=value))  # type: ignore[arg-type]
 
     def refuse(self, request_id: int, error: MetewandError) -> None:
-        self.send(Error(id=request_id, code=error.code, message=printable(error)))
+        self.send(_error(request_id, error))
 
     def send(self, message: requests.Message) -> None:
         if not self.is_open:
@@ -121,7 +121,7 @@ class Session:
 
     def end(self, reason: MetewandError) -> None:
         """Closes the session, and tells the client why."""
-        self._send(_encode(Error(id=0, code=reason.code, message=str(reason))))
+        self._send(_encode(_error(0, reason)))
         self.close()
 
     def ping(self) -> None:
@@ -220,18 +220,23 @@ class Listener:
     def _receive(self, peer: bytes, frame: zmq.Frame | None) -> None:
         session = self.sessions.get(peer)
         try:
+            if frame is None:
+                raise UsageError("A request is a single frame.")
             request = _read(frame)
-            assert frame is not None
             if isinstance(request, Hello):
                 session = self._open_session(peer, self._identify(frame), request.version)
-        except _Unreadable as refusal:
-            self._refuse(peer, session, refusal.request_id, refusal.error)
-            return
-        if session is None:
-            error = DaemonUnavailable("There is no session. Send `hello` first.")
-            self._refuse(peer, None, request.id, error)
-        elif session.is_open:
-            self._on_request(session, request, len(frame))
+            if session is None:
+                raise DaemonUnavailable("There is no session. Send `hello` first.")
+        except MetewandError as error:
+            refusal = _error(_read_envelope(frame).id if frame else 0, error)
+            if session:
+                session.send(refusal)
+            else:
+                with contextlib.suppress(zmq.ZMQError):  # nothing is kept for a stranger
+                    self.router.send(peer, _encode(refusal))
+        else:
+            if session.is_open:
+                self._on_request(session, request, len(frame))
 
     def _open_session(self, peer: bytes, user: str, version: str) -> Session:
         if earlier := self.sessions.pop(peer, None):
@@ -246,16 +251,6 @@ class Listener:
         session = self.sessions[peer] = Session(self, peer, user, refusal)
         self._on_change()
         return session
-
-    def _refuse(
-        self, peer: bytes, session: Session | None, request_id: int, error: MetewandError
-    ) -> None:
-        if session:
-            session.refuse(request_id, error)
-            return
-        message = _encode(Error(id=request_id, code=error.code, message=printable(error)))
-        with contextlib.suppress(zmq.ZMQError):  # nothing is kept for a stranger
-            self.router.send(peer, message)
 
     def _plan_pings(self) -> None:
         """Finds out which client has left: sending to it fails."""
@@ -272,33 +267,30 @@ class Listener:
             session.ping()
 
 
-class _Unreadable(Exception):
-    def __init__(self, request_id: int, error: MetewandError) -> None:
-        self.request_id = request_id
-        self.error = error
-
-
-def _read(frame: zmq.Frame | None) -> Request:
-    if frame is None:
-        raise _Unreadable(0, UsageError("A request is a single frame."))
+def _read(frame: zmq.Frame) -> Request:
     try:
         request: Request = _decode(frame.buffer)
-        if not isinstance(request, Hello) or request.protocol == PROTOCOL_VERSION:
-            return request
-        problem = ""
     except _UNDECODABLE as error:
-        problem = str(error)
+        if (envelope := _read_envelope(frame)).type == "hello":
+            _check_protocol(envelope)
+        raise UsageError(f"This is not a request: {str(error)[:300]}") from None
+    if isinstance(request, Hello):
+        _check_protocol(request)
+    return request
+
+
+def _read_envelope(frame: zmq.Frame) -> _Envelope:
     try:
-        envelope = msgspec.msgpack.decode(frame.buffer, type=_Envelope)
+        return msgspec.msgpack.decode(frame.buffer, type=_Envelope)
     except _UNDECODABLE:
-        envelope = _Envelope()
-    if envelope.type == "hello" and envelope.protocol != PROTOCOL_VERSION:
-        mismatch = version_mismatch(
-            f"{envelope.version[:20]} (protocol {envelope.protocol})",
-            f"{VERSION} (protocol {PROTOCOL_VERSION})",
-        )
-        raise _Unreadable(envelope.id, DaemonUnavailable(mismatch))
-    raise _Unreadable(envelope.id, UsageError(f"This is not a request: {problem[:300]}"))
+        return _Envelope()
+
+
+def _check_protocol(hello: Hello | _Envelope) -> None:
+    if hello.protocol != PROTOCOL_VERSION:
+        theirs = f"{hello.version[:20]} (protocol {hello.protocol})"
+        ours = f"{VERSION} (protocol {PROTOCOL_VERSION})"
+        raise DaemonUnavailable(version_mismatch(theirs, ours))
 
 
 def local_user(frame: zmq.Frame, is_shared: bool) -> str:
@@ -312,13 +304,13 @@ def local_user(frame: zmq.Frame, is_shared: bool) -> str:
         return user_name(int(uid))
     if not is_shared:
         return user_name(os.geteuid())
-    message = (
+    raise DaemonUnavailable(
         'The daemon can\'t tell who you are, which `access = "group"` needs. That setting is '
         "unsupported on musl, as in Alpine, and for clients older than ZeroMQ 4. Have the "
         "daemon restarted without it, and use a daemon each or a remote client's key."
     )
-    raise _Unreadable(0, DaemonUnavailable(message))
 
 
-def printable(error: MetewandError) -> str:
-    return str(error)[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+def _error(request_id: int, error: MetewandError) -> Error:
+    printable = str(error)[:_MAX_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+    return Error(id=request_id, code=error.code, message=printable)

@@ -45,7 +45,7 @@ FORKS = """
     "place",
     [
         "client.executor:<module>",
-        "client.transport:dial",
+        "client.transport:_connect_local",
         "subprocess:_close_pipe_fds",
         "snapshots.programs:current",
         "client.connection:_send_calls",
