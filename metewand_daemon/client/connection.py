@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 import zmq
+import zmq.backend
 
 from metewand_daemon.client import forks
 from metewand_daemon.client.serial_thread import SerialThread
@@ -36,7 +37,8 @@ T = TypeVar("T")
 _GREETING_SECONDS = 15
 _MANY_CALLS = 32
 _GATHERING_MS = 2
-_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_EVENTS, _POLLIN, _NOW = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
+_send: Callable[..., object] = zmq.backend.Socket.send  # without its costly wrapper
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(requests.AnyResponse).decode
 
@@ -205,9 +207,10 @@ class Connection:
             raise type(self.lost)(*self.lost.args)
 
     def _send(self, message: bytes) -> None:
-        # With no peer left there is nowhere to queue it, and the reader is about to say so.
-        with contextlib.suppress(zmq.Again):
-            self._transport.socket.send(message, zmq.NOBLOCK, copy=len(message) < 65536)
+        try:
+            _send(self._transport.socket, message, _NOW, len(message) < 65536)
+        except zmq.Again:  # no peer is left, and the reader is about to say so
+            return
         # Any use of the socket may swallow the edge that would have woken the reader.
         if self._has_input():
             os.eventfd_write(self._wake_up, 1)

@@ -62,8 +62,7 @@ class IdleWatch:
         if self._queue.length and not self._queue.running:
             self._check_installation()
         if self._has_worked and status == "Idle":
-            self._has_worked = False
-            _return_memory()
+            self._loop.call_later(_DELAY_SECONDS / 2, self._return_memory)
         if self._exit_timer:
             self._exit_timer.cancel()
         if self._idle_exit and self._is_idle():
@@ -73,9 +72,11 @@ class IdleWatch:
         if self._is_idle():
             self._stop()
 
-
-def _return_memory() -> None:
-    """Gives freed memory back to the system, which glibc would otherwise keep for good."""
-    gc.collect()
-    with contextlib.suppress(AttributeError):  # musl has no such function, and needs none
-        ctypes.CDLL(None).malloc_trim(0)
+    def _return_memory(self) -> None:
+        """Gives freed memory back to the system, which glibc would otherwise keep for good."""
+        if self._next_look:  # it was only idle between two calls, which this would hold up
+            return
+        self._has_worked = False
+        gc.collect()
+        with contextlib.suppress(AttributeError):  # musl has no such function, and needs none
+            ctypes.CDLL(None).malloc_trim(0)

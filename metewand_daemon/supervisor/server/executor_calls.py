@@ -117,7 +117,7 @@ class _SessionCalls:
         answer = Answer(tree.number, failure=tree.failure)
         if isinstance(outcome, bytes):
             answer.value = outcome
-            if self._session.is_far_behind and len(outcome) > _SMALL_BYTES:
+            if len(outcome) > _SMALL_BYTES and self._session.is_far_behind:
                 with contextlib.suppress(OSError):
                     answer.value = self._session.transfers.offer(self._spill(outcome).path)
         elif isinstance(outcome, Threw):

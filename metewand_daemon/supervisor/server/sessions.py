@@ -153,26 +153,31 @@ class Session:
         self.pins = Pins()
 
     def _send(self, message: bytes) -> None:
-        self._unsent.append(message)
-        self._unsent_bytes += _unread_bytes(message)
-        if len(self._unsent) == 1:
-            self._flush(0.001)
+        if self._unsent or not self._try_to_send(message):
+            self._unsent.append(message)
+            self._unsent_bytes += _unread_bytes(message)
+            if len(self._unsent) == 1:
+                self._has_sent_all.clear()
+                self._flush(0.001)
 
     def _flush(self, patience: float) -> None:
-        while self._unsent:
-            try:
-                self._listener.router.send(self._peer, self._unsent[0])
-            except zmq.Again:
-                self._has_sent_all.clear()
-                loop = asyncio.get_running_loop()
-                loop.call_later(patience, self._flush, min(2 * patience, 1.0))
-                return
-            except zmq.ZMQError:  # it has gone
-                self.abandon()
-                return
+        while self._unsent and self._try_to_send(self._unsent[0]):
             self._unsent_bytes -= _unread_bytes(self._unsent.popleft())
             patience = 0.001
-        self._has_sent_all.set()
+        if self._unsent:
+            asyncio.get_running_loop().call_later(patience, self._flush, min(2 * patience, 1.0))
+        else:
+            self._has_sent_all.set()
+
+    def _try_to_send(self, message: bytes) -> bool:
+        """Sends a message, or drops it if the client has gone. Gives False if there is no room."""
+        try:
+            self._listener.router.send(self._peer, message)
+        except zmq.Again:
+            return False
+        except zmq.ZMQError:
+            self.close()
+        return True
 
 
 def _unread_bytes(message: bytes) -> int:
