@@ -6,36 +6,37 @@ It scans /proc, because not every kernel lists a process's children.
 import contextlib
 import os
 
-
-class Descendants:
-    """Finds this process's descendants, without reading the same unrelated process twice."""
-
-    def __init__(self) -> None:
-        self._strangers: set[tuple[int, int]] = set()  # pid and inode, since pids are used again
-
-    def below(self, ancestors: set[int]) -> set[int]:
-        """Lists all that descends from `ancestors`, which are this process or its descendants."""
-        parents, found = self.parents(), ancestors
-        while more := {pid for pid, parent in parents.items() if parent in found} - found:
-            found = found | more
-        return found - ancestors
-
-    def parents(self) -> dict[int, int]:
-        """Maps each descendant, and any process that can't be placed yet, to its parent."""
-        present = {(int(it.name), it.inode()) for it in os.scandir("/proc") if it.name.isdigit()}
-        self._strangers &= present
-        found = {}
-        for pid, _ in present - self._strangers:
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as it:
-                found[pid] = int(it.read(512).rpartition(b")")[2].split(None, 2)[1])
-        found.pop(os.getpid(), None)
-        strangers = {0, *(pid for pid, _ in self._strangers)}
-        while placed := [pid for pid, parent in found.items() if parent in strangers]:
-            strangers.update(placed)
-            for pid in placed:
-                del found[pid]
-        self._strangers = {process for process in present if process[0] in strangers}
-        return found
+# Unrelated processes, which aren't read twice: each by pid and inode, since pids are used again.
+_strangers: set[tuple[int, int]] = set()
 
 
-descendants = Descendants()
+def children() -> set[int]:
+    return {pid for pid, parent in _parents().items() if parent == os.getpid()}
+
+
+def below(ancestors: set[int]) -> set[int]:
+    """Lists all that descends from `ancestors`, which are this process or its descendants."""
+    parents, found = _parents(), set(ancestors)
+    while more := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found - ancestors
+
+
+def _parents() -> dict[int, int]:
+    """Maps each descendant, and any process that can't be placed yet, to its parent."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # the usual case, for one system call
+        return {}
+    present = {(int(it.name), it.inode()) for it in os.scandir("/proc") if it.name.isdigit()}
+    _strangers.intersection_update(present)
+    found = {}
+    for pid, _ in present - _strangers:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as it:
+            found[pid] = int(it.read(512).rpartition(b")")[2].split(None, 2)[1])
+    found.pop(os.getpid(), None)
+    strangers = {0, *(pid for pid, _ in _strangers)}
+    while placed := {pid for pid, parent in found.items() if parent in strangers} - strangers:
+        strangers |= placed
+    _strangers.update(process for process in present if process[0] in strangers)
+    return found

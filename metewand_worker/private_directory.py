@@ -13,8 +13,7 @@ import sys
 from contextlib import suppress
 from itertools import filterfalse
 
-from metewand_worker import directories
-from metewand_worker.descendants import descendants
+from metewand_worker import descendants, directories
 
 _PATH_MAX = 4096
 

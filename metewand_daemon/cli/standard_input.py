@@ -17,9 +17,8 @@ _MAX_PIPED_BYTES = 1 << 30
 
 def read() -> bytes | Path | None:
     """Returns what stdin holds, or its file. None is a pipe that is open, and has stayed silent."""
-    if sys.__stdin__ is None or os.isatty(_STDIN):
-        return b""
-    if fcntl.fcntl(_STDIN, fcntl.F_GETFL) & os.O_WRONLY:  # as `nohup` leaves it
+    is_closed = sys.__stdin__ is None or fcntl.fcntl(_STDIN, fcntl.F_GETFL) & os.O_WRONLY
+    if is_closed or os.isatty(_STDIN):  # `nohup` leaves it open for writing only
         return b""
     if stat.S_ISREG(os.fstat(_STDIN).st_mode):
         # Opened again, so that a shell loop that reads the same file keeps its place.

@@ -25,9 +25,8 @@ class _CallersBundle(Bundle):
     """A run whose commands get this process's surroundings, in whichever session submits it."""
 
     def upload(self, connection: Connection) -> RunSpec:
-        return replace(
-            super().upload(connection), needs_surroundings=share_surroundings(connection)
-        )
+        spec = super().upload(connection)
+        return replace(spec, needs_surroundings=share_surroundings(connection))
 
 
 def bundle_commands(

@@ -82,13 +82,13 @@ class TimedCalls:
         """Tells whether the loop counts, which it does if no call changed the inputs."""
         methods, arguments = self._methods, self._arguments()
         with self._status.paused(), usage.peak_ignored():
-            from metewand_worker.measuring.changes import WatchedInputs
+            from metewand_worker.measuring.changes import watch
 
-            inputs = WatchedInputs(*self._inputs, methods.instance if methods.prepare else None)
+            are_the_same = watch(*self._inputs, methods.instance if methods.prepare else None)
 
         def are_unchanged() -> bool:
             with self._status.paused(), usage.peak_ignored():
-                return not inputs.have_changed()
+                return are_the_same()
 
         stopwatch.rehearse()
         self.output, self.first_call = stopwatch.time_first_call(methods.execute, arguments)

@@ -2,7 +2,7 @@
 
 import pickle
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,35 +10,29 @@ from typing import Any
 _POOLS = ("threading", "concurrent.", "multiprocessing.", "asyncio.unix_events")
 
 
-class WatchedInputs:
-    """The data, and the attributes that `owners` have now: the context's and the instance's.
+def watch(data: Any, *owners: object) -> Callable[[], bool]:
+    """Returns a test of whether the data, and the attributes that `owners` have now, are the same.
 
     Attributes that hold None or a number are left out, since they are counters and places for
     outputs.
     """
+    attributes = [
+        (owner, name)
+        for owner in owners
+        for name, value in _attributes_of(owner).items()
+        if not isinstance(value, int | float | None)
+    ]
 
-    def __init__(self, data: Any, *owners: object) -> None:
-        self._data = data
-        self._attributes = [
-            (owner, name)
-            for owner in owners
-            for name, value in _attributes_of(owner).items()
-            if not isinstance(value, int | float | None)
-        ]
-        self._checksum = self._take_checksum()
-
-    def have_changed(self) -> bool:
-        """Tells whether they differ from how they were, or can't be shown to be the same."""
-        return self._checksum is None or self._take_checksum() != self._checksum
-
-    def _take_checksum(self) -> int | None:
-        checksum = _Checksum()
-        inputs = [self._data, *(getattr(*place, None) for place in self._attributes)]
+    def take_checksum() -> int | None:
+        checksum, inputs = _Checksum(), [data, *(getattr(*place, None) for place in attributes)]
         try:
             _Pickler(checksum, pickle.HIGHEST_PROTOCOL).dump(inputs)
         except Exception:  # they hold a generator or a file, or are nested too deeply
             return None
         return checksum.value
+
+    first = take_checksum()
+    return lambda: first is not None and take_checksum() == first
 
 
 class _Checksum:

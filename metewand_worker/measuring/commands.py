@@ -8,9 +8,8 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from metewand_worker import values
+from metewand_worker import descendants, values
 from metewand_worker.clocks import Clock
-from metewand_worker.descendants import descendants
 from metewand_worker.link.messages import Command, Measured
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring.command_output import Stream
@@ -80,7 +79,7 @@ class _Program:
         self._streams = [Stream(self._log, keeps_output, closing) for _ in range(2)]
         self.open_pipes = {stream.reader: stream for stream in self._streams}
         # What `prepare` has left may run on, and so may whatever else appears in its group.
-        self._spared = set(_running_children())
+        self._spared = _running_children()
         self._spared_groups = set(map(os.getpgid, self._spared))
         with blamed_on("setup_failure", "Can't start the command: "):
             self._pid, self._gate = fork_waiting(command, *(it.writer for it in self._streams))
@@ -117,8 +116,8 @@ class _Program:
         deadline = self._ended + linger
         while strays := [
             pid
-            for pid in _running_children()
-            if pid not in self._spared and os.getpgid(pid) not in self._spared_groups
+            for pid in _running_children() - self._spared
+            if os.getpgid(pid) not in self._spared_groups
         ]:
             if not self._take_output(until=deadline):
                 return sorted(set(map(_name_of, strays)))
@@ -173,9 +172,8 @@ def _watch_exits(closing: ExitStack) -> int:
     return reader
 
 
-def _running_children() -> list[int]:
-    parents = descendants.parents() if has_children() else {}
-    return [pid for pid, parent in parents.items() if parent == os.getpid()]
+def _running_children() -> set[int]:
+    return descendants.children() if has_children() else set()
 
 
 def _name_of(pid: int) -> str:

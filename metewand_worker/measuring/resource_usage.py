@@ -5,8 +5,8 @@ import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from metewand_worker import descendants
 from metewand_worker.clocks import Clock
-from metewand_worker.descendants import descendants
 from metewand_worker.outcomes import Noise
 
 _TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
@@ -17,10 +17,9 @@ class ResourceUsage:
     """What is used from now on by this process, those below it, and its lane's helpers."""
 
     def __init__(self, helper_pids: list[int]) -> None:
-        self._pids = [os.getpid(), *helper_pids]
-        self._helper_clocks = list(map(_cpu_clock, helper_pids))
+        self._helpers = helper_pids
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
-        for pid in (*self._pids, *_descendants()):
+        for pid in (os.getpid(), *helper_pids, *_descendants()):
             _forget_peak(pid)
         self._own_peak = 0
         self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -34,9 +33,8 @@ class ResourceUsage:
     def others_cpu_ns(self) -> int:
         """Returns the CPU time so far of all but this process."""
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        helpers = sum(map(Clock.by_id_ns, self._helper_clocks))
-        living = sum(map(_cpu_ns_of, _descendants()))
-        return helpers + living + round((children.ru_utime + children.ru_stime) * 1e9)
+        living = sum(map(_cpu_ns_of, [*self._helpers, *_descendants()]))
+        return living + round((children.ru_utime + children.ru_stime) * 1e9)
 
     @contextmanager
     def peak_ignored(self) -> Iterator[None]:
@@ -47,15 +45,14 @@ class ResourceUsage:
 
     def peak_rss_bytes(self) -> int | None:
         """Returns the largest process's peak, since forks share memory, plus each helper's."""
-        own, *helpers = map(_peak_of, self._pids)
-        largest = max(own, self._own_peak, *map(_peak_of, _descendants()))
+        largest = max(self._own_peak, *map(_peak_of, [os.getpid(), *_descendants()]))
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
         if ended != self._ended_before and ended.ru_maxrss * 1024 > largest:
             # The kernel keeps one peak for all the children that ever ended, and can't forget it.
             if ended.ru_maxrss == self._ended_before.ru_maxrss:
                 return None
             largest = ended.ru_maxrss * 1024
-        return largest + sum(helpers) or None
+        return largest + sum(map(_peak_of, self._helpers)) or None
 
     def noise(self) -> Noise:
         """Returns what else has happened on our CPUs."""
@@ -106,23 +103,15 @@ def known_wait_ns(wall: int, cpu: int, ran: int, waited: int) -> int | None:
 
 
 def _descendants() -> set[int]:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:  # the usual case, for one system call
-        return set()
     return descendants.below({os.getpid()})
-
-
-def _cpu_clock(pid: int) -> int:
-    """Returns the id of another process's CPU clock, as clock_getcpuclockid(3) does."""
-    return (~pid << 3) | 2
 
 
 def _cpu_ns_of(pid: int) -> int:
     """Returns a process's CPU time, with that of the children that it has waited for."""
     with suppress(OSError):
         waited_for = contents_of(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
-        return Clock.by_id_ns(_cpu_clock(pid)) + sum(map(int, waited_for)) * _TICK_NS
+        own = Clock.by_id_ns((~pid << 3) | 2)  # as clock_getcpuclockid(3) does
+        return own + sum(map(int, waited_for)) * _TICK_NS
     return 0
 
 

@@ -81,17 +81,17 @@ class Stopwatch:
         self, function: Callable[..., Any], calls: Iterable[Arguments]
     ) -> tuple[Any, Span]:
         """Reads the clock inside the event loop, so that entering the loop costs nothing."""
-        from metewand_worker.measuring.event_loop import NewTasks
+        from metewand_worker.measuring.event_loop import all_tasks, wait_for_tasks
 
-        now, new_tasks = Clock.wall_ns, NewTasks()
+        now, earlier = Clock.wall_ns, all_tasks()
         self._open()
         started = now()
         for arguments in calls:
             output = await lazy.finish_on_loop(function(*arguments), self._keeps_items)
             if self._leaves_tasks:  # or one call's would overlap with the next one's
-                await new_tasks.wait()
+                await wait_for_tasks(apart_from=earlier)
         ended = now()
-        if self._is_execute and await new_tasks.wait():
+        if self._is_execute and await wait_for_tasks(apart_from=earlier):
             self._leaves_tasks, ended = True, now()
         return output, self._close(started, ended)
 

@@ -8,6 +8,7 @@ from typing import Any
 from metewand_worker import lazy
 
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
+_DATACLASS = "__dataclass_fields__"
 
 # By the name of a base class, so that none of their modules has to be imported.
 _IS_UNFINISHED: dict[str, Callable[[Any], object]] = {
@@ -28,7 +29,7 @@ def find_unfinished(output: Any) -> type | None:
         for kind in kinds:
             if (test := _test_for(kind)) and any(test(it) for it in level if type(it) is kind):
                 return kind
-        nesting = set(filter(_is_container, kinds))
+        nesting = {it for it in kinds if issubclass(it, _CONTAINERS) or hasattr(it, _DATACLASS)}
         containers = {id(it): it for it in level if type(it) in nesting} if nesting else {}
         level = gc.get_referents(*(it for key, it in containers.items() if key not in seen))
         seen.update(containers)
@@ -40,7 +41,3 @@ def _test_for(kind: type) -> Callable[[Any], object] | None:
         if test := _IS_UNFINISHED.get(f"{base.__module__}.{base.__name__}"):
             return test
     return lazy.laziness_of if lazy.laziness_of_type(kind) else None
-
-
-def _is_container(kind: type) -> bool:
-    return issubclass(kind, _CONTAINERS) or hasattr(kind, "__dataclass_fields__")

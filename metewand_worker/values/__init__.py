@@ -9,7 +9,7 @@ from math import isfinite
 from operator import length_hint
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
 from metewand_worker.values.format import (
     ARRAY,
@@ -107,8 +107,6 @@ def _header(count: int, short: int, wide: bytes) -> bytes:
 
 class _Writer:
     """Encodes a value that isn't plain, piece by piece."""
-
-    __slots__ = ("enclosing", "parts", "size")
 
     def __init__(self) -> None:
         self.parts: list[bytes | memoryview] = []
@@ -280,8 +278,6 @@ def to_jsonable(value: Any, any_integer: bool = False) -> Any:
 
 
 def _jsonable_entries(entries: dict[Any, Any], any_integer: bool) -> Any:
-    from msgspec import json
-
     pairs = to_jsonable(list(entries.items()), any_integer)
     named = {key if type(key) is str else json.encode(key).decode(): item for key, item in pairs}
     return named if len(named) == len(pairs) else pairs  # 1 and "1" must both survive

@@ -25,7 +25,7 @@ from typing import Any, NoReturn
 if __name__ == "__main__":  # started without site-packages, so say where our own packages are
     sys.path.append(__file__.rsplit("/", 4)[0])
 
-from metewand_worker.descendants import descendants
+from metewand_worker import descendants
 
 _SET_PARENT_DEATH_SIGNAL, _DROP_CAPABILITY, _SET_CHILD_SUBREAPER = 1, 24, 36
 _CAP_DAC_OVERRIDE = 1
@@ -43,12 +43,8 @@ def become_subreaper() -> None:
 
 def kill_leftovers(spared: Container[int]) -> None:
     """Kills this process's other children, and then theirs as they become its own."""
-    me, beyond_reach = os.getpid(), set[int]()
-    while True:
-        children = {pid for pid, parent in descendants.parents().items() if parent == me}
-        leftovers = {pid for pid in children - beyond_reach if pid not in spared}
-        if not leftovers:
-            return
+    beyond_reach = set[int]()
+    while leftovers := {pid for pid in descendants.children() - beyond_reach if pid not in spared}:
         for pid in leftovers:
             try:
                 os.kill(pid, signal.SIGKILL)

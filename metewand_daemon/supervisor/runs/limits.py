@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from metewand_daemon.supervisor.deadlines import Deadline, Limit
 from metewand_daemon.supervisor.processes.workers import Worker
 from metewand_daemon.supervisor.runs.controls import Controls
-from metewand_worker.descendants import descendants
+from metewand_worker import descendants
 from metewand_worker.link.shared_status import Phase
 from metewand_worker.outcomes import Failure
 

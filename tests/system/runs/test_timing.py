@@ -480,7 +480,7 @@ def test_a_call_may_leave_threads_idle_but_not_working(bench):
             def prepare(self, data, context):
                 waits()
             def execute(self):
-                pool.submit(time.sleep, 60)
+                pool.submit(time.sleep, 1)  # which its process waits for, as it exits
 
         class HasBackground:
             def prepare(self, data, context):
