@@ -136,8 +136,8 @@ def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute("PRAGMA journal_size_limit = 16777216")
-    # These two keep what a full disk needs for a checkpoint, and for deleting, within the reserve.
+    # These keep what a full disk needs for a checkpoint, and for deleting, within the reserve.
+    connection.execute("PRAGMA journal_size_limit = 1500000")
     connection.execute("PRAGMA wal_autocheckpoint = 256")
     connection.execute("PRAGMA secure_delete = OFF")
     return connection

@@ -81,8 +81,9 @@ def test_on_a_full_disk_jobs_fail_clearly_and_the_daemon_still_starts_and_cleans
     def serve():
         variables = {"METEWAND_STATE_DIR": f"{disk}/state", "METEWAND_SOCKET": str(socket)}
         daemon = farm.popen("daemon", "serve", program=enter + METEWAND, env=variables)
-        until(lambda: socket.exists() or daemon.poll() is not None)
-        assert daemon.poll() is None, daemon.stderr.read()
+        first_line = daemon.stderr.readline()  # the socket exists a moment before it listens
+        assert "serves" in first_line, first_line
+        return daemon
 
     def fill():
         with pytest.raises(OSError) as full, (way_in / "filler").open("ab", 0) as filler:
@@ -90,9 +91,9 @@ def test_on_a_full_disk_jobs_fail_clearly_and_the_daemon_still_starts_and_cleans
                 filler.write(bytes(1 << 16))
         assert full.value.errno == errno.ENOSPC
 
-    serve()
+    daemon = serve()
     with Client(socket) as client:
-        jobs = client.submit_many("bench.py:blob", [60_000] * 160)  # these lie in the database
+        jobs = client.submit_many("bench.py:echo", [bytes(60_000)] * 80)  # in one large commit
         values = list(client.results(jobs))
         client.pause()
         doomed = client.submit_many("bench.py:blob", [60_000] * 60)
@@ -103,6 +104,7 @@ def test_on_a_full_disk_jobs_fail_clearly_and_the_daemon_still_starts_and_cleans
         assert "metewand clean" in failures[0].message
         fill()
         client.stop_daemon()
+        assert daemon.wait() == 0
         fill()
 
         serve()
