@@ -15,7 +15,9 @@ import metewand_daemon
 from tests.harness import Farm, until
 from tests.system.service.work import Work, words
 
-SERVICE, MEMBER, COLLEAGUE, OUTSIDER = range(61_701, 61_705)
+# The limit on processes counts all of a user's, so two test runs at once must not share one.
+FIRST_USER = 50_000 + 4 * (os.getpid() % 2500)
+SERVICE, MEMBER, COLLEAGUE, OUTSIDER = range(FIRST_USER, FIRST_USER + 4)
 SYSTEM_PYTHON = "/usr/bin/python3"
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become other users")
@@ -145,7 +147,6 @@ def test_out_of_processes_the_pool_goes_on_with_the_workers_that_it_has(machine)
     user = machine.become(OUTSIDER, METEWAND_SOCKET="", METEWAND_STATE_DIR=str(state), **lock)
     limited = user | {"program": ["prlimit", "--nproc=20", *user["program"]]}
     script = """
-import time
 import time
 from metewand_daemon import Client
 with Client(start=False) as farm:
