@@ -1,5 +1,6 @@
 """While a run or a command has the machine, nothing else of any daemon's runs."""
 
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -77,15 +78,13 @@ def test_a_command_waits_for_another_daemons_tasks_and_holds_back_its_new_ones(f
 
 
 def is_waiting_for_the_lock(farm):
-    turnstile = f"{farm.variables['METEWAND_MACHINE_LOCK']}.next"
-    return any(file.path == turnstile for file in psutil.Process(farm.pid).open_files())
+    return any(os.path.realpath(fd) == str(farm.root) for fd in os.scandir(f"/proc/{farm.pid}/fd"))
 
 
 def test_deleting_the_lock_lets_no_second_daemon_have_the_machine(farm, other):
     first = start(farm).exec(command("hold_then('first', 'note', 'first')"))
     holder("first")
-    for path in farm.root.glob("machine.lock*"):
-        path.unlink()
+    (farm.root / "machine.lock").unlink()
     jobs = [other.exec(command("note('command')")), other.submit("work.py:note", "task")]
     assert "another daemon" in jobs[0].info().waiting_for
     release("first")
