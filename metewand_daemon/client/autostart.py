@@ -65,16 +65,15 @@ def _connect_while_locked(address: Address, state_dir: Path) -> Connection:
 
 
 def _is_locked(state_dir: Path) -> bool:
-    for path in (state_dir, state_dir / locations.LOCK_NAME):
-        with contextlib.suppress(OSError):
-            lock = os.open(path, os.O_RDONLY)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                fcntl.flock(lock, fcntl.LOCK_UN)  # or a fork at this moment would keep it
-            except BlockingIOError:
-                return True
-            finally:
-                os.close(lock)
+    with contextlib.suppress(OSError):
+        lock = os.open(state_dir, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_UN)  # or a fork at this moment would keep it
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(lock)
     return False
 
 

@@ -186,9 +186,7 @@ class _Server:
             return
         if self._has_urgent:
             self._is_serving = True
-            self._loop.call_soon(
-                self._check_and_hand_over
-            )  # after this turn, which may ask for more
+            self._loop.call_soon(self._check_and_hand_over)  # since this turn may ask for more
         elif self._patience is None:
             self._patience = self._loop.call_later(_LEISURE_SECONDS, self._lose_patience)
 

@@ -98,7 +98,6 @@ def _add(
     connection: sqlite3.Connection, job: NewJob, user: str, attached: bool, now: float
 ) -> QueuedJob:
     submission, spec = job.submission, job.submission.spec
-    is_task = isinstance(spec, TaskSpec)
     pool, runtime, retries = (
         (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)
     )
@@ -108,7 +107,7 @@ def _add(
         "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, key, label, "
         "directory, submitted_at, attached, total, state) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
-        (*queued, *origin, attached and not is_task, job.total),
+        (*queued, *origin, attached and job.kind != "task", job.total),
     ).lastrowid
     assert job_id
     connection.execute("INSERT INTO specs (job, spec) VALUES (?, ?)", (job_id, _encode(spec)))

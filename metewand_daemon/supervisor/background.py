@@ -20,14 +20,12 @@ class _Leaving(Exception):
 async def background_tasks() -> AsyncIterator[Spawn]:
     """Gives the means to start tasks that end with the block. One that raises ends the block."""
     try:
-        try:
-            async with asyncio.TaskGroup() as group:
-                yield group.create_task
-                raise _Leaving
-        except* _Leaving:
-            pass
+        async with asyncio.TaskGroup() as group:
+            yield group.create_task
+            raise _Leaving
     except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        if failures := errors.split(_Leaving)[1]:
+            raise failures.exceptions[0] from None
 
 
 def start_threads() -> None:

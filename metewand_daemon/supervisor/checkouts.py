@@ -60,31 +60,23 @@ class Checkout:
         self.path = path
         self._blobs = blobs
         self._watcher = watcher
-        self._made: asyncio.Future[Watch] | None = None
+        self._watch: Watch | None = None
+        self._making: asyncio.Future[None] | None = None
+        weakref.finalize(self, _remove_from_any_thread, asyncio.get_running_loop(), path)
 
     async def make(self) -> Watch:
         """Lays the files out unless they are all there, and gives the watch on them."""
-        loop = asyncio.get_running_loop()
-        while True:
-            if self._made is None:
-                self._made = loop.run_in_executor(None, self._make)
-                weakref.finalize(self, _remove_from_any_thread, loop, self.path).atexit = False
-            made = self._made
-            try:
-                watch = await asyncio.shield(made)
-            except OSError:
-                self._made = None  # the disk may have room next time
-                raise
-            if not watch.is_lost:
-                return watch
-            if self._made is made:
-                self._made = None
+        while not self._watch or self._watch.is_lost:
+            if not self._making or self._making.done():
+                self._making = asyncio.get_running_loop().run_in_executor(None, self._make)
+            await asyncio.shield(self._making)
+        return self._watch
 
-    def _make(self) -> Watch:
+    def _make(self) -> None:
         directories.remove(str(self.path))
         lay_out(self.sources.files, self.path, self._blobs)
         seal(self.path)
-        return self._watcher.watch(self.path / name.lstrip("/") for name in self.sources.files)
+        self._watch = self._watcher.watch(self.path / it.lstrip("/") for it in self.sources.files)
 
 
 def _remove_from_any_thread(loop: asyncio.AbstractEventLoop, path: Path) -> None:

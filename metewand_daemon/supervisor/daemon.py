@@ -149,12 +149,8 @@ class Daemon:
 
     def _build_parts(self, spawn: Spawn) -> None:
         config, state_dir, stop = self._config, self._state_dir, self._should_stop.set
-        database, blobs, spawner, workers = (
-            self._database,
-            self._blobs,
-            self._spawner,
-            self._workers,
-        )
+        database, blobs = self._database, self._blobs
+        spawner, workers = self._spawner, self._workers
         checkouts = Checkouts(state_dir, blobs)
         runtimes = Runtimes(blobs, checkouts, state_dir.watcher, config.max_snapshot_bytes)
         environments = UvEnvironments(state_dir, blobs, spawner)

@@ -20,10 +20,6 @@ class Notifier:
         watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         self._watchdog_seconds = int(os.environ.pop("WATCHDOG_USEC", 0)) * watched / 1e6
 
-    @property
-    def is_heard(self) -> bool:
-        return bool(self._address)
-
     def notify(self, *lines: str, patience: float = 0) -> None:
         if self._address:
             self._socket.settimeout(patience)

@@ -22,7 +22,7 @@ from metewand_worker.outcomes import Failure
 
 
 class DurableTask(LiveJob):
-    __slots__ = ("_blobs", "_pins", "_pool", "_pools", "_priority", "_runtime", "_spawn")
+    __slots__ = ("_blobs", "_pins", "_pool", "_pools", "_runtime", "_spawn")
     place: "_Try"
 
     def __init__(
@@ -36,7 +36,7 @@ class DurableTask(LiveJob):
     ) -> None:
         super().__init__(stored, report)
         assert stored.pool
-        self._pool, self._priority = stored.pool, stored.priority
+        self._pool = stored.pool
         self._spawn = spawn
         self._pools = pools
         self._blobs = blobs
@@ -44,7 +44,7 @@ class DurableTask(LiveJob):
 
     def new_place(self) -> "_Try":
         runtime = self._runtime
-        tree = _Try(self._pool, self._priority, runtime.worker_key(), self.title, runtime.directory)
+        tree = _Try(self._pool, self.priority, runtime.worker_key(), self.title, runtime.directory)
         tree.job = self
         return tree
 

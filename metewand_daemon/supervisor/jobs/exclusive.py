@@ -35,7 +35,6 @@ class ExclusiveJob(LiveJob):
         is_attached: bool = False,
     ) -> None:
         super().__init__(stored, report, is_attached)
-        self._priority = stored.priority
         self._spawn = spawn
         self._max_job_time = max_job_time
         self._cancel_scope: asyncio.Timeout | None = None
@@ -49,7 +48,7 @@ class ExclusiveJob(LiveJob):
         return replace(ending, outputs=self.take_output())
 
     def new_place(self) -> Place:
-        return Place(None, self._priority)
+        return Place(None, self.priority)
 
     def begin(self, recorded: asyncio.Future[JobSpec]) -> None:
         log.info("Job %d (%s) started.", self.id, self.kind)

@@ -3,13 +3,15 @@
 import asyncio
 import ctypes
 import errno
-import logging
+import functools
 import os
 import select
 import struct
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+
+from metewand_daemon.supervisor.failures import log
 
 # Reacting at once would get in the way of an `rm -r` that is still at work.
 _PATIENCE_SECONDS = 0.1
@@ -20,6 +22,7 @@ _EVENT = struct.Struct("i8xI")  # the directory's number, and the length of the 
 _OVERFLOW = (-1, b"")
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_warn_once = functools.cache(log.warning)
 
 
 class Watch:
@@ -39,7 +42,7 @@ class FileWatcher:
         self._events = select.poll()
         self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._lock = threading.Lock()
-        self._has_news = self._has_warned = False
+        self._has_news = False
 
     def start(self) -> None:
         if self._descriptor >= 0:
@@ -74,22 +77,14 @@ class FileWatcher:
 
     def _add(self, directory: bytes, mask: int) -> int:
         number: int = _libc.inotify_add_watch(self._descriptor, directory, mask)
-        if (
-            number < 0
-            and ctypes.get_errno() in (errno.EBADF, errno.ENOSPC)
-            and not self._has_warned
-        ):
-            self._has_warned = True
-            logging.getLogger("metewand").warning(
-                "Deleted files may go unnoticed. Raise the limits in /proc/sys/fs/inotify."
-            )
+        if number < 0 and ctypes.get_errno() in (errno.EBADF, errno.ENOSPC):
+            _warn_once("Deleted files may go unnoticed. Raise the limits in /proc/sys/fs/inotify.")
         return number
 
     def _read(self) -> None:
         gone = set(self._take_events())
         with self._lock:
             lost = [it for it in self._watches if not it.entries.isdisjoint(gone)]
-            self._watches.difference_update(lost)
         for watch in lost:
             watch.is_lost = self._has_news = True
         if lost:

@@ -15,7 +15,7 @@ class _KeptFile:
     def __init__(self, path: Path, make: Callable[[], object] | None, watcher: FileWatcher) -> None:
         self.path = path
         self.make = make
-        self.watch = watcher.watch([path])
+        self._watch = watcher.watch([path])  # which lasts only while it is held
         pin = os.open(path, os.O_PATH)  # so that no other file gets its inode's number
         weakref.finalize(self, os.close, pin)
         self._identity = os.fstat(pin)
@@ -58,8 +58,5 @@ class KeptFiles:
         lost = [file for file in self._files.values() if not file.is_in_place]
         if names := [str(file.path) for file in lost if not file.make]:
             raise StorageError(f"{names[0]} was deleted, moved or replaced.")
-        for file in list(self._files.values()):
-            if file in lost:
-                self.keep(file.path, file.make)
-            elif file.watch.is_lost:  # it was moved away and back
-                file.watch = self._watcher.watch([file.path])
+        for file in lost:
+            self.keep(file.path, file.make)
