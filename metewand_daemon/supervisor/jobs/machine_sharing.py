@@ -45,7 +45,8 @@ class MachineSharing:
         place = None if self._chores or self._waiting_chores else queue.next_exclusive()
         if place and installation.problem():  # it stays queued, for the next daemon if need be
             self._look_again()
-        elif place:
+            place = None
+        if place:
             if not self._pools.suspend():
                 return None
             if lock.mode:

@@ -1,6 +1,8 @@
 """A daemon of another version, and one whose installation is removed while it runs."""
 
+import fcntl
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -10,7 +12,7 @@ import metewand_daemon
 from metewand_daemon import DaemonUnavailable
 from metewand_daemon.protocol import requests
 from metewand_worker.version import VERSION
-from tests.harness import has_stopped
+from tests.harness import Farm, has_stopped
 from tests.system.service.work import Work, words
 
 
@@ -90,3 +92,14 @@ def test_a_daemon_in_the_foreground_is_never_replaced(farm):
     assert "removed or replaced" in words(farm.cli("daemon", "status").stdout)
     assert farm.json("daemon", "stop")["pid"] == daemon.pid
     assert daemon.wait() == 0
+
+
+def test_a_daemon_whose_installation_is_gone_gives_up_its_place_in_line_for_the_machine(farm):
+    place, other = install(farm)
+    farm.serve(**other)
+    with open(farm.root / "machine.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "another daemon" in farm.client().exec(["true"]).info().waiting_for
+        shutil.rmtree(place)
+    with closing(Farm(farm.root / "next")) as second:
+        assert second.client().exec(["true"]).result(timeout=30) == 0
