@@ -13,6 +13,8 @@ log = logging.getLogger("metewand")
 
 def explain(error: BaseException) -> MetewandError:
     """Gives the error for a client. A bug is logged with its traceback."""
+    if isinstance(error, ExceptionGroup):  # from a run's lanes
+        return explain(error.exceptions[0])
     if isinstance(error, MetewandError):
         return error
     if isinstance(error, OSError):

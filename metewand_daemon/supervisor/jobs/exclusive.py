@@ -62,10 +62,11 @@ class ExclusiveJob(LiveJob):
         try:
             async with AsyncExitStack() as clean_up:
                 ending = await self._work_until_aborted(await recorded, clean_up)
+            ending = self.complete(ending)
         except Exception as error:
-            ending = Ending("failed", failure_from(error))
+            ending = self.complete(Ending("failed", failure_from(error)))
         log.info("Job %d (%s) %s.", self.id, self.kind, ending.state)
-        self.report(Stopped(self, self.complete(ending)))
+        self.report(Stopped(self, ending))
 
     async def _work_until_aborted(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
         timeout = spec.timeout if isinstance(spec, ExecSpec) else None

@@ -94,7 +94,7 @@ class RunJob(ExclusiveJob):
             try:
                 return await self._set_up_and_measure(spec, here, clean_up)
             except* FileNotFoundError as lost:
-                error = explain(lost.exceptions[0])
+                error = explain(lost)
             batch = self._driver and self._driver.running
             losses[place := batch.position if batch else None] += 1
             if losses[place] == _MOST_LOSSES:

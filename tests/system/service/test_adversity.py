@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.harness import until
 from tests.system.pools.tools import holder, release, start, write_manifest
+from tests.system.runs.bench import Bench, experiment
 
 
 def patched(source):
@@ -73,15 +75,29 @@ def test_jobs_wait_while_the_system_refuses_every_process_and_then_go_on(farm):
     assert client.exec(["true"]).result() == 0  # for which the one idle worker makes way
 
 
-def test_a_job_whose_clean_up_raises_fails_and_lets_go_of_the_machine(farm):
+@pytest.mark.parametrize("part", ["worker_group.WorkerGroup", "batch_driver.BatchDriver"])
+def test_a_job_whose_clean_up_raises_fails_and_lets_go_of_the_machine(farm, part):
     client = start(farm)
-    bug = """
-from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
-async def close(self): raise OSError(5, "Input/output error")
-WorkerGroup.close = close
+    bug = f"""
+from metewand_daemon.supervisor.runs import batch_driver, worker_group
+def close(self): raise OSError(5, "Input/output error")
+{part}.close = close
 """
     farm.serve(program=patched(bug))
     write_manifest(farm, "echo")
     run, following = client.run(), client.exec(["true"])
     assert "Input/output error" in run.wait().failure.message
     assert following.result() == 0
+
+
+def test_a_full_disk_in_one_of_several_lanes_is_no_internal_error(farm):
+    full = """
+from metewand_daemon.supervisor.runs.lane import LaneProcesses
+async def measure(*_): raise OSError(28, "No space left on device")
+LaneProcesses.measure = measure
+"""
+    farm.serve(program=patched(full))
+    bench = Bench(farm)
+    bench.code()
+    run = bench.start(experiment("idle", repetitions=2, policy={"max_concurrency": 2}))
+    assert run.wait().failure.code == "storage_failure"
