@@ -75,7 +75,7 @@ def test_a_client_that_was_connected_replaces_a_daemon_whose_installation_is_gon
     place, other = install(farm)
     farm.cli("jobs", **other)
     client = farm.client()
-    client.connect()
+    client.exec(["true"]).wait()  # so that the warden has read its files
     shutil.rmtree(place)
     assert client.submit("bench.py:echo", 7).result() == 7
 
@@ -87,6 +87,7 @@ def test_a_plain_stop_has_no_field_that_an_earlier_version_would_refuse():
 def test_a_daemon_in_the_foreground_is_never_replaced(farm):
     place, other = install(farm)
     daemon = farm.serve(**other)
+    farm.cli("exec", "--wait", "--", "true")  # so that the warden has read its files
     shutil.rmtree(place)
     assert "metewand daemon stop" in words(farm.cli("jobs", status=4).stderr)
     assert "removed or replaced" in words(farm.cli("daemon", "status").stdout)
@@ -97,6 +98,7 @@ def test_a_daemon_in_the_foreground_is_never_replaced(farm):
 def test_a_daemon_whose_installation_is_gone_gives_up_its_place_in_line_for_the_machine(farm):
     place, other = install(farm)
     farm.serve(**other)
+    farm.client().exec(["true"]).wait()  # so that the warden has read its files
     with open(farm.root / "machine.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert "another daemon" in farm.client().exec(["true"]).info().waiting_for
