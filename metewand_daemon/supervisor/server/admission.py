@@ -49,6 +49,7 @@ _RESUMABLE_FAILURES = ("storage_failure", "timeout", "internal_error", "repeated
 
 # From a stored job, its runtime if it is a task, and whether a client is attached to it.
 MakeJob = Callable[[QueuedJob, TaskRuntime | None, bool], LiveJob]
+_RuntimesByName = dict[str | None, TaskRuntime]
 
 
 class Admission:
@@ -97,7 +98,7 @@ class Admission:
 
         The groups that came as parcels wait on disk, so a submission may be larger than memory.
         """
-        pins, runtimes = Pins(), dict[str | None, TaskRuntime]()
+        pins, runtimes = Pins(), _RuntimesByName()
         files: list[Path] = []
         with contextlib.ExitStack() as held:
 
@@ -116,13 +117,13 @@ class Admission:
         for submission in request.jobs:
             if isinstance(submission.spec, RunSpec):
                 session.pins.digests.difference_update(blobs_of(submission.spec))
-        return await self._queue_all(session, added, runtimes, request.attached)
+        await self._queue_all(session, added, runtimes, request.attached)
+        return [str(each if isinstance(each, int) else each.id) for each in added]
 
     async def wait_until_queued(self) -> None:
         """Waits until the scheduler knows every stored job, since an unknown one seems ended."""
-        if self._queueing.locked():
-            async with self._queueing:
-                pass
+        async with self._queueing:
+            pass
 
     async def resume(self, session: Session, request: requests.Resume) -> JobInfo:
         job = job_id(request.job)
@@ -167,23 +168,21 @@ class Admission:
         self,
         session: Session,
         added: list[QueuedJob | int],
-        runtimes: dict[str | None, TaskRuntime],
+        runtimes: _RuntimesByName,
         attached: bool,
-    ) -> list[str]:
-        """Queues the new ones among the stored jobs, and gives every job's id."""
-        ids: list[str] = []
-        self._arriving += len(added)
+    ) -> None:
+        """Queues the new ones among the stored jobs, and lets the loop turn between many."""
+        new = [each for each in added if isinstance(each, QueuedJob)]
+        self._arriving += len(new)
         async with self._queueing:
-            while some := added[len(ids) : len(ids) + _JOBS_PER_TURN]:
-                if ids:
+            for start in range(0, len(new), _JOBS_PER_TURN):
+                if start:
                     await asyncio.sleep(0)
-                new = (each for each in some if isinstance(each, QueuedJob))
+                some = new[start : start + _JOBS_PER_TURN]
                 self._give_back_room(len(some))
                 self._enqueue(
-                    session, [self._make_job(it, runtimes.get(it.runtime), attached) for it in new]
+                    session, [self._make_job(it, runtimes.get(it.runtime), attached) for it in some]
                 )
-                ids += (str(each if isinstance(each, int) else each.id) for each in some)
-        return ids
 
     def _enqueue(self, session: Session, new: list[LiveJob]) -> None:
         for job in new:
@@ -194,11 +193,7 @@ class Admission:
                 session.attach(job)
 
     async def _validate(
-        self,
-        session: Session,
-        submission: Submission,
-        pins: Pins,
-        runtimes: dict[str | None, TaskRuntime],
+        self, session: Session, submission: Submission, pins: Pins, runtimes: _RuntimesByName
     ) -> NewJob:
         spec = submission.spec
         _check_number("priority", submission.priority, -_MAX_NUMBER)

@@ -14,25 +14,30 @@ class Content:
         self._runtimes = runtimes
 
     async def find_missing(self, session: Session, request: requests.FindMissing) -> list[str]:
-        return await asyncio.to_thread(self._blobs.missing, request.digests, session.pins)
+        async with session.threads:
+            return await asyncio.to_thread(self._blobs.missing, request.digests, session.pins)
 
     async def put_blobs(self, session: Session, request: requests.PutBlobs) -> list[str]:
-        return await asyncio.to_thread(self._blobs.add_all, request.contents, session.pins)
+        async with session.threads:
+            return await asyncio.to_thread(self._blobs.add_all, request.contents, session.pins)
 
     async def upload(self, session: Session, request: requests.Upload) -> None:
         await session.transfers.write(request.name, request.offset, request.data)
 
     async def keep_parcel(self, session: Session, request: requests.KeepParcel) -> str:
-        path = session.transfers.take(request.parcel)
-        return await asyncio.to_thread(self._blobs.take, path, session.pins)
+        async with session.threads:
+            path = session.transfers.take(request.parcel)
+            return await asyncio.to_thread(self._blobs.take, path, session.pins)
 
     async def download(self, session: Session, request: requests.Download) -> bytes:
-        return await session.transfers.read(request.name, request.offset)
+        async with session.threads:
+            return await session.transfers.read(request.name, request.offset)
 
     async def discard(self, session: Session, request: requests.Discard) -> None:
         session.transfers.discard(request.name)
 
     async def register_runtime(self, session: Session, request: requests.RegisterRuntime) -> str:
-        runtime = await self._runtimes.register(request.runtime)
-        session.runtimes[runtime.name] = runtime
-        return runtime.name
+        async with session.threads:
+            runtime = await self._runtimes.register(request.runtime)
+            session.runtimes[runtime.name] = runtime
+            return runtime.name

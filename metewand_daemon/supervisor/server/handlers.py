@@ -1,6 +1,5 @@
 """Passes each request to its handler, and replies. A new request gets a row in the table here."""
 
-import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -25,13 +24,6 @@ MAX_BYTES_UNDER_WAY = 256 << 20
 
 _STOPPING = Failure("interrupted", "The daemon is stopping.")
 _NEW_WORK = {requests.RegisterRuntime, requests.Submit, requests.Resume}
-_FILE_WORK = {
-    requests.FindMissing,
-    requests.PutBlobs,
-    requests.KeepParcel,
-    requests.Download,
-    requests.RegisterRuntime,
-}
 
 Handler = Callable[[Session, Any], Awaitable[object]]
 
@@ -136,8 +128,7 @@ class Handlers:
             handler = self._reads.get(type(request)) or self._changes[type(request)]
             if isinstance(request, requests.JobRequest | requests.WaitJobs):
                 await self._admission.wait_until_queued()
-            async with session.threads if type(request) in _FILE_WORK else contextlib.nullcontext():
-                session.reply(request, await handler(session, request))
+            session.reply(request, await handler(session, request))
         except Exception as error:
             session.refuse(request.id, explain(error))
 

@@ -86,12 +86,7 @@ class Queries:
             async with session.room_for_reply():
                 results = await self._read(jobs.results, ids)
             if not any(map(self._scheduler.find, ids)):  # as after a `resume`
-                return [
-                    JobResult(
-                        info=self._scheduler.describe(it.info), value=it.value, raised=it.raised
-                    )
-                    for it in results
-                ]
+                return [replace(it, info=self._scheduler.describe(it.info)) for it in results]
 
     async def get_run(self, session: Session, request: requests.GetRun) -> RunDetails:
         async with session.room_for_reply():
