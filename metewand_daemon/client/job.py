@@ -54,7 +54,7 @@ class Job:
 
     def unwrap(self, result: JobResult) -> Any:
         """Turns how the job ended into what `result` returns or raises."""
-        info = result.info
+        connection, info = self._connect(), result.info  # which refuses another store's result
         if result.raised:
             raise exceptions.rebuild(result.raised)
         if info.failure:
@@ -64,7 +64,7 @@ class Job:
                 error.__cause__ = exceptions.RemoteTraceback(info.failure.traceback)
             raise error
         if result.value is not None:
-            return values.decode(transfer.fetch_value(self._connect(), result.value))
+            return values.decode(transfer.fetch_value(connection, result.value))
         return list(self.attempts()) if info.kind == "run" else info.exit_status
 
     def _wait_for_end(self, timeout: float | None) -> JobResult:

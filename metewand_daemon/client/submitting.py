@@ -59,7 +59,7 @@ def _send(connection: Connection, submissions: Iterable[Submission], attached: b
             more_jobs.append(transfer.upload(connection, [connection.encode(group)]))
         request = requests.Submit(jobs=first, more_jobs=more_jobs, attached=attached)
         return connection.ask(request, list[str])
-    except Exception:
+    except BaseException:
         with contextlib.suppress(DaemonUnavailable):  # a session's parcels end with it
             for parcel in arguments + more_jobs:
                 connection.tell(requests.Discard(name=parcel.name))

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import resource
+import shutil
 import signal
 import sqlite3
 
 import pytest
 
-from metewand_daemon.client import transfer
+from metewand_daemon.client import tasks, transfer
 from metewand_daemon.errors import LimitExceeded, StorageError, UsageError
 from metewand_daemon.protocol import requests
 from tests.harness import has_stopped, until
@@ -77,3 +78,27 @@ def test_a_parcel_that_holds_no_jobs_is_refused(farm, client):
     with pytest.raises(UsageError, match="no list of jobs"):
         connection.tell(request)
     assert nothing_is_left(farm, client)
+
+
+def test_ctrl_c_halfway_queues_nothing_and_leaves_no_upload(farm, client, monkeypatch):
+    send_arguments = tasks.send_arguments
+
+    def send_until_the_last(connection, row, keywords):
+        if row == ("last",):
+            raise KeyboardInterrupt
+        return send_arguments(connection, row, keywords)
+
+    monkeypatch.setattr(tasks, "send_arguments", send_until_the_last)
+    with pytest.raises(KeyboardInterrupt):
+        client.submit_many("bench.py:echo", [LARGE, "last"])
+    assert nothing_is_left(farm, client)
+
+
+def test_results_are_never_those_of_a_new_store_with_the_same_ids(farm):
+    client = farm.client()
+    job = client.exec(["false"])
+    client.stop_daemon()
+    shutil.rmtree(farm.state)
+    assert client.exec(["true"]).id == job.id
+    with pytest.raises(UsageError, match="another store"):
+        list(client.results([job]))
