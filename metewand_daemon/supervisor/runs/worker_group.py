@@ -47,6 +47,7 @@ class WorkerGroup:
         self._datasets_dir = datasets_dir
         self._members: set[Worker] = set()
         self._spares: defaultdict[Launch, deque[Worker]] = defaultdict(deque)
+        self._has_room_for_spares = True
         self._held: dict[int, Checkout] = {}  # by the id of their `Code`, which the spec holds
 
     def checkout_of(self, code: Code) -> Checkout:
@@ -82,9 +83,7 @@ class WorkerGroup:
             self._members.discard(waiting.popleft())
         try:
             if not waiting:
-                started = [self._add(launch) for _ in range(1 + (spares or 0))]
-                await _greet(started, self._timeouts.get("hello"))
-                waiting += started
+                waiting += await self._start_with_spares(launch, spares or 0)
             worker = waiting.popleft()
             worker.process.capture = capture
             await worker.install(checkout, [str(self._datasets_dir)])
@@ -114,21 +113,22 @@ class WorkerGroup:
         self._held.clear()
         self._watches.clear()
 
+    async def _start_with_spares(self, launch: Launch, spares: int) -> list[Worker]:
+        """Starts workers. Once one fails, there are no spares, which might use up the processes."""
+        new = [self._add(launch) for _ in range(1 + spares * self._has_room_for_spares)]
+        greetings = (worker.greet(self._timeouts.get("hello")) for worker in new)
+        errors = await asyncio.gather(*greetings, return_exceptions=True)
+        if any(errors):
+            self._has_room_for_spares = False
+            await asyncio.gather(*(spare.process.stop() for spare in new[1:]))
+        if errors[0]:
+            raise errors[0]
+        return new
+
     def _add(self, launch: Launch) -> Worker:
         worker = self._workers.start(launch)
         self._members.add(worker)
         return worker
-
-
-async def _greet(workers: list[Worker], timeout: float | None) -> None:
-    """Waits for new workers. Only the first must arrive: a spare that doesn't is never used."""
-    greetings = await asyncio.gather(
-        *(worker.greet(timeout) for worker in workers), return_exceptions=True
-    )
-    if isinstance(greetings[0], BaseException):
-        for spare in workers:
-            spare.process.kill()
-        raise greetings[0]
 
 
 async def report_of(worker: Worker, order: messages.Order, crash: FailureCode) -> messages.Report:

@@ -145,7 +145,7 @@ def test_out_of_processes_the_pool_goes_on_with_the_workers_that_it_has(machine)
     os.chown(state, OUTSIDER, OUTSIDER)
     lock = {"METEWAND_MACHINE_LOCK": str(state.parent / "machine.lock")}
     user = machine.become(OUTSIDER, METEWAND_SOCKET="", METEWAND_STATE_DIR=str(state), **lock)
-    limited = user | {"program": ["prlimit", "--nproc=20", *user["program"]]}
+    limited = user | {"program": ["prlimit", "--nproc=22", *user["program"]]}
     script = """
 import time
 from metewand_daemon import Client
@@ -158,6 +158,7 @@ with Client(start=False) as farm:
     try:
         until((state / "daemon.sock").exists)
         machine.cli(**user | {"program": [user["program"][0], "-P", "-c", script]})
+        machine.cli("time", "true", "sleep 0", "--runs", 12, **user)  # which starts spare workers
     finally:
         daemon.terminate()
     log = daemon.communicate()[1]
