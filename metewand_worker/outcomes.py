@@ -58,6 +58,7 @@ class Timing(Struct, frozen=True):
     loops: int = 1
     first_call_ns: int | None = None  # wall time of the call before the loops; None without loops
     copying_ns: int | None = None  # per call and off the clock, if each needed fresh data
+    left_thread_working: bool = False  # so the times leave out some of the work
 
 
 class Noise(Struct, frozen=True):

@@ -19,6 +19,7 @@ ReasonCode = Literal[
     "not_measured",
     "failed_attempts",
     "process_left_running",
+    "thread_left_working",
     "machines_disagree",
     "not_interleaved",
     "runs_differ",
@@ -39,6 +40,7 @@ MANIFEST_REMEDIES: Remedies = {
         "first calls"
     ),
     "process_left_running": "make the command wait for what it starts",
+    "thread_left_working": "wait for it, or start it in prepare if it is no part of the work",
     "not_interleaved": "use run --against",
     "runs_differ": "use the same in both",
 }

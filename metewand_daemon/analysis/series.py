@@ -56,6 +56,7 @@ class Series:
 
     def __init__(self, first: Attempt) -> None:
         self.first = first
+        self.left_thread_working = False
         self.machines: dict[str, Tally] = {}
 
     def add(self, attempt: Attempt, position: int, is_new_process: bool) -> None:
@@ -71,6 +72,7 @@ class Series:
             tally.failures[attempt.failure.code if attempt.failure else "failed"] += 1
             return
         timing = attempt.timing
+        self.left_thread_working |= timing.left_thread_working
         if timing.peak_rss_bytes is not None:
             tally.peak_rss.append(timing.peak_rss_bytes)
         if time_ns := time_of(attempt):

@@ -74,10 +74,16 @@ def _obstructed(evidence: Evidence, subject: Series, baseline: Series, *more: Re
     if empty := [side for side in sides if not side.samples]:
         obstacles = failures or [Reason("not_measured", f"{empty[0].label} has no measured time")]
     else:
-        obstacles = [*more, *_brevity(*sides), *evidence.obstacles]
+        obstacles = [*more, *(_left_threads(*sides) or _brevity(*sides)), *evidence.obstacles]
         if evidence.obstacles or any(one.code == "process_left_running" for one in failures):
             obstacles = failures + obstacles
     return evidence._replace(estimate=None, obstacles=obstacles) if obstacles else evidence
+
+
+def _left_threads(*sides: Series) -> list[Reason]:
+    finding = "left a thread working, so its times leave out some of its work"
+    labels = [side.label for side in sides if side.left_thread_working]
+    return [Reason("thread_left_working", f"{label} {finding}") for label in labels]
 
 
 def _brevity(*sides: Series) -> Iterator[Reason]:

@@ -58,6 +58,7 @@ class TimedCalls:
         self.output: Any = None
         self.preparing = self.first_call = self.other_calls = Span()
         self.copying_ns: int | None = None
+        self.left_thread_working = False
 
     def run(self, frame: Frame, usage: ResourceUsage) -> None:
         """Calls `prepare` and `execute`, and tells the supervisor which is running."""
@@ -77,6 +78,7 @@ class TimedCalls:
         elif not self._loop_on_the_same_inputs(stopwatch, usage):
             with usage.peak_ignored():  # the first call has shown it, and copying would add to it
                 self._loop_on_copies(stopwatch)
+        self.left_thread_working = stopwatch.left_thread_working
 
     def _loop_on_the_same_inputs(self, stopwatch: Stopwatch, usage: ResourceUsage) -> bool:
         """Tells whether the loop counts, which it does if no call changed the inputs."""

@@ -3,6 +3,8 @@
 import gc
 from typing import Any
 
+from msgspec.structs import replace
+
 from metewand_worker import values
 from metewand_worker.clocks import Clock
 from metewand_worker.link.messages import Measure, Measured, Value
@@ -24,6 +26,7 @@ class LoadedImplementation:
 
     def __init__(self, reference: FunctionRef, status: SharedStatus) -> None:
         self._status = status
+        self._left_thread_working = False  # ever, since a warm-up's thread hides the next use's
         function = load_implementation(reference)
         self._methods = _instantiate(function) if isinstance(function, type) else Methods(function)
         gc.freeze()  # what was imported stays, so no later collection needs to visit it
@@ -47,7 +50,9 @@ class LoadedImplementation:
                 )
             if self._methods.result:
                 result = call_untimed(self._methods.result, result)
+        self._left_thread_working |= calls.left_thread_working
         timing = _timing(order, starting, calls, peak)
+        timing = replace(timing, left_thread_working=self._left_thread_working)
         try:
             return Measured(timing, noise, _pack_result(result, order), bool(self._methods.reset))
         except OrderFailed as refusal:

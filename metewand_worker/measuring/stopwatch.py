@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from metewand_worker import lazy
 from metewand_worker.clocks import Clock
-from metewand_worker.measuring.failures import OrderFailed
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.threads import are_working, other_threads
 from metewand_worker.tasks.frames import Frame
@@ -29,6 +28,7 @@ class Stopwatch:
         self._usage = usage
         self._keeps_items = keeps_items  # whether anything reads what an iterator gives
         self._is_execute = is_execute  # only `prepare` may leave asyncio tasks and threads working
+        self.left_thread_working = False
         # What the first call showed, so that the loops needn't look:
         self._finisher: Callable[[Any], Any] | None = None
         self._is_async = self._leaves_tasks = False
@@ -107,11 +107,7 @@ class Stopwatch:
             ended = Clock.wall_ns()
         own = Clock.cpu_ns() - self._cpu_before[1]
         if self._is_execute and are_working(other_threads() - self._background, ended - started):
-            raise OrderFailed(
-                "implementation_failure",
-                "A thread was still working when the call returned, so its time is not that of its "
-                "work. Wait for it, or, if it is no part of the work, start it in `prepare`.",
-            )
+            self.left_thread_working = True
         # A process that nobody waits for takes its time with it.
         others = max(0, self._usage.others_cpu_ns() - self._cpu_before[0])
         return Span(ended - started, own + others)

@@ -37,15 +37,15 @@ def are_working(threads: set[int], after_ns: int = 0) -> bool:
 
     limit = cpu_ns() + max(_LEEWAY_NS, after_ns * _LEEWAY_SHARE)
     while True:
+        sleep(_POLL_NS / 1e9)  # first, since a thread that was just woken may still show as idle
         states = set(map(_state_of, threads))
+        limit -= _POLL_NS * (b"D" in states)
         if (is_over := cpu_ns() > limit) or not states & {b"R", b"D"}:
             return is_over
-        sleep(_POLL_NS / 1e9)
-        limit -= _POLL_NS * (b"D" in states)
 
 
 def _state_of(thread: int) -> bytes:
     """Returns the kernel's letter: R if it can run, and D for a disk, and here for a sleep too."""
-    if b"nanosleep" in contents_of(f"/proc/self/task/{thread}/wchan"):
-        return b"D"
-    return contents_of(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2][:1]
+    state = contents_of(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2][:1]
+    # In this order, or a thread that falls asleep between the two would pass for idle.
+    return b"D" if b"nanosleep" in contents_of(f"/proc/self/task/{thread}/wchan") else state

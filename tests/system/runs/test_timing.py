@@ -459,7 +459,7 @@ def test_a_result_that_nobody_reads_may_be_anything_but_unfinished_work(bench):
     assert_outcomes(bench.run(experiment(" ".join(expected))), expected)
 
 
-def test_a_call_may_leave_threads_idle_but_not_working(bench):
+def test_a_call_that_leaves_a_thread_working_gets_no_verdict_but_an_idle_pool_is_fine(bench):
     bench.code("""
         import asyncio, threading
         from concurrent.futures import ThreadPoolExecutor
@@ -467,6 +467,7 @@ def test_a_call_may_leave_threads_idle_but_not_working(bench):
         pool = ThreadPoolExecutor(2)
 
         def start(work):
+            sys.setswitchinterval(0.0002)  # or each of the worker's reads waits 5 ms
             threading.Thread(target=work, args=[60], daemon=True).start()
 
         computes = lambda *_: start(burn)
@@ -480,19 +481,24 @@ def test_a_call_may_leave_threads_idle_but_not_working(bench):
             def prepare(self, data, context):
                 waits()
             def execute(self):
-                pool.submit(time.sleep, 1)  # which its process waits for, as it exits
+                pool.submit(time.sleep, 0.5)  # which its process waits for, as it exits
 
         class HasBackground:
             def prepare(self, data, context):
-                sys.setswitchinterval(0.0002)  # or each of the worker's reads waits 5 ms
                 start(burn), start(time.sleep)
             execute = waits
     """)
-    expected = dict.fromkeys(["waits", "delegates", "HasBackground"])
-    for name in "computes", "sleeps", "looped", "Submits":
-        expected[name] = ("implementation_failure", "thread was still working")
-    attempts = bench.run(experiment(" ".join(expected)), implementations={"looped": {"loops": 3}})
-    assert_outcomes(attempts, expected)
+    working = ["computes", "sleeps", "looped", "Submits"]
+    attempts = bench.run_cleanly(
+        experiment(" ".join(["waits", "delegates", "HasBackground", *working])),
+        experiment("Submits", "warm", policy={"warmup_runs": 1}),
+        implementations={"looped": {"loops": 3}},
+    )
+    flagged = [each.implementation for each in attempts if each.timing.left_thread_working]
+    assert flagged == [*working, "Submits"]
+    for one in bench.job.verdicts().comparisons:
+        codes = [reason.code for reason in one.reasons]
+        assert ("thread_left_working" in codes) == (one.implementation in working)
 
 
 def test_code_that_replaces_the_clock_everywhere_gets_the_true_time_and_its_time_limit(bench):
