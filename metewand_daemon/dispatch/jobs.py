@@ -65,7 +65,7 @@ def interruption(job: int, kind: str, attached: bool, retries_left: int, cause: 
     return Ending("interrupted", Failure("interrupted", cause), resumes_at_start=goes_on)
 
 
-class Job:
+class TrackedJob:
     """What the rules know of a job. Only `Jobs` changes it."""
 
     __slots__ = ("abortion", "ending", "id", "is_attached", "kind", "place", "retries", "state")
@@ -85,47 +85,47 @@ class Job:
         raise NotImplementedError
 
 
-class Event(Struct, frozen=True, gc=False):
+class JobEvent(Struct, frozen=True, gc=False):
     """Something that has happened to a job."""
 
-    job: Job
+    job: TrackedJob
 
 
-class Submitted(Event, frozen=True):
+class Submitted(JobEvent, frozen=True):
     """It is in the store, new or resumed. It starts once the live jobs `after` have succeeded."""
 
-    after: Sequence[Job] = ()
+    after: Sequence[TrackedJob] = ()
 
 
-class Started(Event, frozen=True):
+class Started(JobEvent, frozen=True):
     """A worker has taken it from the queue, or the machine is free for it."""
 
 
-class WorkerDiedFirst(Event, frozen=True):
+class WorkerDiedFirst(JobEvent, frozen=True):
     """Its worker died before beginning it, and the pool has given it its place back."""
 
 
-class WentRemote(Event, frozen=True):
+class WentRemote(JobEvent, frozen=True):
     """It needs this machine no longer."""
 
 
-class Aborted(Event, frozen=True):
+class Aborted(JobEvent, frozen=True):
     """It was cancelled or interrupted, or passed its time limit."""
 
     ending: Ending
 
 
-class Stopped(Event, frozen=True):
+class Stopped(JobEvent, frozen=True):
     """None of its processes runs any more."""
 
     ending: Ending
 
 
-class Committed(Event, frozen=True):
+class Committed(JobEvent, frozen=True):
     """Its end is on disk."""
 
 
-class CommitFailed(Event, frozen=True):
+class CommitFailed(JobEvent, frozen=True):
     failure: Failure
 
 
@@ -140,7 +140,7 @@ class Closed(Struct, frozen=True):
 class Instruction(Struct, frozen=True, gc=False):
     """Something to do for a job."""
 
-    job: Job
+    job: TrackedJob
 
 
 class Begin(Instruction, frozen=True):
@@ -169,22 +169,22 @@ class Jobs:
     """Every job that has not ended, and the rules that move them."""
 
     def __init__(self, queue: JobQueue) -> None:
-        self.live: dict[int, Job] = {}
-        self.by_state: dict[State, dict[int, Job]] = {state: {} for state in MOVES}
+        self.live: dict[int, TrackedJob] = {}
+        self.by_state: dict[State, dict[int, TrackedJob]] = {state: {} for state in MOVES}
         self.unrecorded: dict[int, Ending] = {}
         self._queue = queue
         self._is_closed = False
-        self._prerequisites: dict[Job, set[Job]] = {}
-        self._dependents: dict[Job, list[Job]] = {}
+        self._prerequisites: dict[TrackedJob, set[TrackedJob]] = {}
+        self._dependents: dict[TrackedJob, list[TrackedJob]] = {}
 
-    def handle(self, event: Event | Paused | Closed) -> list[Instruction]:
+    def handle(self, event: JobEvent | Paused | Closed) -> list[Instruction]:
         return list(self._react(event))
 
-    def prerequisite_of(self, job: Job) -> Job:
+    def prerequisite_of(self, job: TrackedJob) -> TrackedJob:
         """Gives one of the jobs that a blocked job waits for."""
         return min(self._prerequisites[job], key=lambda other: other.id)
 
-    def _react(self, event: Event | Paused | Closed) -> Iterator[Instruction]:
+    def _react(self, event: JobEvent | Paused | Closed) -> Iterator[Instruction]:
         match event:
             case Started(job):
                 self._move(job, "running")
@@ -212,7 +212,7 @@ class Jobs:
             case Closed():
                 yield from self._close()
 
-    def _move(self, job: Job, state: State) -> None:
+    def _move(self, job: TrackedJob, state: State) -> None:
         if state not in MOVES[job.state]:
             raise RuntimeError(f"Job {job.id} can't go from {job.state} to {state}.")
         self.by_state[job.state].pop(job.id, None)
@@ -222,7 +222,7 @@ class Jobs:
         else:
             self.live[job.id] = self.by_state[state][job.id] = job
 
-    def _add(self, job: Job, after: Sequence[Job]) -> None:
+    def _add(self, job: TrackedJob, after: Sequence[TrackedJob]) -> None:
         self.unrecorded.pop(job.id, None)
         if not after:
             self._enqueue(job)
@@ -232,7 +232,7 @@ class Jobs:
         for other in after:
             self._dependents.setdefault(other, []).append(job)
 
-    def _enqueue(self, job: Job) -> None:
+    def _enqueue(self, job: TrackedJob) -> None:
         is_retry = job.state == "running"
         self._move(job, "queued")
         place = job.new_place()
@@ -243,7 +243,7 @@ class Jobs:
             self._queue.add(place)
         job.place = place
 
-    def _abort(self, job: Job, ending: Ending) -> Iterator[Instruction]:
+    def _abort(self, job: TrackedJob, ending: Ending) -> Iterator[Instruction]:
         if job.abortion or job.state in ("finishing", "ended"):
             return
         job.abortion = ending
@@ -255,7 +255,7 @@ class Jobs:
         self._prerequisites.pop(job, None)
         yield self._finish(job, ending)
 
-    def _retry_or_finish(self, job: Job, ending: Ending) -> Instruction:
+    def _retry_or_finish(self, job: TrackedJob, ending: Ending) -> Instruction:
         may_retry = job.retries and ending.failure and ending.failure.code in _WORTH_RETRYING
         if job.abortion and (may_retry or ending.failure is job.abortion.failure):
             kept = {"outputs": ending.outputs, "cut_off_a_batch": ending.cut_off_a_batch}
@@ -266,12 +266,12 @@ class Jobs:
             return RecordRequeued(job, ending.outputs)
         return self._finish(job, ending)
 
-    def _finish(self, job: Job, ending: Ending) -> Instruction:
+    def _finish(self, job: TrackedJob, ending: Ending) -> Instruction:
         self._move(job, "finishing")
         job.ending = ending
         return RecordEnd(job, ending)
 
-    def _commit_less(self, job: Job, failure: Failure) -> Iterator[Instruction]:
+    def _commit_less(self, job: TrackedJob, failure: Failure) -> Iterator[Instruction]:
         assert job.ending
         bare = Ending("failed", failure, cut_off_a_batch=job.ending.cut_off_a_batch)
         if job.ending == bare:
@@ -281,7 +281,7 @@ class Jobs:
             job.ending = bare
             yield RecordEnd(job, bare)
 
-    def _end(self, job: Job) -> Iterator[Instruction]:
+    def _end(self, job: TrackedJob) -> Iterator[Instruction]:
         self._move(job, "ended")
         holder = self._queue.has_the_machine
         if holder and holder.job_id == job.id:

@@ -118,7 +118,7 @@ class StopWorker(Struct, frozen=True):
     worker: PoolWorker
 
 
-class RunTask(Struct, frozen=True):
+class StartTask(Struct, frozen=True):
     worker: PoolWorker
     task: Task
 
@@ -144,4 +144,6 @@ class WarnOfSaturation(Struct, frozen=True):
     pool: Pool
 
 
-Instruction = StartWorker | StopWorker | RunTask | ResumeTask | PutBack | EndJob | WarnOfSaturation
+Instruction = (
+    StartWorker | StopWorker | StartTask | ResumeTask | PutBack | EndJob | WarnOfSaturation
+)

@@ -29,7 +29,7 @@ from metewand_daemon.dispatch.pool_model import (
     PoolWorker,
     PutBack,
     ResumeTask,
-    RunTask,
+    StartTask,
     StartWorker,
     StopWorker,
     Task,
@@ -250,7 +250,7 @@ class Pools:
         if task.parent and task.parent.family:
             task.parent.family.running[task.number] = task
         worker.stack.append(task)
-        self._instructions.append(RunTask(worker, task))
+        self._instructions.append(StartTask(worker, task))
 
     # Workers
 

@@ -8,7 +8,7 @@ import pytest
 
 from metewand_daemon.dispatch import jobs as rules
 from metewand_daemon.dispatch import pool_model
-from metewand_daemon.dispatch.jobs import Ending, Job, Jobs
+from metewand_daemon.dispatch.jobs import Ending, Jobs, TrackedJob
 from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_daemon.protocol.jobs import ENDED, ExecSpec, Submission, TaskSpec
@@ -26,7 +26,7 @@ CANCELLED = Ending("cancelled", Failure("cancelled", "It was cancelled."))
 FULL_DISK = Failure("storage_failure", "The disk is full.")
 
 
-class PlayedJob(Job):
+class PlayedJob(TrackedJob):
     def __init__(self, stored, is_attached=False):
         super().__init__(stored.id, stored.kind, stored.retries_left, is_attached)
         self.pool, self.priority = stored.pool, stored.priority
@@ -103,7 +103,7 @@ class World:
                 self.pools.worker_ready(worker)
             case pool_model.StopWorker(worker):
                 self.pools.worker_gone(worker, "was killed", True)
-            case pool_model.RunTask(worker, task):
+            case pool_model.StartTask(worker, task):
                 job = self.machine.live[task.job.job_id]
                 self.workers[job] = worker
                 self.apply(rules.Started(job))

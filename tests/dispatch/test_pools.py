@@ -48,7 +48,7 @@ class Bench:
                         self.machine.worker_ready(worker)
                     case model.StopWorker(worker=worker):
                         self.machine.worker_gone(worker, "was stopped", True)
-                    case model.RunTask(worker=worker, task=task):
+                    case model.StartTask(worker=worker, task=task):
                         self.worker_of[task.name] = worker
 
     def all(self, kind):
@@ -56,7 +56,7 @@ class Bench:
 
     @property
     def started(self):
-        return [instruction.task.name for instruction in self.all(model.RunTask)]
+        return [instruction.task.name for instruction in self.all(model.StartTask)]
 
 
 def test_workers_start_on_demand_and_never_exceed_the_size():

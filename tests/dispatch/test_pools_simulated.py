@@ -160,14 +160,14 @@ class World:
 
     def die(self, worker):
         process = self.processes.pop(worker)
-        is_unread = isinstance(process.order, model.RunTask)
+        is_unread = isinstance(process.order, model.StartTask)
         self.never_read += is_unread and bool(process.stack)
         self.machine.worker_gone(worker, "died", had_begun=not is_unread)
 
     def step(self, worker):
         process = self.processes[worker]
         order, process.order = process.order, None
-        if isinstance(order, model.RunTask):
+        if isinstance(order, model.StartTask):
             self.runs[order.task.payload] += 1
             process.stack.append((order.task, script(order.task.payload)))
         task, running = process.stack[-1]
@@ -186,7 +186,7 @@ class World:
                     self.processes[worker] = Process()
                 case model.StopWorker(worker=worker) if worker in self.processes:
                     self.processes[worker].is_doomed = True
-                case model.RunTask(worker=worker) | model.ResumeTask(worker=worker):
+                case model.StartTask(worker=worker) | model.ResumeTask(worker=worker):
                     assert self.processes[worker].is_ready
                     assert self.processes[worker].order is None, "two orders in one turn"
                     self.processes[worker].order = instruction

@@ -4,16 +4,16 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from metewand_daemon.dispatch.jobs import Event, Job
+from metewand_daemon.dispatch.jobs import JobEvent, TrackedJob
 from metewand_daemon.protocol.captures import Capture, KeptOutput
 from metewand_daemon.protocol.jobs import JobSpec
 from metewand_daemon.store.jobs import QueuedJob
 from metewand_worker.surroundings import Surroundings
 
-Report = Callable[[Event], None]  # `Scheduler.apply`
+Report = Callable[[JobEvent], None]  # `Scheduler.apply`
 
 
-class LiveJob(Job, ABC):
+class LiveJob(TrackedJob, ABC):
     """A job that has not ended, with its output so far and those who wait for news of it."""
 
     __slots__ = ("_watchers", "capture", "priority", "report", "surroundings", "title")

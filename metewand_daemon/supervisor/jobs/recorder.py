@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from metewand_daemon.dispatch.jobs import Ending, Job
+from metewand_daemon.dispatch.jobs import Ending, TrackedJob
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import JobSpec
@@ -45,7 +45,7 @@ class JobRecorder:
         self._log.clear()
         return await self._database.write(recovery.recover)
 
-    def start(self, job: Job) -> asyncio.Future[JobSpec]:
+    def start(self, job: TrackedJob) -> asyncio.Future[JobSpec]:
         """Gives the job's spec once it may begin, so that one that began never looks unstarted."""
         if job.place.pool is None:
             self.take_back()  # now, so that this commit falls in no measurement
@@ -57,7 +57,7 @@ class JobRecorder:
         write.add_done_callback(functools.partial(self._restart_clock, job.id))
         return write
 
-    def requeue(self, job: Job, outputs: list[KeptOutput]) -> None:
+    def requeue(self, job: TrackedJob, outputs: list[KeptOutput]) -> None:
         """If this write fails, so will the job's next start, which is the one that counts."""
         del self._began_at[job.id]
         self._requeued.add(job.id)
@@ -67,7 +67,7 @@ class JobRecorder:
         write = self._database.write(jobs.put_back, job.id, job.retries, outputs)
         write.add_done_callback(_ignore_failure)
 
-    def end(self, job: Job, ending: Ending) -> asyncio.Future[None]:
+    def end(self, job: TrackedJob, ending: Ending) -> asyncio.Future[None]:
         self._requeued.discard(job.id)
         was_quick = time.monotonic() - self._began_at.pop(job.id, 0) < _QUICK_SECONDS
         if was_quick and (pool := job.place.pool) and self._queue.next_in(pool):

@@ -39,7 +39,7 @@ class Scheduler:
         self._on_change = on_change
         pools.after_each_dispatch(self._start_exclusive_job)
 
-    def apply(self, *events: jobs.Event | jobs.Paused | jobs.Closed) -> None:
+    def apply(self, *events: jobs.JobEvent | jobs.Paused | jobs.Closed) -> None:
         """Moves the jobs, does what that calls for, and starts whatever may start now."""
         for event in events:
             for instruction in self._machine.handle(event):
@@ -105,7 +105,7 @@ class Scheduler:
             if place:
                 self.apply(jobs.Started(self._job_at(place)))
 
-    def _job_at(self, place: Place | None) -> jobs.Job:
+    def _job_at(self, place: Place | None) -> jobs.TrackedJob:
         assert place and place.job_id
         return self._machine.live[place.job_id]
 

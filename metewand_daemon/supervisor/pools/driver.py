@@ -88,7 +88,7 @@ class PoolDriver:
 
     def _carry_out(self, instruction: pool_model.Instruction) -> None:
         match instruction:
-            case pool_model.RunTask():
+            case pool_model.StartTask():
                 self._run(self.workers[instruction.worker], instruction.task)
             case pool_model.EndJob():
                 tree = cast(TaskTree, instruction.job)

@@ -23,7 +23,7 @@ from metewand_daemon.supervisor.runs.attached_client import AttachedClient
 from metewand_daemon.supervisor.runs.attempt_records import AttemptRecords
 from metewand_daemon.supervisor.runs.batch_driver import BatchDriver
 from metewand_daemon.supervisor.runs.events import EventLog
-from metewand_daemon.supervisor.runs.preparation import Preparation, Progress
+from metewand_daemon.supervisor.runs.preparation import Preparation, RunStatus
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
 from metewand_worker.outcomes import Failure
@@ -58,12 +58,12 @@ class RunJob(ExclusiveJob):
         self._preparation = preparation
         self._spawner = spawner
         self._daemon_id = daemon_id
-        self._progress = Progress()
+        self._status = RunStatus()
         self._driver: BatchDriver | None = None
 
     @property
     def activity(self) -> str | None:
-        return self._progress.activity
+        return self._status.activity
 
     def lanes(self) -> list[LaneView]:
         return [lane.view() for lane in self._driver.lanes.values()] if self._driver else []
@@ -80,7 +80,7 @@ class RunJob(ExclusiveJob):
         rows, outputs = await asyncio.to_thread(cluster.read_delivery, encoded)
         await self._database.write(runs.add_batch, self.id, rows, outputs)
         if rows:
-            self._progress.activity = None
+            self._status.activity = None
         self.notify()
 
     async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
@@ -108,7 +108,7 @@ class RunJob(ExclusiveJob):
     def complete(self, ending: Ending) -> Ending:
         driver, self._driver = self._driver, None
         if driver is None:
-            return replace(ending, outputs=self._progress.outputs)
+            return replace(ending, outputs=self._status.outputs)
         was_lost = ending.failure is not None and ending.failure.code == "storage_failure"
         was_cut_off = driver.running is not None or was_lost
         return replace(ending, outputs=driver.close(), cut_off_a_batch=was_cut_off)
@@ -117,7 +117,7 @@ class RunJob(ExclusiveJob):
         self, spec: RunSpec, here: AsyncExitStack, clean_up: AsyncExitStack
     ) -> Ending:
         prepared = await self._preparation.prepare(
-            self.id, spec, self.surroundings, here, self._progress
+            self.id, spec, self.surroundings, here, self._status
         )
         if isinstance(prepared, Ending):
             return prepared
@@ -129,10 +129,10 @@ class RunJob(ExclusiveJob):
         return ending or await self._count_failures()
 
     async def _measure_here(self, run: PreparedRun, workers: WorkerGroup) -> Ending | None:
-        self._progress.activity = "its schedule"
+        self._status.activity = "its schedule"
         stages = await asyncio.to_thread(run.stages, run.setup)
         bookmark = await self._database.write(runs.begin_dispatch, self.id)
-        self._progress.activity = None
+        self._status.activity = None
         records = AttemptRecords(run, self._daemon_id)
         self._driver = BatchDriver(
             self.id, run, workers, self._database, records, self.events, self.client
@@ -141,11 +141,11 @@ class RunJob(ExclusiveJob):
 
     async def _measure_on_cluster(self, spec: RunSpec, clean_up: AsyncExitStack) -> Ending | None:
         assert spec.cluster
-        self._progress.activity = "the cluster's machines"
+        self._status.activity = "the cluster's machines"
         self.report(WentRemote(self))
         await self._database.write(runs.begin_dispatch, self.id)
         return await cluster.coordinate(
-            self.id, spec.cluster, self._spawner, clean_up, self._progress.outputs
+            self.id, spec.cluster, self._spawner, clean_up, self._status.outputs
         )
 
     async def _count_failures(self) -> Ending:

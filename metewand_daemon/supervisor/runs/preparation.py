@@ -31,7 +31,7 @@ from metewand_worker.surroundings import Surroundings
 _CHANGES_NAMED = 10
 
 
-class Progress(Struct):
+class RunStatus(Struct):
     """What a run is waiting for, and the output of its own that isn't in the store yet."""
 
     activity: str | None = "its plan"
@@ -64,31 +64,31 @@ class Preparation:
         spec: RunSpec,
         surroundings: Surroundings | None,
         clean_up: AsyncExitStack,
-        progress: Progress,
+        status: RunStatus,
     ) -> tuple[PreparedRun, WorkerGroup] | Ending:
         """Gives the run and its workers, or its ending if there is nothing to measure."""
         run = await asyncio.to_thread(plan_run, spec, surroundings)
         workers = WorkerGroup(self._workers, self._checkouts, run.timeouts, self._datasets_dir)
-        datasets = Datasets(self._datasets_dir, self._blobs, workers, progress.outputs)
+        datasets = Datasets(self._datasets_dir, self._blobs, workers, status.outputs)
         clean_up.push_async_callback(datasets.close)
         clean_up.push_async_callback(workers.close)
         setup = (await self._database.read(runs.details, job)).setup
         if setup and spec.cluster:
             return PreparedRun.of(run, setup, datasets), workers
         try:
-            run = await self._build_environments(run, workers, progress)
-            progress.activity = "its interpreters to start"
+            run = await self._build_environments(run, workers, status)
+            status.activity = "its interpreters to start"
             installed = {name: await _describe(run, name, workers) for name in run.pythons}
             if spec.check_only:
-                progress.activity = "its functions to be checked"
-                ending = await Checker(run, workers, datasets, progress.outputs).check()
+                status.activity = "its functions to be checked"
+                ending = await Checker(run, workers, datasets, status.outputs).check()
                 workers.check_files()
                 return ending
-            progress.activity = "its datasets to be built"
+            status.activity = "its datasets to be built"
             if setup is None:
-                setup = await _settle(run, installed, datasets, workers, progress)
+                setup = await _settle(run, installed, datasets, workers, status)
                 workers.check_files()
-                outputs, progress.outputs[:] = progress.outputs.copy(), []
+                outputs, status.outputs[:] = status.outputs.copy(), []
                 await self._database.write(runs.save_setup, job, setup, outputs)
             elif changes := _changes_between(setup.environments, installed):
                 return Ending("interrupted", _refusal_to_resume(job, changes))
@@ -100,12 +100,12 @@ class Preparation:
         return PreparedRun.of(run, setup, datasets), workers
 
     async def _build_environments(
-        self, run: PlannedRun, workers: WorkerGroup, progress: Progress
+        self, run: PlannedRun, workers: WorkerGroup, status: RunStatus
     ) -> PlannedRun:
         for name in run.pythons:
             interpreter, entry = run.spec.interpreters.get(name), run.manifest.environments[name]
             if interpreter and interpreter.project:
-                progress.activity = f'uv to build the environment "{name}"'
+                status.activity = f'uv to build the environment "{name}"'
                 python = await self._environments.provide(name, interpreter, entry)
                 workers.rely_on([python])
                 spec = await asyncio.to_thread(prefer_build, run.spec, run.manifest, name, python)
@@ -129,7 +129,7 @@ async def _settle(
     installed: dict[str, Installed],
     datasets: Datasets,
     workers: WorkerGroup,
-    progress: Progress,
+    status: RunStatus,
 ) -> RunSetup:
     if part := run.spec.part:
         await datasets.lay_out(part.datasets)
@@ -144,7 +144,7 @@ async def _settle(
                 )
     await datasets.lay_out(built)
     setup = RunSetup(environments=installed, datasets=built)
-    progress.activity = "its loop counts to be calibrated"
+    status.activity = "its loop counts to be calibrated"
     return replace(setup, loops=await calibrate(PreparedRun.of(run, setup, datasets), workers))
 
 
