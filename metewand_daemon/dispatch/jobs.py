@@ -10,6 +10,8 @@
 - A job that has begun is aborted by stopping its processes. If it ends by itself first, it keeps
   that end, but gets no further try.
 - A task with retries left goes back to its place after a failure that another try could mend.
+- A blocked job joins the line once its prerequisites have succeeded, and fails if one ends in any
+  other way. One that is cut off, and will go on in the next daemon, has not ended for this.
 - An end that can't be committed becomes a bare `storage_failure`. If that fails too, only this
   machine knows it, and the next daemon finds the job as it was.
 
@@ -68,12 +70,18 @@ def interruption(job: int, kind: str, attached: bool, retries_left: int, cause: 
 class TrackedJob:
     """What the rules know of a job. Only `Jobs` changes it."""
 
-    __slots__ = ("abortion", "ending", "id", "is_attached", "kind", "place", "retries", "state")
+    __slots__ = (
+        *("abortion", "ending", "id", "is_attached", "kind", "place", "priority", "retries"),
+        "state",
+    )
     place: Place  # from when it is first queued
 
-    def __init__(self, id: int, kind: JobKind, retries: int, is_attached: bool) -> None:
+    def __init__(
+        self, id: int, kind: JobKind, priority: int, retries: int, is_attached: bool
+    ) -> None:
         self.id = id
         self.kind = kind
+        self.priority = priority
         self.retries = retries  # that are left
         self.is_attached = is_attached  # it ends with its client's session
         self.state: State = "new"
@@ -85,6 +93,13 @@ class TrackedJob:
         raise NotImplementedError
 
 
+def ended_job(id: int, kind: JobKind, ending: Ending) -> TrackedJob:
+    """Stands for a prerequisite that only the store still knows."""
+    job = TrackedJob(id, kind, 0, 0, False)
+    job.state, job.ending = "ended", ending
+    return job
+
+
 class JobEvent(Struct, frozen=True, gc=False):
     """Something that has happened to a job."""
 
@@ -92,9 +107,15 @@ class JobEvent(Struct, frozen=True, gc=False):
 
 
 class Submitted(JobEvent, frozen=True):
-    """It is in the store, new or resumed. It starts once the live jobs `after` have succeeded."""
+    """It is in the store, new or resumed. It starts once the jobs `after` have succeeded."""
 
     after: Sequence[TrackedJob] = ()
+
+
+class Reprioritized(JobEvent, frozen=True):
+    """It has another priority, unless it has started meanwhile."""
+
+    priority: int
 
 
 class Started(JobEvent, frozen=True):
@@ -196,7 +217,11 @@ class Jobs:
             case Committed(job):
                 yield from self._end(job)
             case Submitted(job, after):
-                self._add(job, after)
+                yield from self._add(job, after)
+            case Reprioritized(job, priority) if job.state in ("blocked", "queued"):
+                job.priority = priority
+                if job.state == "queued":
+                    self._queue.reprioritize(job.place, priority)
             case WorkerDiedFirst(job):
                 self._move(job, "queued")
                 yield RecordRequeued(job, [])
@@ -222,7 +247,7 @@ class Jobs:
         else:
             self.live[job.id] = self.by_state[state][job.id] = job
 
-    def _add(self, job: TrackedJob, after: Sequence[TrackedJob]) -> None:
+    def _add(self, job: TrackedJob, after: Sequence[TrackedJob]) -> Iterator[Instruction]:
         self.unrecorded.pop(job.id, None)
         if not after:
             self._enqueue(job)
@@ -230,7 +255,10 @@ class Jobs:
         self._move(job, "blocked")
         self._prerequisites[job] = set(after)
         for other in after:
-            self._dependents.setdefault(other, []).append(job)
+            if other.state == "ended":
+                yield from self._pass_on_end(other, job)
+            else:
+                self._dependents.setdefault(other, []).append(job)
 
     def _enqueue(self, job: TrackedJob) -> None:
         is_retry = job.state == "running"
@@ -287,18 +315,24 @@ class Jobs:
         if holder and holder.job_id == job.id:
             self._queue.remove(holder)
         yield AnnounceEnd(job)
-        assert job.ending
         for dependent in self._dependents.pop(job, ()):
-            if dependent.state != "blocked" or job.ending.resumes_at_start:
-                continue
-            self._prerequisites[dependent].discard(job)
-            if job.ending.state != "succeeded":
-                message = f"It waited for job {job.id}, which ended as {job.ending.state}."
-                failure = Failure("dependency_failed", message)
-                yield from self._abort(dependent, Ending("failed", failure))
-            elif not self._prerequisites[dependent]:
-                del self._prerequisites[dependent]
-                self._enqueue(dependent)
+            yield from self._pass_on_end(job, dependent)
+
+    def _pass_on_end(self, ended: TrackedJob, job: TrackedJob) -> Iterator[Instruction]:
+        """Queues or fails a job, if the end of this prerequisite decides that."""
+        assert ended.ending
+        if job.state != "blocked" or ended.ending.resumes_at_start:
+            return
+        self._prerequisites[job].discard(ended)
+        if ended.ending.state != "succeeded":
+            message = (
+                f"It waited for job {ended.id}, which ended as {ended.ending.state}. "
+                f"`metewand retry {job.id}` queues it again, without waiting."
+            )
+            yield from self._abort(job, Ending("failed", Failure("dependency_failed", message)))
+        elif not self._prerequisites[job]:
+            del self._prerequisites[job]
+            self._enqueue(job)
 
     def _close(self) -> Iterator[Instruction]:
         self._is_closed = self._queue.paused = True

@@ -63,9 +63,15 @@ class JobQueue:
         self.add_in_place_of(job, job)
 
     def add_in_place_of(self, job: Place, earlier: Place) -> None:
-        """Queues a job at the rank of an earlier try. Only others that came back are ahead."""
+        """Queues a job at the rank of an earlier try."""
         job.rank = earlier.rank
         self._lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
+
+    def reprioritize(self, job: Place, priority: int) -> None:
+        """Moves a queued job to where it would be if it had come with this priority."""
+        self.remove(job)
+        job.priority, job.rank = priority, (-priority, job.rank[1])
+        self.add_in_place_of(job, job)
 
     def remove(self, job: Place) -> None:
         if job not in self.running:

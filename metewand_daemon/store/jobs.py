@@ -161,6 +161,11 @@ def requeue(connection: sqlite3.Connection, job: int, attached: bool) -> QueuedJ
     return QueuedJob(*_row(connection, _QUEUED, job))
 
 
+def set_priority(connection: sqlite3.Connection, job: int, priority: int) -> None:
+    query = "UPDATE jobs SET priority = ? WHERE id = ? AND state = 'queued'"
+    connection.execute(query, (priority, job))
+
+
 def queued(connection: sqlite3.Connection) -> list[QueuedJob]:
     rows = connection.execute(f"SELECT {_QUEUED} FROM jobs WHERE state = 'queued' ORDER BY id")
     return [QueuedJob(*row) for row in rows]
@@ -201,13 +206,20 @@ def latest(
 
 
 def listing(
-    connection: sqlite3.Connection, limit: int, states: Sequence[JobState], before: int | None
+    connection: sqlite3.Connection,
+    limit: int,
+    states: Sequence[JobState],
+    before: int | None,
+    label: str | None = None,
+    user: str | None = None,
+    submitted_since: float = 0,
 ) -> list[JobInfo]:
     wanted = set(states)
     condition = f"AND state IN ({', '.join('?' * len(wanted))})" if wanted else ""
     rows = connection.execute(
-        f"SELECT {_INFO} FROM jobs WHERE id < ? {condition} ORDER BY id DESC LIMIT ?",
-        (before or 2**63 - 1, *wanted, limit),
+        f"SELECT {_INFO} FROM jobs WHERE id < ? AND label IS coalesce(?, label) "
+        f"AND user = coalesce(?, user) AND submitted_at >= ? {condition} ORDER BY id DESC LIMIT ?",
+        (before or 2**63 - 1, label, user, submitted_since, *wanted, limit),
     ).fetchall()
     return [_info_of(row) for row in reversed(rows)]
 

@@ -91,6 +91,19 @@ MIGRATIONS: Sequence[str] = (
         x'b9' || 'metewand_worker.yardstick' || x'aa' || 'fixed_work',
         x'd923' || 'metewand_worker.measuring.workloads' || x'aa' || 'fixed_work') AS BLOB)
     WHERE job IN (SELECT id FROM jobs WHERE kind = 'run');
+
+    -- A prerequisite that is listed here, and is gone from `jobs`, did not succeed.
+    CREATE TABLE prerequisites (
+        job INTEGER REFERENCES jobs ON DELETE CASCADE,
+        prerequisite INTEGER,
+        PRIMARY KEY (job, prerequisite)
+    ) WITHOUT ROWID;
+    CREATE INDEX dependents ON prerequisites (prerequisite);
+    CREATE TRIGGER forget_prerequisite AFTER DELETE ON jobs WHEN old.state = 'succeeded'
+    BEGIN DELETE FROM prerequisites WHERE prerequisite = old.id; END;
+
+    -- Jobs that have ended, and for which `on_finish` has yet to run.
+    CREATE TABLE due_hooks (job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE);
     """,
 )
 

@@ -1,5 +1,6 @@
 """The job machine over random histories, with the real pools and store but no process."""
 
+import math
 import random
 import sqlite3
 from collections import Counter, deque
@@ -12,6 +13,7 @@ from metewand_daemon.dispatch.jobs import Ending, Jobs, TrackedJob
 from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_daemon.protocol.jobs import ENDED, ExecSpec, Submission, TaskSpec
+from metewand_daemon.store import cleaning, prerequisites
 from metewand_daemon.store import jobs as store
 from metewand_daemon.store.recovery import recover
 from metewand_daemon.store.schema import migrate
@@ -28,8 +30,8 @@ FULL_DISK = Failure("storage_failure", "The disk is full.")
 
 class PlayedJob(TrackedJob):
     def __init__(self, stored, is_attached=False):
-        super().__init__(stored.id, stored.kind, stored.retries_left, is_attached)
-        self.pool, self.priority = stored.pool, stored.priority
+        super().__init__(stored.id, stored.kind, stored.priority, stored.retries_left, is_attached)
+        self.pool = stored.pool
 
     def new_place(self):
         if self.pool:
@@ -47,15 +49,23 @@ class World:
         migrate(self.db)
         self.tries, self.allowed_tries, self.prerequisites = Counter(), {}, {}
         self.announced, self.moves = {}, set()
+        self.cleaned = {}  # how each deleted job had ended
         self.boot()
 
     def boot(self):
         self.queue = JobQueue(POOLS)
         self.pools, self.machine = Pools(POOLS, self.queue), self.machine_class(self.queue)
         self.writes, self.working, self.killed, self.workers = deque(), set(), set(), {}
-        self.prerequisites.clear()  # they are not stored
-        for stored in recover(self.db):
-            self.apply(rules.Submitted(PlayedJob(stored)))
+        queued, after = recover(self.db), prerequisites.of_queued(self.db)
+        for stored in queued:
+            self.apply(rules.Submitted(PlayedJob(stored), self.find(after.get(stored.id, ()))))
+
+    def find(self, ids):
+        ended = prerequisites.as_ended(self.db, ids, may_be_cleaned=True)
+        return [self.machine.live.get(job, ended[job]) for job in ids]
+
+    def state_of(self, job):
+        return self.cleaned.get(job) or store.info(self.db, job).state
 
     def apply(self, event):
         before = {job: job.state for job in self.machine.live.values()}
@@ -68,7 +78,7 @@ class World:
         match instruction:
             case rules.Begin():
                 assert not self.queue.paused and job.id not in self.announced
-                assert all(self.announced[it] == "succeeded" for it in self.prerequisites_of(job))
+                assert all(self.state_of(it) == "succeeded" for it in self.prerequisites[job.id])
                 self.writes.append(("start", job, job.place))
             case rules.Kill() if job.pool:
                 self.pools.fail(job.place, job.abortion.failure)
@@ -79,14 +89,19 @@ class World:
             case rules.RecordEnd(ending=ending):
                 assert job not in self.working, "its end was recorded while it ran"
                 self.writes.append(("end", job, ending))
+                if ending.failure and ending.failure.code == "dependency_failed":
+                    assert any(map(self.has_failed_for_good, self.prerequisites[job.id]))
             case rules.AnnounceEnd():
                 if job.id not in self.machine.unrecorded:
                     assert store.info(self.db, job.id).state == job.ending.state
                     if not job.ending.resumes_at_start:
                         self.announced[job.id] = job.ending.state
 
-    def prerequisites_of(self, job):
-        return self.prerequisites.get(job.id, ())
+    def has_failed_for_good(self, job):
+        if job in self.cleaned or job in self.machine.unrecorded:
+            return self.cleaned.get(job) != "succeeded"
+        ending = prerequisites.as_ended(self.db, [job], may_be_cleaned=False)[job].ending
+        return self.state_of(job) in ENDED - {"succeeded"} and not ending.resumes_at_start
 
     def dispatch(self):
         self.pools.queue_changed()
@@ -128,11 +143,23 @@ class World:
         new = store.NewJob(Submission(spec=spec, priority=rng.choice([0, 0, 1])), kind, kind)
         attached = kind == "run" and rng.random() < 0.3
         (stored,) = store.add(self.db, [new], "ada", attached)
-        live = list(self.machine.live.values())
-        after = rng.sample(live, min(len(live), rng.choice([0, 0, 0, 1, 2])))
+        recent = [job for job in self.allowed_tries if job not in self.cleaned][-8:]
+        after = rng.sample(recent, min(len(recent), rng.choice([0, 0, 0, 1, 2])))
+        prerequisites.add(self.db, [stored.id], after)
         self.allowed_tries[stored.id] = None if kind == "run" else 1 + retries
-        self.prerequisites[stored.id] = [job.id for job in after]
-        self.apply(rules.Submitted(PlayedJob(stored, attached), after))
+        self.prerequisites[stored.id] = after
+        self.apply(rules.Submitted(PlayedJob(stored, attached), self.find(after)))
+
+    def reprioritize(self):
+        if job := self.pick(self.machine.live.values()):
+            store.set_priority(self.db, job.id, priority := self.rng.choice([-1, 0, 1]))
+            self.apply(rules.Reprioritized(job, priority))
+            assert job.state != "queued" or job.place.priority == priority
+
+    def clean(self):
+        old = cleaning.old_jobs(self.db, math.inf, None)
+        self.cleaned |= {job: self.state_of(job) for job in old}
+        cleaning.delete(self.db, old)
 
     def write(self, may_fail=True):
         if not self.writes:
@@ -198,6 +225,8 @@ class World:
         for state, jobs in self.machine.by_state.items():
             assert jobs == {id: job for id, job in live.items() if job.state == state}
         assert {place.job_id for place in queue} == set(self.machine.by_state["queued"])
+        ranks = [place.rank for place in queue]
+        assert ranks == sorted(ranks) and all(it.rank[0] == -it.priority for it in queue)
         holders = {place.job_id for place in queue.running}
         assert set(self.machine.by_state["running"]) <= holders <= set(live)
         assert not queue.has_the_machine or len(holders) == 1, "a job shared the machine"
@@ -210,6 +239,8 @@ class World:
             self.write: 25,
             self.finish_work: 10,
             self.cancel: 2,
+            self.reprioritize: 3,
+            self.clean: 1,
             self.lose_worker: 2,
             self.go_remote: 2,
             self.toggle_pause: 1,
@@ -225,7 +256,7 @@ class World:
         assert not self.machine.live, "a job is stuck"
         self.boot()  # which settles those whose ends were never recorded
         self.run_dry()
-        states = {job: store.info(self.db, job).state for job in self.allowed_tries}
+        states = {job: self.state_of(job) for job in self.allowed_tries}
         assert set(states.values()) <= ENDED
         assert self.announced.items() <= states.items(), "an end was announced, and then lost"
         return self
@@ -280,6 +311,14 @@ def test_a_blocked_job_holds_nobody_up_and_fails_with_the_job_that_it_waits_for(
     assert blocked.state == "blocked"
     _, recorded = machine.handle(rules.Committed(first))
     assert (recorded.job, recorded.ending.failure.code) == (blocked, "dependency_failed")
+
+
+def test_a_job_with_a_new_priority_keeps_its_order_of_submission():
+    machine = Jobs(queue := JobQueue(POOLS))
+    _, second, _ = (submitted(machine, id) for id in (1, 2, 3))
+    for priority, order in [(1, [2, 1, 3]), (-1, [1, 3, 2]), (0, [1, 2, 3])]:
+        machine.handle(rules.Reprioritized(second, priority))
+        assert [place.job_id for place in queue] == order
 
 
 def test_a_move_that_the_table_lacks_is_refused():

@@ -16,11 +16,11 @@ Report = Callable[[JobEvent], None]  # `Scheduler.apply`
 class LiveJob(TrackedJob, ABC):
     """A job that has not ended, with its output so far and those who wait for news of it."""
 
-    __slots__ = ("_watchers", "capture", "priority", "report", "surroundings", "title")
+    __slots__ = ("_watchers", "capture", "report", "surroundings", "title", "user")
 
     def __init__(self, stored: QueuedJob, report: Report, is_attached: bool = False) -> None:
-        super().__init__(stored.id, stored.kind, stored.retries_left, is_attached)
-        self.title, self.priority = stored.title, stored.priority
+        super().__init__(stored.id, stored.kind, stored.priority, stored.retries_left, is_attached)
+        self.title, self.user = stored.title, stored.user
         self.report = report
         self.capture: Capture | None = None  # output that isn't in the store yet
         self.surroundings: Surroundings | None = None  # its submitter's, which are never stored
