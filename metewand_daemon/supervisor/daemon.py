@@ -29,7 +29,7 @@ from metewand_daemon.supervisor.idleness import IdleWatch
 from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
 from metewand_daemon.supervisor.jobs.exclusive import ExecJob
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
-from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
+from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE, MachineLock
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
@@ -159,7 +159,8 @@ class Daemon:
 
         queue = JobQueue(config.pools)
         pools = self._pools = PoolManager(config.pools, queue, workers, spawn, config.max_job_time)
-        sharing = MachineSharing(queue, pools)
+        lock = MachineLock(self._id)
+        sharing = MachineSharing(queue, pools, lock)
         recorder = self._recorder = JobRecorder(database, queue, state_dir.started_tasks)
         machine = Jobs(queue)
         replacement = Replacement(queue, machine, self._listeners, self._idle_exit is not None)

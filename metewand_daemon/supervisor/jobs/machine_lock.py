@@ -2,8 +2,10 @@
 
 A run or a command needs it exclusively, and tasks need a share of it. It is an `flock` on a file.
 But cleaners of /tmp delete files, so a daemon also marks the file's directory, with a read lock on
-one of three bytes: one for each mode, and one for the daemon that is next. Whoever has the machine
-sees from the last that it is wanted, and can't take it back before that daemon has had its turn.
+a byte in one of three ranges: one for each mode, and one for the daemon that is next. Whoever has
+the machine sees from the last that it is wanted, and can't take it back before that daemon has had
+its turn. The byte's place in the range is the daemon's user id. In a fourth range, each holder
+marks its own id.
 """
 
 import contextlib
@@ -21,19 +23,21 @@ HELD_VARIABLE = "METEWAND_HAS_THE_MACHINE"  # set for the processes of a job tha
 
 Mode = Literal["exclusive", "shared"]
 
-_BYTES = {"exclusive": 0, "shared": 1, "next": 2}
+_RANGES = ("exclusive", "shared", "next", "holder")
+_RANGE_BYTES = 1 << 32
 _RIVALS = {"exclusive": ("exclusive", "shared"), "shared": ("exclusive",), "next": ("next",)}
 _FLOCKS = {"exclusive": fcntl.LOCK_EX, "shared": fcntl.LOCK_SH}
 _F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # which not every build of Python names
-_RANGE = struct.Struct("hhqqi0q")  # struct flock
+_FLOCK = struct.Struct("hhqqi0q")  # struct flock
 
 
 class MachineLock:
-    def __init__(self) -> None:
+    def __init__(self, daemon_id: str) -> None:
         self.path = os.path.abspath(os.environ.get("METEWAND_MACHINE_LOCK") or DEFAULT_PATH)
         self.mode: Mode | None = None
         self._is_held_above = INSIDE_VARIABLE in os.environ  # by the job that started this daemon
-        self._first_byte = len(_BYTES) * zlib.crc32(os.fsencode(os.path.basename(self.path)))
+        self._daemon_id = daemon_id
+        self._first_range = len(_RANGES) * (_hash(os.path.basename(self.path)) >> 4)
         self._held: contextlib.ExitStack | None = None  # the lock, or the place in line for it
 
     def try_to_take(self, mode: Mode) -> bool:
@@ -57,9 +61,16 @@ class MachineLock:
 
     def is_wanted(self) -> bool:
         """Whether another daemon waits for the lock that this one holds."""
-        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
-            return bool(self._held) and self._is_marked(self._open_directory(opened), "next")
-        return False
+        return bool(self._held) and self._look_up("next") is not None
+
+    def is_held_by(self, daemon_id: str) -> bool:
+        """Whether that daemon has the lock, and so can keep this one from taking it."""
+        return not self._is_held_above and self._look_up("holder", _hash(daemon_id), 1) is not None
+
+    def user_ahead(self) -> int | None:
+        """Gives the user id of a daemon that this one waits for."""
+        marks = ("exclusive", "shared") if self._held and not self.mode else ("exclusive", "next")
+        return next((user for user in map(self._look_up, marks) if user is not None), None)
 
     def release(self) -> None:
         if self._held:
@@ -69,23 +80,36 @@ class MachineLock:
     def _exchange_for(self, mark: str) -> None:
         """Takes `mark` in place of what is held, or raises BlockingIOError and keeps that."""
         with contextlib.ExitStack() as opened:
+            directory = self._open_directory(opened)
             if mark in _FLOCKS:
                 opened.callback(os.close, file := self._open_file())
                 fcntl.flock(file, _FLOCKS[mark] | fcntl.LOCK_NB)
-            directory = self._open_directory(opened)
-            fcntl.fcntl(directory, _F_OFD_SETLK, self._range(fcntl.F_RDLCK, mark))
-            if any(self._is_marked(directory, rival) for rival in _RIVALS[mark]):
+                self._mark(directory, "holder", _hash(self._daemon_id))
+            self._mark(directory, mark, os.geteuid())
+            if any(self._find(directory, rival) is not None for rival in _RIVALS[mark]):
                 raise BlockingIOError
             self.release()
             self._held = opened.pop_all()
 
-    def _is_marked(self, directory: int, mark: str) -> bool:
-        """Whether anyone has the mark, other than through this descriptor."""
-        found = fcntl.fcntl(directory, _F_OFD_GETLK, self._range(fcntl.F_WRLCK, mark))
-        return bool(_RANGE.unpack(found)[0] != fcntl.F_UNLCK)
+    def _mark(self, directory: int, mark: str, byte: int) -> None:
+        fcntl.fcntl(directory, _F_OFD_SETLK, self._bytes(fcntl.F_RDLCK, mark, byte, 1))
 
-    def _range(self, kind: int, mark: str) -> bytes:
-        return _RANGE.pack(kind, os.SEEK_SET, self._first_byte + _BYTES[mark], 1, 0)
+    def _look_up(self, mark: str, first: int = 0, count: int = _RANGE_BYTES) -> int | None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+            return self._find(self._open_directory(opened), mark, first, count)
+        return None
+
+    def _find(
+        self, directory: int, mark: str, first: int = 0, count: int = _RANGE_BYTES
+    ) -> int | None:
+        """Gives a byte of the range that is marked, other than through this descriptor."""
+        found = fcntl.fcntl(directory, _F_OFD_GETLK, self._bytes(fcntl.F_WRLCK, mark, first, count))
+        kind, _, start, _, _ = _FLOCK.unpack(found)
+        return None if kind == fcntl.F_UNLCK else start % _RANGE_BYTES
+
+    def _bytes(self, kind: int, mark: str, first: int, count: int) -> bytes:
+        start = (self._first_range + _RANGES.index(mark)) * _RANGE_BYTES + first
+        return _FLOCK.pack(kind, os.SEEK_SET, start, count, 0)
 
     def _open_directory(self, opened: contextlib.ExitStack) -> int:
         opened.callback(os.close, directory := os.open(os.path.dirname(self.path), os.O_RDONLY))
@@ -99,3 +123,7 @@ class MachineLock:
             return os.open(self.path, flags)
         os.fchmod(descriptor, 0o444)
         return descriptor
+
+
+def _hash(name: str) -> int:
+    return zlib.crc32(os.fsencode(name))

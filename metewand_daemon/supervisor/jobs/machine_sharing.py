@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator
 from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_daemon.supervisor import installation
 from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
+from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.manager import PoolManager
 
 # What other daemons do with the lock is no event that the loop could wait for.
@@ -19,10 +20,10 @@ _POLL_SECONDS = 0.1
 
 
 class MachineSharing:
-    def __init__(self, queue: JobQueue, pools: PoolManager) -> None:
+    def __init__(self, queue: JobQueue, pools: PoolManager, lock: MachineLock) -> None:
         self._queue = queue
         self._pools = pools
-        self._lock = MachineLock()
+        self._lock = lock
         self._timer: asyncio.TimerHandle | None = None
         self._has_share = asyncio.Event()
         self._chores = self._waiting_chores = 0
@@ -33,7 +34,9 @@ class MachineSharing:
         """What a job waits for, if nothing in this daemon's queue holds it."""
         if self._chores:
             return "`metewand clean`"
-        return f"another daemon's job, which holds {self._lock.path}"
+        user = self._lock.user_ahead()
+        whose = "a job" if user is None else f"a job of {user_name(user)}"
+        return f"{whose} in another daemon, which shares {self._lock.path}"
 
     def update(self) -> Place | None:
         """Takes or gives up the lock as the queue needs. Gives a job that may have the machine."""
