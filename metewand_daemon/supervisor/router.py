@@ -1,6 +1,7 @@
 """A ZeroMQ ROUTER socket on the loop."""
 
 import asyncio
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,6 @@ import zmq.backend
 from metewand_daemon.errors import SetupError
 from metewand_worker.link.socket_path import SocketPath
 
-_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _send: Callable[..., object] = zmq.backend.Socket.send  # without a wrapper that costs as much again
 _MESSAGES_PER_TURN = 64  # so that a flood leaves the loop time for everything else
@@ -27,13 +27,15 @@ class Reader:
     def __init__(self, socket: zmq.Socket[bytes], receive: Callable[[], None]) -> None:
         self._socket = socket
         self._receive = receive
+        # Reading `zmq.EVENTS` costs half as much again, since it goes through Python's enums.
+        self._has_input = functools.partial(zmq.backend.zmq_poll, [(socket, int(zmq.POLLIN))], 0)
         self._loop = asyncio.get_running_loop()
         self._will_look = False
         self._loop.add_reader(socket.fileno(), self._drain)
         self.look_again()
 
     def look_again(self) -> None:
-        if not self._will_look and self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+        if not self._will_look and self._has_input():
             self._will_look = True
             self._loop.call_soon(self._drain)
 
@@ -47,7 +49,7 @@ class Reader:
         self._will_look, is_empty = True, False
         try:
             for _ in range(_MESSAGES_PER_TURN):
-                if is_empty := not self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+                if is_empty := not self._has_input():
                     break
                 self._receive()
         finally:
