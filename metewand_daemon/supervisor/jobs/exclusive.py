@@ -22,6 +22,8 @@ from metewand_daemon.supervisor.pools.runtimes import variables_or_own
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_worker.outcomes import Failure
 
+_GRACE_SECONDS = 5  # from SIGTERM to SIGKILL
+
 
 class ExclusiveJob(LiveJob):
     """Runs `work` in a task of its own, and reports its end only after its clean-up."""
@@ -108,7 +110,7 @@ class ExecJob(ExclusiveJob):
         directory = spec.directory or str(self._private_directory)
         variables = variables_or_own(spec.variables) | {HELD_VARIABLE: "1"}
         process = self._spawner.spawn(spec.command, variables, directory)
-        clean_up.push_async_callback(process.stop)
+        clean_up.push_async_callback(process.terminate, _GRACE_SECONDS)
         self.capture, process.on_output = process.capture, self.notify
         await process.gone()
         if process.status is None:

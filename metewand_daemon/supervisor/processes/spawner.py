@@ -69,6 +69,15 @@ class Process:
         self.kill()
         await self.gone()
 
+    async def terminate(self, grace_seconds: float) -> None:
+        """Sends SIGTERM to it and its descendants, and SIGKILL to those that outlast the grace."""
+        if self.status is None:
+            self.was_killed = True
+            self.signal(signal.SIGTERM)
+            await asyncio.wait([self.ended], timeout=grace_seconds)
+            self.signal(signal.SIGKILL)
+        await self.stop()
+
     async def gone(self) -> None:
         await asyncio.shield(self.ended)
 
@@ -154,11 +163,14 @@ class Spawner:
         name: str | None = None,
         cpus: Sequence[int] = (),
         respects_permissions: bool = False,
-        shared: int | None = None,
+        files: Mapping[int, int] = {},
     ) -> Process:
-        """Starts a process, whose stdout and stderr share a pipe. `shared` becomes its fd 3."""
+        """Starts a process, whose stdout and stderr share a pipe unless `files` replaces them.
+
+        `files` maps the process's descriptors, from 0 to 3, to the caller's, which stay open.
+        """
         name = name or self.new_name()
-        others = [] if shared is None else [os.dup(shared)]
+        others = [*map(os.dup, files.values())]
         output, writer = os.pipe()
         os.set_blocking(output, False)
         process = self._running[name] = Process(self, name, output, self.new_capture())
@@ -168,6 +180,7 @@ class Spawner:
             "environment": {**self.base_environment, **variables},
             "directory": directory,
             "cpus": cpus,
+            "files": [*files],
             "umask": self._umask,
             "respects_permissions": respects_permissions,
         }

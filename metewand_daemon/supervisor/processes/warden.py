@@ -3,8 +3,9 @@
 The warden is a subreaper, and makes each process that it starts one too. So while such a process
 lives, all its descendants stay below it, whatever they do with `fork` and `setsid`. When it dies
 they become the warden's children, and any child that the warden didn't start is a leftover to
-kill. An exit is reported only after that. When the supervisor's end of the socket closes, for
-whatever reason, everything is a leftover.
+kill, unless it got SIGTERM with its tree and still has time to clean up. An exit is reported only
+after that. When the supervisor's end of the socket closes, for whatever reason, everything is a
+leftover.
 
 It runs as a script of its own with no library but the standard one, which keeps it small and its
 forks quick. Messages are JSON, one per packet; `spawner.py` is the other end.
@@ -59,6 +60,8 @@ class Warden:
         self._supervisor = supervisor
         self._names: dict[int, str] = {}
         self._pids: dict[str, int] = {}
+        self._terminating: dict[str, set[int]] = {}  # the descendants that got SIGTERM
+        self._unreported: dict[str, int] = {}  # exit statuses
 
     def serve(self) -> None:
         woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -72,15 +75,29 @@ class Warden:
                 os.read(woken, 4096)
                 self._reap()
                 continue
-            packet, descriptors, _, _ = socket.recv_fds(self._supervisor, 1 << 20, 2)
+            packet, descriptors, _, _ = socket.recv_fds(self._supervisor, 1 << 20, 4)
             if not packet:
                 return
             order = json.loads(packet)
             if "command" in order:
                 self._spawn(order, descriptors)
-            elif pid := self._pids.get(order["name"]):
-                with contextlib.suppress(OSError):
-                    os.killpg(pid, order["signal"])
+            else:
+                self._signal(order["name"], order["signal"])
+
+    def _signal(self, name: str, number: int) -> None:
+        """Signals a process's group. SIGTERM also reaches the descendants that have left it."""
+        if pid := self._pids.get(name):
+            if number == signal.SIGTERM:
+                self._terminating[name] = descendants.below({pid})
+                for descendant in self._terminating[name]:
+                    with contextlib.suppress(OSError):
+                        if os.getpgid(descendant) != pid:
+                            os.kill(descendant, number)
+            with contextlib.suppress(OSError):
+                os.killpg(pid, number)
+        if number == signal.SIGKILL and name in self._terminating:
+            del self._terminating[name]
+            self._reap()
 
     def _spawn(self, order: dict[str, Any], descriptors: list[int]) -> None:
         name, started_ns = order["name"], time.monotonic_ns()
@@ -95,16 +112,17 @@ class Warden:
             os.close(descriptor)
 
     def _reap(self) -> None:
-        ended = {}
         with contextlib.suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if name := self._names.pop(child[0], None):
-                    ended[name] = os.waitstatus_to_exitcode(child[1])
-        if ended:
-            kill_leftovers(spared=self._names)
-        for name, status in ended.items():
-            del self._pids[name]
-            self._report(name=name, status=status)
+                    del self._pids[name]
+                    self._unreported[name] = os.waitstatus_to_exitcode(child[1])
+        if self._unreported:
+            kill_leftovers(spared=set(self._names).union(*self._terminating.values()))
+        for name in list(self._unreported):
+            if not (name in self._terminating and self._terminating[name] & descendants.children()):
+                self._terminating.pop(name, None)
+                self._report(name=name, status=self._unreported.pop(name))
 
     def _report(self, **report: object) -> None:
         self._supervisor.send(json.dumps(report).encode())
@@ -149,7 +167,11 @@ def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain
         os.umask(order["umask"])
         os.chdir(order["directory"])
         output, *others = descriptors
-        for target, descriptor in enumerate([output, output, *others], 1):
+        for target, descriptor in [
+            (1, output),
+            (2, output),
+            *zip(order["files"], others, strict=True),
+        ]:
             os.dup2(descriptor, target)
         for descriptor in descriptors:
             os.close(descriptor)

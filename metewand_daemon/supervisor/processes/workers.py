@@ -86,7 +86,7 @@ class Worker:
             name=self.name,
             cpus=launch.cpus,
             respects_permissions=launch.is_confined,
-            shared=self._status,
+            files={3: self._status},
         )
         self._cleaned_up: asyncio.Future[None] | None = None
         self.process.ended.add_done_callback(self._clean_up)
