@@ -1,5 +1,6 @@
 """Parses the command line and runs its command, a function that returns the exit status."""
 
+import os
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -13,13 +14,14 @@ from metewand_daemon.errors import UsageError
 # In the order of `--help`. Each has a module in `commands`, which is imported only when needed.
 COMMANDS = (
     *("init", "check", "plan", "schema", "run", "resume", "time", "compare", "report", "export"),
-    *("submit", "exec", "jobs", "status", "logs", "wait", "cancel", "pause", "unpause", "clean"),
-    *("pools", "top", "doctor", "keys", "daemon"),
+    *("submit", "exec", "jobs", "status", "logs", "wait", "cancel", "priority"),
+    *("pause", "unpause", "clean", "pools", "top", "doctor", "keys", "daemon"),
 )
 
 _CONTEXT_SETTINGS = {
     "exec": {"allow_interspersed_args": False},  # the command's own options stay its own
     "submit": {"ignore_unknown_options": True},  # so that -1 is an argument
+    "priority": {"ignore_unknown_options": True},
 }
 
 # Words that people try, for which the nearest spelling would be the wrong advice.
@@ -41,13 +43,15 @@ class _StrictCommand(TyperCommand):
         *_, given = self.make_parser(ctx).parse_args(args.copy())
         for option in given:
             takes_one = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
-            if takes_one and given.count(option) > 1:
+            if takes_one and given.count(option) > 1 and not ctx.resilient_parsing:
                 ctx.fail(f"{option.opts[0]} takes one value, and was given more than once")
         return super().parse_args(ctx, args)
 
 
 def invoke(words: list[str]) -> int:
     """Runs the command that `words` name, and returns its exit status."""
+    if os.environ.get("_METEWAND_COMPLETE"):  # a shell asks, and Typer answers and exits
+        build(list(COMMANDS))(prog_name="metewand")
     if not words or words[0] == "help":
         words = [*words[1:], "--help"]
     for tried, meant in _MEANT.items():
@@ -81,7 +85,7 @@ def _advice(first_word: str, message: str) -> str:
 
 def build(names: list[str]) -> typer.Typer:
     app = typer.Typer(
-        add_completion=False,
+        add_completion=True,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )

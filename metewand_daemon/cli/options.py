@@ -19,6 +19,10 @@ ExperimentsOption = Annotated[
     list[str] | None,
     Option("--experiment", metavar="NAME", help="Only this experiment. May be repeated."),
 ]
+AfterOption = Annotated[
+    list[str] | None,
+    Option(metavar="JOB", help="Start only once this job has succeeded. May be repeated."),
+]
 PriorityOption = Annotated[int, Option(metavar="N", help="Higher goes first.")]
 LabelOption = Annotated[str | None, Option(metavar="TEXT", help="A note to show beside the job.")]
 TimeoutOption = Annotated[

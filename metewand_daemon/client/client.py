@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from metewand_daemon.client import autostart, forks, stopping, submitting
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.job import Job
+from metewand_daemon.client.job import Job, JobRefs, ids_of
 from metewand_daemon.errors import DaemonUnavailable, UsageError
 from metewand_daemon.protocol import locations, requests
 from metewand_daemon.protocol.environment import allowed_variables
@@ -114,6 +114,7 @@ class Client:
         pool: str = "default",
         timeout: Duration | None = None,
         retries: int = 0,
+        after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
         submission_key: str | None = None,
@@ -125,7 +126,7 @@ class Client:
         `submission_key` are one job. Other keywords go to the function.
         """
         make_specs = _task_spec_maker(function, [args], kwargs, pool, timeout, retries)
-        return self._submit(make_specs, priority, label, submission_key)[0]
+        return self._submit(make_specs, after, priority, label, submission_key)[0]
 
     def submit_many(
         self,
@@ -135,19 +136,21 @@ class Client:
         pool: str = "default",
         timeout: Duration | None = None,
         retries: int = 0,
+        after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
     ) -> list[Job]:
         """Queues `function(item)` for each item: all of them, or none."""
         rows = [(item,) for item in items]
         make_specs = _task_spec_maker(function, rows, {}, pool, timeout, retries)
-        return self._submit(make_specs, priority, label, None)
+        return self._submit(make_specs, after, priority, label, None)
 
     def exec(
         self,
         command: Sequence[str],
         *,
         timeout: Duration | None = None,
+        after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
         submission_key: str | None = None,
@@ -161,7 +164,7 @@ class Client:
             variables=allowed_variables(self.address.is_remote),
             timeout=_seconds(timeout),
         )
-        return self._submit(lambda _: [spec], priority, label, submission_key)[0]
+        return self._submit(lambda _: [spec], after, priority, label, submission_key)[0]
 
     def run(
         self,
@@ -172,6 +175,7 @@ class Client:
         fail_if_slower: str | None = None,
         cluster: str | None = None,
         attached: bool = False,
+        after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
         submission_key: str | None = None,
@@ -205,15 +209,18 @@ class Client:
         if attached:
             self.connect().refuse_to_wait_from_inside()
         return self._submit(
-            lambda to: [bundle.upload(to)], priority, label, submission_key, attached
+            lambda to: [bundle.upload(to)], after, priority, label, submission_key, attached
         )[0]
 
-    def check(self, manifest: str | os.PathLike[str] = "metewand.yaml") -> Job:
+    def check(
+        self, manifest: str | os.PathLike[str] = "metewand.yaml", *, after: JobRefs = ()
+    ) -> Job:
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
         with forks.no_fork:
             from metewand_daemon.client import runs
 
-        return self.run(runs.bundle_file(Path(manifest), (), self.connect, check_only=True))
+        bundle = runs.bundle_file(Path(manifest), (), self.connect, check_only=True)
+        return self.run(bundle, after=after)
 
     def executor(self, pool: str = "default") -> "Executor":
         """Makes a `concurrent.futures` executor whose calls run on `pool`."""
@@ -230,13 +237,14 @@ class Client:
     def _submit(
         self,
         make_specs: submitting.SpecMaker,
+        after: JobRefs,
         priority: int,
         label: str | None,
         key: str | None,
         attached: bool = False,
     ) -> list[Job]:
         connection, ids = submitting.submit(
-            self.connect, make_specs, priority, label, key, attached
+            self.connect, make_specs, priority, label, key, attached, ids_of(after)
         )
         return [self._handle(job, connection) for job in ids]
 
@@ -265,14 +273,25 @@ class Client:
         connection = self.connect()
         return self._handle(connection.ask(request, JobInfo).job, connection)
 
-    def jobs(self, limit: int = 50, states: Sequence[JobState] = ()) -> list[JobInfo]:
-        """The latest jobs of all users, oldest first."""
+    def jobs(
+        self,
+        limit: int = 50,
+        states: Sequence[JobState] = (),
+        *,
+        label: str | None = None,
+        user: str | None = None,
+        since: Duration | None = None,
+    ) -> list[JobInfo]:
+        """Lists the latest jobs that match, oldest first. `since` limits their submission's age."""
         found: list[JobInfo] = []
         while len(found) < limit:
             request = requests.ListJobs(
                 limit=min(limit - len(found), _JOBS_PER_REQUEST),
                 states=list(states),
                 before=found[-1].job if found else None,
+                label=label,
+                user=user,
+                since=_seconds(since),
             )
             page = self.connect().ask(request, list[JobInfo])
             found += reversed(page)
@@ -282,14 +301,30 @@ class Client:
 
     def results(self, jobs: Sequence[Job]) -> Iterator[Any]:
         """Each job's `result()`, in order, with far fewer round trips."""
+        for job, result in zip(jobs, self._wait_for_ends(ids_of(jobs)), strict=True):
+            yield job.unwrap(result)
+
+    def wait(self, jobs: JobRefs) -> list[JobInfo]:
+        """Waits for all these jobs to end, however they do."""
+        return [result.info for result in self._wait_for_ends(ids_of(jobs))]
+
+    def _wait_for_ends(self, ids: list[str]) -> Iterator[JobResult]:
         connection = self.connect()
         connection.refuse_to_wait_from_inside()
         done = 0
-        while done < len(jobs):
-            some = [job.id for job in jobs[done : done + _JOBS_PER_REQUEST]]
-            for result in connection.ask(requests.WaitJobs(jobs=some), list[JobResult]):
-                yield jobs[done].unwrap(result)
-                done += 1
+        while some := ids[done : done + _JOBS_PER_REQUEST]:
+            results = connection.ask(requests.WaitJobs(jobs=some), list[JobResult])
+            yield from results
+            done += len(results)
+
+    def cancel(self, jobs: JobRefs, any_user: bool = False) -> list[str]:
+        """Ends these jobs at once, and gives the ids of those that had not ended."""
+        request = requests.CancelJobs(jobs=ids_of(jobs), any_user=any_user)
+        return self.connect().ask(request, list[str])
+
+    def cancel_all(self, any_user: bool = False) -> list[str]:
+        """Ends all of this user's jobs at once, or everybody's, and gives their ids."""
+        return self.connect().ask(requests.CancelJobs(jobs=None, any_user=any_user), list[str])
 
     # The daemon
 
@@ -308,13 +343,21 @@ class Client:
     def unpause(self) -> None:
         self.connect().tell(requests.SetPaused(paused=False))
 
-    def clean(self, older_than: Duration, any_user: bool = False) -> requests.Cleaned:
+    def clean(
+        self, older_than: Duration, any_user: bool = False, dry_run: bool = False
+    ) -> requests.Cleaned:
         """Deletes the jobs that ended at least so long ago. It waits for a running measurement."""
         if (seconds := _seconds(older_than)) is None:
             raise UsageError('clean needs an age, such as "30d". With "0s" it deletes everything.')
         is_inside = locations.INSIDE_VARIABLE in os.environ and not self.address.is_remote
-        request = requests.Clean(older_than=seconds, any_user=any_user, from_a_job=is_inside)
+        request = requests.Clean(
+            older_than=seconds, any_user=any_user, from_a_job=is_inside, dry_run=dry_run
+        )
         return self.connect().ask(request, requests.Cleaned)
+
+    def store_size(self) -> int:
+        """Gives the bytes that the stored jobs and their content take on disk."""
+        return self.connect().ask(requests.GetStoreSize(), int)
 
     def stop_daemon(self) -> None:
         """Stops the daemon, and returns once it is gone."""

@@ -1,7 +1,7 @@
 """A handle on a durable job."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -151,6 +151,11 @@ class Job:
         """Ends the job, unless it has ended, and returns once its processes are gone."""
         return self._connect().ask(requests.Cancel(job=self.id, any_user=any_user), JobInfo)
 
+    def set_priority(self, priority: int, any_user: bool = False) -> JobInfo:
+        """Moves a queued job to where it would be if it had been submitted with this priority."""
+        request = requests.SetPriority(job=self.id, priority=priority, any_user=any_user)
+        return self._connect().ask(request, JobInfo)
+
     def interrupt(self) -> JobInfo:
         """Stops a run at once, but so that it can be resumed."""
         return self._connect().ask(requests.Cancel(job=self.id, resumable=True), JobInfo)
@@ -160,3 +165,11 @@ class Job:
         connection = self._connect()
         share_surroundings(connection)
         return connection.ask(requests.Resume(job=self.id, attached=attached), JobInfo)
+
+
+JobRefs = Job | str | int | Iterable[Job | str | int]  # one or several, as handles or ids
+
+
+def ids_of(jobs: JobRefs) -> list[str]:
+    several = [jobs] if isinstance(jobs, Job | str | int) else jobs
+    return [job.id if isinstance(job, Job) else str(job) for job in several]

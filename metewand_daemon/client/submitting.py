@@ -23,6 +23,7 @@ def submit(
     label: str | None,
     key: str | None,
     attached: bool,
+    after: list[str],
 ) -> tuple[Connection, list[str]]:
     """Returns the session that took the jobs, and their ids. A lost daemon gets a second try."""
     prefix, directory = os.urandom(12).hex(), os.getcwd()
@@ -38,7 +39,7 @@ def submit(
             )
             for index, spec in enumerate(make_specs(connection))
         )
-        return connection, _send(connection, submissions, attached)
+        return connection, _send(connection, submissions, attached, after)
 
     connection = connect()
     try:
@@ -48,7 +49,9 @@ def submit(
         return send_to(connect())  # the keys make it the same jobs if the first try got in
 
 
-def _send(connection: Connection, submissions: Iterable[Submission], attached: bool) -> list[str]:
+def _send(
+    connection: Connection, submissions: Iterable[Submission], attached: bool, after: list[str]
+) -> list[str]:
     """Sends the first group of jobs in the request, and the others ahead of it as parcels."""
     arguments: list[Parcel] = []
     more_jobs: list[Parcel] = []
@@ -57,7 +60,7 @@ def _send(connection: Connection, submissions: Iterable[Submission], attached: b
         first = next(groups, [])
         for group in groups:
             more_jobs.append(transfer.upload(connection, [connection.encode(group)]))
-        request = requests.Submit(jobs=first, more_jobs=more_jobs, attached=attached)
+        request = requests.Submit(jobs=first, more_jobs=more_jobs, attached=attached, after=after)
         return connection.ask(request, list[str])
     except BaseException:
         with contextlib.suppress(DaemonUnavailable):  # a session's parcels end with it

@@ -155,6 +155,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     exit_status: int | None  # of an `exec`; negative for a signal
     progress: Progress | None  # of a run, in measured slots
     waiting_for: str | None = None
+    place: int | None = None  # in line, from 1; only in listings, since it takes counting
 
 
 class JobResult(Struct, frozen=True, kw_only=True):

@@ -129,6 +129,7 @@ class Submit(Request, kw_only=True):
     jobs: JobGroup
     more_jobs: list[Parcel] = []  # each holds an encoded `JobGroup`
     attached: bool = False  # this session is the event sink of the runs among them
+    after: list[str] = []  # jobs that must succeed before any of these starts
 
 
 class GetJob(Request, kw_only=True):
@@ -145,6 +146,9 @@ class ListJobs(Request, kw_only=True):
     limit: Index = 50
     states: list[JobState] = []
     before: str | None = None
+    label: str | None = None
+    user: str | None = None
+    since: Annotated[float, Meta(ge=0)] | None = None  # submitted at most so many seconds ago
 
 
 class JobRequest(Request, kw_only=True):
@@ -208,6 +212,20 @@ class Cancel(JobRequest, kw_only=True):
 
     any_user: bool = False
     resumable: bool = False  # leave a run `interrupted`, not `cancelled`
+
+
+class CancelJobs(Request, kw_only=True):
+    """Ends these jobs at once, or with nil all of this user's: the ids of those that it ended."""
+
+    jobs: list[str] | None
+    any_user: bool = False
+
+
+class SetPriority(JobRequest, kw_only=True):
+    """Moves a queued job: `JobInfo`, once that is stored."""
+
+    priority: int
+    any_user: bool = False
 
 
 class Resume(JobRequest, kw_only=True):
@@ -281,11 +299,16 @@ class Clean(Request, kw_only=True):
     older_than: float
     any_user: bool = False
     from_a_job: bool = False  # whose turn at the machine it then uses
+    dry_run: bool = False  # only say what would go
 
 
 class Cleaned(Struct, frozen=True, kw_only=True):
     jobs: int
     freed_bytes: int
+
+
+class GetStoreSize(Request):
+    """What the stored jobs and their content take on disk: a number of bytes."""
 
 
 class Stop(Request, kw_only=True, omit_defaults=True):  # which every version must understand

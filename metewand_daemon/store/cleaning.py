@@ -6,7 +6,10 @@ in small commits, each followed by a checkpoint that lets the next use the same 
 
 import asyncio
 import contextlib
+import json
 import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -20,6 +23,12 @@ from metewand_daemon.store.reserve import Reserve
 _JOBS_PER_COMMIT = 50
 _ROWS_PER_COMMIT = 100
 _PAGES_PER_COMMIT = 100
+_SIZES = (
+    "total(200 + coalesce(length(value), 0)) FROM jobs WHERE id",  # with its indexes
+    "total(length(spec)) + total(length(setup)) FROM specs WHERE job",
+    "total(length(record)) FROM attempts WHERE job",
+    "total(length(head) + length(tail)) FROM outputs WHERE job",
+)
 
 
 async def clean(
@@ -44,6 +53,28 @@ async def clean(
     finally:
         await asyncio.to_thread(reserve.keep)
     return Cleaned(jobs=deleted, freed_bytes=freed)
+
+
+async def preview(database: Database, blobs: Blobs, before: float, user: str | None) -> Cleaned:
+    """Says what `clean` would delete, and about how much that would free."""
+    old = await database.read(old_jobs, before, user)
+    unused = await database.read(unused_blobs, blobs, old) - blobs.begin_sweep().digests
+    in_files = await asyncio.to_thread(size_of, map(blobs.path, unused))
+    return Cleaned(jobs=len(old), freed_bytes=in_files + await database.read(size_in_rows, old))
+
+
+def size_of(files: Iterable[Path]) -> int:
+    size = 0
+    for file in files:
+        with contextlib.suppress(FileNotFoundError):
+            size += file.stat().st_size
+    return size
+
+
+def size_in_rows(connection: sqlite3.Connection, ids: list[int]) -> int:
+    listed = (json.dumps(ids),)
+    queries = (f"SELECT {size} IN (SELECT value FROM json_each(?))" for size in _SIZES)
+    return int(sum(connection.execute(query, listed).fetchone()[0] for query in queries))
 
 
 def old_jobs(connection: sqlite3.Connection, before: float, user: str | None) -> list[int]:
@@ -92,17 +123,25 @@ def checkpoint(connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
-def unused_blobs(connection: sqlite3.Connection, blobs: Blobs) -> set[str]:
+def unused_blobs(
+    connection: sqlite3.Connection, blobs: Blobs, without: Sequence[int] = ()
+) -> set[str]:
+    """Gives the blobs that no job refers to, apart from the jobs `without`."""
+
+    def select(query: str) -> sqlite3.Cursor:
+        others = f"SELECT {query} NOT IN (SELECT value FROM json_each(?))"
+        return connection.execute(others, (json.dumps(without),))
+
     unused = set(blobs.digests())
-    stored = connection.execute("SELECT DISTINCT runtime FROM jobs WHERE runtime IS NOT NULL")
+    stored = select("DISTINCT runtime FROM jobs WHERE runtime IS NOT NULL AND id")
     for name in unused & {name for (name,) in stored}:
         runtime = msgspec.msgpack.decode(blobs.path(name).read_bytes(), type=Runtime)
         unused.discard(name)
         unused.difference_update(blobs_of(runtime))
-    for spec, setup in connection.execute("SELECT spec, setup FROM specs"):
+    for spec, setup in select("spec, setup FROM specs WHERE job"):
         unused.difference_update(blobs_of(jobs.decode_spec(spec)))
         if setup:
             unused.difference_update(blobs_of(msgspec.msgpack.decode(setup, type=RunSetup)))
-    for (value,) in connection.execute("SELECT value FROM jobs WHERE length(value) < 200"):
+    for (value,) in select("value FROM jobs WHERE length(value) < 200 AND id"):
         unused.difference_update(blobs_of(msgspec.msgpack.decode(value, type=bytes | Parcel)))
     return unused

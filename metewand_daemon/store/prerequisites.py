@@ -17,6 +17,11 @@ def add(connection: sqlite3.Connection, jobs: Iterable[int], after: Iterable[int
     connection.executemany("INSERT OR IGNORE INTO prerequisites VALUES (?, ?)", rows)
 
 
+def of(connection: sqlite3.Connection, job: int) -> list[int]:
+    rows = connection.execute("SELECT prerequisite FROM prerequisites WHERE job = ?", (job,))
+    return [prerequisite for (prerequisite,) in rows]
+
+
 def of_queued(connection: sqlite3.Connection) -> dict[int, list[int]]:
     """Gives the prerequisites of each queued job that has any."""
     found: dict[int, list[int]] = {}

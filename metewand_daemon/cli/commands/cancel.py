@@ -1,23 +1,37 @@
 """`metewand cancel`."""
 
-from metewand_daemon.cli.options import AnyUserOption, JobArgument, OutputOption
+from typing import Annotated
+
+from typer import Argument, Option
+
+from metewand_daemon.analysis.units import format_count
+from metewand_daemon.cli.options import AnyUserOption, OutputOption
 from metewand_daemon.cli.rendering.job_status import job_result
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import say
 from metewand_daemon.client import Client
-from metewand_daemon.protocol.jobs import ENDED
+from metewand_daemon.errors import UsageError
 
 
 def cancel(
-    id: JobArgument, any_user: AnyUserOption = False, output: OutputOption = Output.human
+    ids: Annotated[list[str] | None, Argument(metavar="JOB...", help="The jobs' ids.")] = None,
+    every: Annotated[bool, Option("--all", help="All your queued and running jobs.")] = False,
+    any_user: AnyUserOption = False,
+    output: OutputOption = Output.human,
 ) -> int:
-    """End a job and all of its processes."""
+    """End jobs and all of their processes."""
+    if every == bool(ids):
+        raise UsageError("Either name the jobs to cancel, or give --all for all of yours.")
     with Client() as client:
-        job = client.job(id)
-        had_ended = job.state in ENDED
-        info = job.cancel(any_user)
-    output.result(job_result(info))
-    if output.is_human:
-        is_news = info.state == "cancelled" and not had_ended
-        say(f"Cancelled job {job.id}." if is_news else f"Job {job.id} has ended: {info.state}.")
+        if not ids:
+            ended = client.cancel_all(any_user)
+            output.result({"cancelled": ended}, f"Cancelled {format_count(len(ended), 'job')}.")
+            return 0
+        cancelled = set(client.cancel(ids, any_user))
+        infos = [client.job(id).info() for id in ids]
+    results = [job_result(info) for info in infos]
+    output.result({"jobs": results} if len(ids) > 1 else results[0])
+    for info in infos if output.is_human else ():
+        is_news = info.job in cancelled
+        say(f"Cancelled job {info.job}." if is_news else f"Job {info.job} has ended: {info.state}.")
     return 0

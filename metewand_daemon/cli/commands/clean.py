@@ -16,6 +16,7 @@ def clean(
         str, Option(metavar="DURATION", help="How long ago they must have ended, such as 30d.")
     ],
     any_user: AnyUserOption = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     output: OutputOption = Output.human,
 ) -> int:
     """Delete your old jobs and their results."""
@@ -23,7 +24,8 @@ def clean(
         for info in client.overview().running:
             if info.kind != "task":
                 tell(f"Cleaning waits for job {info.job}, while that has the machine to itself.")
-        cleaned = client.clean(older_than, any_user)
+        cleaned = client.clean(older_than, any_user, dry_run)
     deleted, freed = format_count(cleaned.jobs, "job"), format_size(cleaned.freed_bytes)
-    output.result(cleaned, f"Deleted {deleted}, and freed {freed}.")
+    preview = f"Would delete {deleted}, and free about {freed}."
+    output.result(cleaned, preview if dry_run else f"Deleted {deleted}, and freed {freed}.")
     return 0

@@ -4,6 +4,7 @@ import time
 
 import typer
 
+from metewand_daemon.analysis.units import format_size
 from metewand_daemon.cli.options import ConfigOption, OutputOption
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import format_duration, say, say_fields
@@ -33,6 +34,7 @@ def status(output: OutputOption = Output.human) -> int:
     with Client(start=False) as client:
         connection = client.connect(for_work=False)
         welcome, overview = connection.welcome, client.overview()
+        size = None if connection.refusal else client.store_size()
     output.result(
         {
             "pid": welcome.pid,
@@ -40,6 +42,7 @@ def status(output: OutputOption = Output.human) -> int:
             "daemon": welcome.daemon,
             "socket": client.address.socket,
             "state_dir": welcome.state_dir,
+            "store_bytes": size,
             "started_at": overview.started_at,
             "paused": overview.paused,
             "running_count": overview.running_count,
@@ -56,6 +59,7 @@ def status(output: OutputOption = Output.human) -> int:
                 "Up for": format_duration(time.time() - overview.started_at),
                 "Socket": client.address.socket,
                 "State": welcome.state_dir,
+                "Store": None if size is None else format_size(size),
                 "Jobs": f"{overview.running_count:,} running, {overview.queued_count:,} queued",
                 "Pools": ", ".join(welcome.pools),
             }

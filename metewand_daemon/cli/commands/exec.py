@@ -8,6 +8,7 @@ from typer import Argument
 
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
+    AfterOption,
     LabelOption,
     OutputOption,
     PriorityOption,
@@ -22,6 +23,7 @@ from metewand_daemon.errors import UsageError
 def exec(
     command: Annotated[list[str], Argument(metavar="COMMAND", help="Run without a shell.")],
     timeout: TimeoutOption = None,
+    after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
     wait: WaitOption = False,
@@ -36,7 +38,9 @@ def exec(
             _refuse_a_shell_line(command)
         if wait:
             client.connect().refuse_to_wait_from_inside()
-        job = client.exec(command, timeout=timeout, priority=priority, label=label)
+        job = client.exec(
+            command, timeout=timeout, after=after or (), priority=priority, label=label
+        )
         if wait:
             return following.wait_for(client, job, output, with_output=True)
         return following.announce(job, output)

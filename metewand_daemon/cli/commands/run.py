@@ -7,6 +7,7 @@ from typer import Option
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
     DEFAULT_MANIFEST,
+    AfterOption,
     DetachOption,
     ExperimentsOption,
     LabelOption,
@@ -36,6 +37,7 @@ def run(
         str | None, Option(metavar="ADDRESS", help="Measure on this Dask scheduler's machines.")
     ] = None,
     detach: DetachOption = False,
+    after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
     output: OutputOption = Output.human,
@@ -54,6 +56,7 @@ def run(
             fail_if_slower=fail_if_slower,
             cluster=cluster,
             attached=not detach,
+            after=after or (),
             priority=priority,
             label=label,
         )

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
+    AfterOption,
     LabelOption,
     OutputOption,
     PriorityOption,
@@ -27,6 +28,7 @@ def submit(
     retries: Annotated[
         int, Option(metavar="N", min=0, help="Further tries, if it fails or is cut off.")
     ] = 0,
+    after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
     wait: WaitOption = False,
@@ -48,6 +50,7 @@ def submit(
             pool=pool,
             timeout=timeout,
             retries=retries,
+            after=after or (),
             priority=priority,
             label=label,
         )

@@ -62,6 +62,8 @@ def show_status(id: str | None, output: Output) -> int:
 
 def job_result(info: JobInfo, failures: Sequence[DistinctFailure] | None = None) -> dict[str, Any]:
     result = structs.asdict(info)
+    if info.place is None:
+        del result["place"]
     if info.kind == "run" and (progress := info.progress):
         accepted = progress.finished - progress.failed
         result["counts"] = {

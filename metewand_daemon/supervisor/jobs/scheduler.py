@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from msgspec.structs import replace
@@ -71,6 +72,14 @@ class Scheduler:
         if ending := self._machine.unrecorded.get(int(info.job)):
             return replace(info, state=ending.state, failure=ending.failure)
         return info
+
+    def describe_listed(self, infos: Sequence[JobInfo]) -> list[JobInfo]:
+        """Describes jobs, and gives the queued ones their places, in one walk along the line."""
+        wanted = self._machine.by_state["queued"].keys() & {int(info.job) for info in infos}
+        line = enumerate(self._queue, 1)
+        found = ((str(place.job_id), number) for number, place in line if place.job_id in wanted)
+        places = dict(itertools.islice(found, len(wanted)))
+        return [replace(self.describe(info), place=places.get(info.job)) for info in infos]
 
     def _carry_out(self, job: LiveJob, instruction: jobs.Instruction) -> None:
         match instruction:

@@ -6,12 +6,12 @@ import itertools
 import math
 import shlex
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
-from metewand_daemon.dispatch.jobs import Ending, Submitted
+from metewand_daemon.dispatch.jobs import Ending, Submitted, TrackedJob
 from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import (
@@ -23,7 +23,7 @@ from metewand_daemon.protocol.jobs import (
     TaskSpec,
     blobs_of,
 )
-from metewand_daemon.store import jobs
+from metewand_daemon.store import jobs, prerequisites
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import NewJob, QueuedJob
@@ -43,6 +43,7 @@ from metewand_worker import values
 
 _JOBS_PER_TURN = 1000  # of the loop, when many are queued
 _MAX_TEXT = 4096
+_MAX_DEPENDENCIES = 1_000_000  # of one submission
 _MAX_COMMAND_BYTES = 100_000
 _MAX_NUMBER = 1_000_000_000  # for priorities, retries and timeouts
 _RESUMABLE_FAILURES = ("storage_failure", "timeout", "internal_error", "repeatedly_interrupted")
@@ -76,7 +77,7 @@ class Admission:
 
     async def recover(self, queued: Iterable[QueuedJob]) -> list[Submitted]:
         """Gives the events that queue the last daemon's jobs. Those that can't run here fail."""
-        events = []
+        made: dict[int, TrackedJob] = {}
         for stored in queued:
             try:
                 runtime = await self._runtimes.find(stored.runtime) if stored.runtime else None
@@ -87,8 +88,11 @@ class Admission:
                     jobs.end, stored.id, Ending("failed", failure_from(error))
                 )
             else:
-                events.append(Submitted(self._make_job(stored, runtime, False)))
-        return events
+                made[stored.id] = self._make_job(stored, runtime, False)
+        after = await self._database.read(prerequisites.of_queued)
+        others = set().union(*after.values()) - made.keys()
+        known = made | await self._database.read(prerequisites.as_ended, others, True)
+        return [Submitted(job, [known[it] for it in after.get(id, ())]) for id, job in made.items()]
 
     async def set_surroundings(self, session: Session, request: requests.SetSurroundings) -> None:
         session.surroundings = request.surroundings
@@ -100,6 +104,8 @@ class Admission:
         """
         pins, runtimes = Pins(), _RuntimesByName()
         files: list[Path] = []
+        after_ids = set(map(job_id, request.after))
+        after = await self._find_prerequisites(after_ids, may_be_cleaned=False) if after_ids else []
         with contextlib.ExitStack() as held:
 
             async def check(group: list[Submission]) -> list[NewJob]:
@@ -113,11 +119,13 @@ class Admission:
                 group = await asyncio.to_thread(_read_group, file, self._config.max_message_bytes)
                 checked = msgspec.msgpack.encode(await check(group))
                 await asyncio.to_thread(file.write_bytes, checked)
-            added = await self._database.write(_add, first, files, session.user, request.attached)
+            added = await self._database.write(
+                _add, first, files, session.user, request.attached, after_ids
+            )
         for submission in request.jobs:
             if isinstance(submission.spec, RunSpec):
                 session.pins.digests.difference_update(blobs_of(submission.spec))
-        await self._queue_all(session, added, runtimes, request.attached)
+        await self._queue_all(session, added, runtimes, request.attached, after)
         return [str(each if isinstance(each, int) else each.id) for each in added]
 
     async def wait_until_queued(self) -> None:
@@ -137,11 +145,22 @@ class Admission:
             raise UsageError(f"Job {job} is {info.state}. Only an interrupted run can be resumed.")
         self._resuming.add(job)
         try:
+            after_ids = await self._database.read(prerequisites.of, job)
+            after = await self._find_prerequisites(after_ids, may_be_cleaned=True)
             stored = await self._database.write(jobs.requeue, job, request.attached)
         finally:
             self._resuming.remove(job)
-        self._enqueue(session, [self._make_job(stored, None, request.attached)])
+        self._enqueue(session, [self._make_job(stored, None, request.attached)], after)
         return self._scheduler.describe(await self._database.read(jobs.info, job))
+
+    async def _find_prerequisites(
+        self, ids: Collection[int], may_be_cleaned: bool
+    ) -> list[TrackedJob]:
+        """Takes the live ones before it reads the store, so that no end falls between the two."""
+        await self.wait_until_queued()
+        live = {job: self._scheduler.find(job) for job in ids}
+        ended = await self._database.read(prerequisites.as_ended, ids, may_be_cleaned)
+        return [live[job] or ended[job] for job in ids]
 
     def _room(self) -> int:
         waiting = self._scheduler.count("blocked", "queued") + self._arriving
@@ -170,6 +189,7 @@ class Admission:
         added: list[QueuedJob | int],
         runtimes: _RuntimesByName,
         attached: bool,
+        after: list[TrackedJob],
     ) -> None:
         """Queues the new ones among the stored jobs, and lets the loop turn between many."""
         new = [each for each in added if isinstance(each, QueuedJob)]
@@ -180,14 +200,13 @@ class Admission:
                     await asyncio.sleep(0)
                 some = new[start : start + _JOBS_PER_TURN]
                 self._give_back_room(len(some))
-                self._enqueue(
-                    session, [self._make_job(it, runtimes.get(it.runtime), attached) for it in some]
-                )
+                made = [self._make_job(it, runtimes.get(it.runtime), attached) for it in some]
+                self._enqueue(session, made, after)
 
-    def _enqueue(self, session: Session, new: list[LiveJob]) -> None:
+    def _enqueue(self, session: Session, new: list[LiveJob], after: list[TrackedJob]) -> None:
         for job in new:
             job.surroundings = session.surroundings
-        self._scheduler.apply(*map(Submitted, new))
+        self._scheduler.apply(*(Submitted(job, after) for job in new))
         for job in new:
             if job.is_attached and isinstance(job, RunJob):
                 session.attach(job)
@@ -196,7 +215,7 @@ class Admission:
         self, session: Session, submission: Submission, pins: Pins, runtimes: _RuntimesByName
     ) -> NewJob:
         spec = submission.spec
-        _check_number("priority", submission.priority, -_MAX_NUMBER)
+        check_priority(submission.priority)
         for name in ("key", "label", "directory"):
             if len(getattr(submission, name) or "") > _MAX_TEXT:
                 raise LimitExceeded(f"A job's {name} may have {_MAX_TEXT} characters at most.")
@@ -244,11 +263,24 @@ def _add(
     files: Sequence[Path],
     user: str,
     attached: bool,
+    after: Collection[int],
 ) -> list[QueuedJob | int]:
     """Stores the first group of jobs, and then each file's, in the store's thread."""
     more = (msgspec.msgpack.decode(file.read_bytes(), type=list[NewJob]) for file in files)
     groups = itertools.chain([first], more)
-    return [job for group in groups for job in jobs.add(connection, group, user, attached)]
+    added = [job for group in groups for job in jobs.add(connection, group, user, attached)]
+    if len(added) * len(after) > _MAX_DEPENDENCIES:
+        raise LimitExceeded(
+            f"{len(added):,} jobs that each wait for {len(after):,} are past the limit of "
+            f"{_MAX_DEPENDENCIES:,} pairs. Let them wait for one job that waits for the others."
+        )
+    if after:
+        prerequisites.add(connection, (it.id for it in added if isinstance(it, QueuedJob)), after)
+    return added
+
+
+def check_priority(priority: int) -> None:
+    _check_number("priority", priority, -_MAX_NUMBER)
 
 
 def _check_number(name: str, number: float, least: float) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 
 from metewand_daemon.dispatch.queue import JobQueue
@@ -42,8 +43,14 @@ class Cleaner:
         before, user = time.time() - request.older_than, None if request.any_user else session.user
         turn = contextlib.nullcontext() if request.from_a_job else self._sharing.chore()
         async with turn, self._one_at_a_time:
+            if request.dry_run:
+                return await cleaning.preview(self._database, self._blobs, before, user)
             if not self._queue.has_the_machine:  # a run may be using one
                 await asyncio.gather(*self._environments.remove_unused(before))
             await asyncio.gather(*map(remove_soon, self._state_dir.bytecode.glob("*")))
             reserve = self._state_dir.reserve
             return await cleaning.clean(self._database, self._blobs, reserve, before, user)
+
+    async def store_size(self, session: Session, request: requests.GetStoreSize) -> int:
+        files = itertools.chain(self._database.files, self._blobs.directory.iterdir())
+        return await asyncio.to_thread(cleaning.size_of, files)

@@ -58,6 +58,7 @@ class Handlers:
             requests.ReadAttempts: queries.read_attempts,
             requests.ReadOutput: queries.read_output,
             requests.GetOverview: queries.get_overview,
+            requests.GetStoreSize: cleaner.store_size,
             requests.Download: content.download,
             requests.IsRunning: calls.is_running,
         }
@@ -73,6 +74,8 @@ class Handlers:
             requests.Submit: admission.submit,
             requests.Resume: admission.resume,
             requests.Cancel: control.cancel,
+            requests.CancelJobs: control.cancel_jobs,
+            requests.SetPriority: control.set_priority,
             requests.Deliver: control.deliver,
             requests.SetPaused: control.set_paused,
             requests.Withdraw: calls.withdraw,
@@ -126,7 +129,7 @@ class Handlers:
     async def _serve(self, session: Session, request: Request) -> None:
         try:
             handler = self._reads.get(type(request)) or self._changes[type(request)]
-            if isinstance(request, requests.JobRequest | requests.WaitJobs):
+            if isinstance(request, requests.JobRequest | requests.WaitJobs | requests.CancelJobs):
                 await self._admission.wait_until_queued()
             session.reply(request, await handler(session, request))
         except Exception as error:

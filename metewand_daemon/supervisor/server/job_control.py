@@ -1,10 +1,10 @@
-"""The requests that change jobs which are under way: cancelling, pausing and delivering."""
+"""The requests that change jobs which are under way: cancel, move, pause and deliver."""
 
 import asyncio
 import os
 from pathlib import Path
 
-from metewand_daemon.dispatch.jobs import Aborted, Ending, Paused, interruption
+from metewand_daemon.dispatch.jobs import Aborted, Ending, Paused, Reprioritized, interruption
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import JobInfo, Parcel
@@ -13,6 +13,7 @@ from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.runs.job import RunJob
+from metewand_daemon.supervisor.server.admission import check_priority
 from metewand_daemon.supervisor.server.queries import job_id
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker.outcomes import Failure
@@ -25,17 +26,46 @@ class JobControl:
 
     async def cancel(self, session: Session, request: requests.Cancel) -> JobInfo:
         job, user = job_id(request.job), session.user
-        owner = (await self._database.read(jobs.info, job)).user
-        if owner != user and not request.any_user:
-            raise UsageError(f"Job {job} belongs to {owner}. Add --any-user to cancel it anyway.")
+        await self._require_own([job], user, request.any_user, "cancel")
         if live := self._scheduler.find(job):
             if request.resumable and live.kind == "run":  # it goes on only when somebody asks
                 ending = interruption(job, "run", True, 0, f"It was interrupted by {user}.")
             else:
-                ending = Ending("cancelled", Failure("cancelled", f"It was cancelled by {user}."))
+                ending = _cancelled_by(user)
             self._scheduler.apply(Aborted(live, ending))
             await self._scheduler.wait_for_end(job)
         return self._scheduler.describe(await self._database.read(jobs.info, job))
+
+    async def cancel_jobs(self, session: Session, request: requests.CancelJobs) -> list[str]:
+        scheduler, user = self._scheduler, session.user
+        if request.jobs is None:
+            everyones = scheduler.jobs_in("blocked", "queued", "running", "remote")
+            live = [job for job in everyones if request.any_user or job.user == user]
+        else:
+            ids = list(dict.fromkeys(map(job_id, request.jobs)))
+            await self._require_own(ids, user, request.any_user, "cancel")
+            live = list(filter(None, map(scheduler.find, ids)))
+        live.sort(key=lambda job: job.state == "running")  # last, or its worker would take the next
+        ending = _cancelled_by(user)
+        scheduler.apply(*(Aborted(job, ending) for job in live))
+        for job in reversed(live):
+            await scheduler.wait_for_end(job.id)
+        ended = (job.id for job in live if job.ending and job.ending.failure is ending.failure)
+        return list(map(str, sorted(ended)))
+
+    async def set_priority(self, session: Session, request: requests.SetPriority) -> JobInfo:
+        job = job_id(request.job)
+        check_priority(request.priority)
+        await self._require_own([job], session.user, request.any_user, "move")
+        live = self._scheduler.find(job)
+        if not live or live.state not in ("blocked", "queued"):
+            raise UsageError(
+                f"Job {job} has {'started' if live else 'ended'}, and only a queued job can be "
+                "moved. `metewand jobs --state queued` lists those."
+            )
+        await self._database.write(jobs.set_priority, job, request.priority)
+        self._scheduler.apply(Reprioritized(live, request.priority))
+        return self._scheduler.describe_listed([await self._database.read(jobs.info, job)])[0]
 
     async def set_paused(self, _: Session, request: requests.SetPaused) -> None:
         await self._database.write(jobs.set_paused, request.paused)
@@ -52,6 +82,17 @@ class JobControl:
         if not isinstance(live, RunJob) or live.state != "remote":
             raise UsageError(f"Job {job} is not running on a cluster.")
         await live.deliver(encoded)
+
+    async def _require_own(self, ids: list[int], user: str, any_user: bool, verb: str) -> None:
+        for info in await self._database.read(jobs.infos, ids):
+            if info.user != user and not any_user:
+                raise UsageError(
+                    f"Job {info.job} belongs to {info.user}. Add --any-user to {verb} it anyway."
+                )
+
+
+def _cancelled_by(user: str) -> Ending:
+    return Ending("cancelled", Failure("cancelled", f"It was cancelled by {user}."))
 
 
 def _read_and_remove(path: Path) -> bytes:

@@ -64,9 +64,12 @@ class Queries:
     async def list_jobs(self, session: Session, request: requests.ListJobs) -> list[JobInfo]:
         before = None if request.before is None else job_id(request.before)
         limit = min(request.limit, _MAX_LISTED)
+        since = 0 if request.since is None else time.time() - request.since
         async with session.room_for_reply():
-            found = await self._read(jobs.listing, limit, request.states, before)
-        return list(map(self._scheduler.describe, found))
+            found = await self._read(
+                jobs.listing, limit, request.states, before, request.label, request.user, since
+            )
+        return self._scheduler.describe_listed(found)
 
     async def wait_job(self, session: Session, request: requests.WaitJob) -> JobResult | None:
         job = job_id(request.job)
@@ -151,7 +154,8 @@ class Queries:
         scheduler, queue = self._scheduler, self._queue
         running = scheduler.jobs_in("running", "remote")
         front = (place.job_id for place in itertools.islice(queue, _MAX_LISTED))
-        queued = list(filter(None, front))[:_QUEUED_IN_OVERVIEW]
+        blocked = (job.id for job in scheduler.jobs_in("blocked")[:_QUEUED_IN_OVERVIEW])
+        queued = [*filter(None, front), *blocked][:_QUEUED_IN_OVERVIEW]
         overview = Overview(
             version=0,
             pid=self._welcome.pid,
@@ -160,10 +164,10 @@ class Queries:
             pools=self._pools.gauges(),
             lanes=[lane for job in running if isinstance(job, RunJob) for lane in job.lanes()],
             running_count=len(queue.running) + scheduler.count("remote"),
-            queued_count=queue.length,
+            queued_count=queue.length + scheduler.count("blocked"),
             running=[],
             queued=[],
         )
         stored = await self._read(jobs.infos, [*(job.id for job in running), *queued])
-        infos = list(map(scheduler.describe, stored))
+        infos = scheduler.describe_listed(stored)
         return replace(overview, running=infos[: len(running)], queued=infos[len(running) :])
