@@ -62,6 +62,19 @@ def _how_to_resume(job: Job) -> str:
     return f"What was measured is kept, and `metewand resume {job.id}` continues the run."
 
 
+def wait_for_all(client: Client, jobs: list[Job], output: Output) -> int:
+    """Shows each job's end in turn, and returns the first exit status that is not 0."""
+    results, statuses = [], []
+    for job in [pinned(client, job) for job in jobs]:
+        with _leaving_it(job), showing_progress(job):
+            info = job.wait()
+        results.append(_show_result(job, info, output))
+        _tell_ending(info)
+        statuses.append(_status_of(results[-1], info))
+    output.result({"jobs": results})
+    return next(filter(None, statuses), 0)
+
+
 def wait_for(client: Client, job: Job, output: Output, with_output: bool = False) -> int:
     """Watches a job that goes on without this command, and shows its end."""
     watched, captured = pinned(client, job), []
@@ -140,6 +153,10 @@ def conclude(job: Job, info: JobInfo, output: Output, extra: dict[str, Any] | No
         _tell_ending(info)
         raise
     _tell_ending(info)
+    return _status_of(result, info)
+
+
+def _status_of(result: dict[str, Any], info: JobInfo) -> int:
     return int(result["gate"].exit_status) if "gate" in result else exit_status(info)
 
 

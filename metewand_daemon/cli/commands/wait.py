@@ -1,13 +1,25 @@
 """`metewand wait`."""
 
+from typing import Annotated
+
+from typer import Argument
+
 from metewand_daemon.cli import following
-from metewand_daemon.cli.options import LatestJobArgument, OutputOption
-from metewand_daemon.cli.rendering.job_status import find_job
+from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.client import Client
 
 
-def wait(id: LatestJobArgument = None, output: OutputOption = Output.human) -> int:
-    """Wait for a job to end, and show its result."""
+def wait(
+    ids: Annotated[
+        list[str] | None,
+        Argument(metavar="JOB...", help="By default, your latest job from this directory."),
+    ] = None,
+    output: OutputOption = Output.human,
+) -> int:
+    """Wait for jobs to end, and show their results."""
     with Client() as client:
-        return following.wait_for(client, find_job(client, id), output)
+        jobs = [client.job(id) for id in ids] if ids else [client.latest_job()]
+        if len(jobs) > 1:
+            return following.wait_for_all(client, jobs, output)
+        return following.wait_for(client, jobs[0], output)
