@@ -12,6 +12,8 @@
 - A task with retries left goes back to its place after a failure that another try could mend.
 - A blocked job joins the line once its prerequisites have succeeded, and fails if one ends in any
   other way. One that is cut off, and will go on in the next daemon, has not ended for this.
+- What a command submits runs inside its turn. When the command stops, all of that is interrupted
+  for good, and the command's own end is recorded last. Nothing there can wait for a job outside.
 - An end that can't be committed becomes a bare `storage_failure`. If that fails too, only this
   machine knows it, and the next daemon finds the job as it was.
 
@@ -24,7 +26,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from metewand_daemon.dispatch.queue import JobQueue, Place
+from metewand_daemon.dispatch.queue import JobQueue, Place, Turn
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import JobKind, JobState, Parcel
 from metewand_worker.outcomes import Failure, Raised
@@ -32,7 +34,7 @@ from metewand_worker.outcomes import Failure, Raised
 State = Literal["new", "blocked", "queued", "running", "remote", "finishing", "ended"]
 
 MOVES: dict[State, set[State]] = {
-    "new": {"blocked", "queued"},
+    "new": {"blocked", "queued", "finishing"},
     "blocked": {"queued", "finishing"},
     "queued": {"running", "finishing"},
     "running": {"queued", "remote", "finishing"},
@@ -58,8 +60,11 @@ class Ending(Struct, frozen=True):
 
 
 def interruption(job: int, kind: str, attached: bool, retries_left: int, cause: str) -> Ending:
-    """Ends a job that was cut off. A detached run goes on by itself, and a task with retries."""
-    goes_on = retries_left > 0 or (kind == "run" and not attached)
+    """Ends a job that was cut off.
+
+    A run goes on by itself, and a task with retries, unless `attached` to a client or a turn.
+    """
+    goes_on = not attached and (retries_left > 0 or kind == "run")
     if goes_on:
         cause += " The job goes on when the daemon is back."
     elif kind == "run":
@@ -72,7 +77,7 @@ class TrackedJob:
 
     __slots__ = (
         *("abortion", "ending", "id", "is_attached", "kind", "place", "priority", "retries"),
-        "state",
+        *("state", "turn"),
     )
     place: Place  # from when it is first queued
 
@@ -84,9 +89,14 @@ class TrackedJob:
         self.priority = priority
         self.retries = retries  # that are left
         self.is_attached = is_attached  # it ends with its client's session
+        self.turn: Turn | None = None  # that it was submitted inside, unless the outermost
         self.state: State = "new"
         self.abortion: Ending | None = None
         self.ending: Ending | None = None
+
+    @property
+    def is_cut_off_by_a_stop(self) -> bool:
+        return self.is_attached or bool(self.turn) or self.state in ("running", "remote")
 
     def new_place(self) -> Place:
         """Makes the queue's entry for one try of the job."""
@@ -110,6 +120,7 @@ class Submitted(JobEvent, frozen=True):
     """It is in the store, new or resumed. It starts once the jobs `after` have succeeded."""
 
     after: Sequence[TrackedJob] = ()
+    turn: Turn | None = None
 
 
 class Reprioritized(JobEvent, frozen=True):
@@ -157,6 +168,8 @@ class Paused(Struct, frozen=True):
 class Closed(Struct, frozen=True):
     """The daemon is stopping."""
 
+    cause: str = "The daemon was stopped."
+
 
 class Instruction(Struct, frozen=True, gc=False):
     """Something to do for a job."""
@@ -170,6 +183,13 @@ class Begin(Instruction, frozen=True):
 
 class Kill(Instruction, frozen=True):
     """End its processes, which brings on its `Stopped`."""
+
+
+class EndCalls(Instruction, frozen=True):
+    """Fail these executor calls, which were made inside its turn."""
+
+    calls: list[Place]
+    failure: Failure
 
 
 class RecordRequeued(Instruction, frozen=True):
@@ -197,6 +217,8 @@ class Jobs:
         self._is_closed = False
         self._prerequisites: dict[TrackedJob, set[TrackedJob]] = {}
         self._dependents: dict[TrackedJob, list[TrackedJob]] = {}
+        self.turns: dict[int, Turn] = {}  # by the id of the exclusive job that has each
+        self._inside: dict[Turn, dict[TrackedJob, None]] = {}  # each such turn's live jobs
 
     def handle(self, event: JobEvent | Paused | Closed) -> list[Instruction]:
         return list(self._react(event))
@@ -205,19 +227,28 @@ class Jobs:
         """Gives one of the jobs that a blocked job waits for."""
         return min(self._prerequisites[job], key=lambda other: other.id)
 
+    def turn_of_workers(self) -> Turn | None:
+        """Gives the turn for what a task or a run's function submits: that of its own job."""
+        turn = self._queue.innermost
+        if turn.owner and (owner := self.live.get(_owner_of(turn))) and owner.kind != "exec":
+            return owner.turn
+        return turn if turn.owner else None
+
     def _react(self, event: JobEvent | Paused | Closed) -> Iterator[Instruction]:
         match event:
             case Started(job):
                 self._move(job, "running")
                 if job.place.pool is None:  # a pool takes its jobs from the queue itself
                     self._queue.start(job.place)
+                    self.turns[job.id] = turn = self._queue.innermost
+                    self._inside[turn] = {}
                 yield Begin(job)
             case Stopped(job, ending):
-                yield self._retry_or_finish(job, ending)
+                yield from self._retry_or_finish(job, ending)
             case Committed(job):
                 yield from self._end(job)
-            case Submitted(job, after):
-                yield from self._add(job, after)
+            case Submitted(job, after, turn):
+                yield from self._add(job, after, turn)
             case Reprioritized(job, priority) if job.state in ("blocked", "queued"):
                 job.priority = priority
                 if job.state == "queued":
@@ -227,15 +258,15 @@ class Jobs:
                 yield RecordRequeued(job, [])
             case WentRemote(job):
                 self._move(job, "remote")
-                self._queue.remove(job.place)
+                self._give_up_turn(job)
             case Aborted(job, ending):
                 yield from self._abort(job, ending)
             case CommitFailed(job, failure):
                 yield from self._commit_less(job, failure)
             case Paused(is_paused):
                 self._queue.paused = is_paused or self._is_closed
-            case Closed():
-                yield from self._close()
+            case Closed(cause):
+                yield from self._close(cause)
 
     def _move(self, job: TrackedJob, state: State) -> None:
         if state not in MOVES[job.state]:
@@ -247,8 +278,15 @@ class Jobs:
         else:
             self.live[job.id] = self.by_state[state][job.id] = job
 
-    def _add(self, job: TrackedJob, after: Sequence[TrackedJob]) -> Iterator[Instruction]:
+    def _add(
+        self, job: TrackedJob, after: Sequence[TrackedJob], turn: Turn | None
+    ) -> Iterator[Instruction]:
         self.unrecorded.pop(job.id, None)
+        if turn and turn.is_over:
+            yield from self._abort(job, interruption(job.id, job.kind, True, 0, end_of(turn)))
+            return
+        if turn:
+            job.turn, self._inside[turn][job] = turn, None
         if not after:
             self._enqueue(job)
             return
@@ -257,6 +295,9 @@ class Jobs:
         for other in after:
             if other.state == "ended":
                 yield from self._pass_on_end(other, job)
+            elif reason := why_endless(turn, other):
+                yield from self._abort(job, Ending("failed", Failure("dependency_failed", reason)))
+                return
             else:
                 self._dependents.setdefault(other, []).append(job)
 
@@ -268,7 +309,7 @@ class Jobs:
         if is_retry:  # so a run that was behind it stays behind it
             self._queue.add_in_place_of(place, job.place)
         else:
-            self._queue.add(place)
+            self._queue.add(place, job.turn)
         job.place = place
 
     def _abort(self, job: TrackedJob, ending: Ending) -> Iterator[Instruction]:
@@ -281,23 +322,31 @@ class Jobs:
         if job.state == "queued":
             self._queue.remove(job.place)
         self._prerequisites.pop(job, None)
-        yield self._finish(job, ending)
+        yield from self._finish(job, ending)
 
-    def _retry_or_finish(self, job: TrackedJob, ending: Ending) -> Instruction:
+    def _retry_or_finish(self, job: TrackedJob, ending: Ending) -> Iterator[Instruction]:
         may_retry = job.retries and ending.failure and ending.failure.code in _WORTH_RETRYING
         if job.abortion and (may_retry or ending.failure is job.abortion.failure):
             kept = {"outputs": ending.outputs, "cut_off_a_batch": ending.cut_off_a_batch}
-            return self._finish(job, replace(job.abortion, **kept))
-        if may_retry:
+            yield from self._finish(job, replace(job.abortion, **kept))
+        elif may_retry:
             job.retries -= 1
             self._enqueue(job)
-            return RecordRequeued(job, ending.outputs)
-        return self._finish(job, ending)
+            yield RecordRequeued(job, ending.outputs)
+        else:
+            yield from self._finish(job, ending)
 
-    def _finish(self, job: TrackedJob, ending: Ending) -> Instruction:
+    def _finish(self, job: TrackedJob, ending: Ending) -> Iterator[Instruction]:
         self._move(job, "finishing")
         job.ending = ending
-        return RecordEnd(job, ending)
+        if turn := self.turns.get(job.id):
+            turn.is_over, cause = True, end_of(turn)
+            for inner in self._inside[turn]:
+                yield from self._abort(inner, interruption(inner.id, inner.kind, True, 0, cause))
+            if calls := [it for it in (*turn, *turn.running) if it.job_id is None]:
+                yield EndCalls(job, calls, Failure("interrupted", cause))
+        if not (turn and self._inside[turn]):
+            yield RecordEnd(job, ending)
 
     def _commit_less(self, job: TrackedJob, failure: Failure) -> Iterator[Instruction]:
         assert job.ending
@@ -311,12 +360,21 @@ class Jobs:
 
     def _end(self, job: TrackedJob) -> Iterator[Instruction]:
         self._move(job, "ended")
-        holder = self._queue.has_the_machine
-        if holder and holder.job_id == job.id:
-            self._queue.remove(holder)
+        self._give_up_turn(job)
         yield AnnounceEnd(job)
+        if turn := job.turn:
+            del self._inside[turn][job]
+            if turn.is_over and not self._inside[turn]:
+                owner = self.live[_owner_of(turn)]
+                assert owner.ending
+                yield RecordEnd(owner, owner.ending)
         for dependent in self._dependents.pop(job, ()):
             yield from self._pass_on_end(job, dependent)
+
+    def _give_up_turn(self, job: TrackedJob) -> None:
+        if turn := self.turns.pop(job.id, None):
+            del self._inside[turn]
+            self._queue.remove(job.place)
 
     def _pass_on_end(self, ended: TrackedJob, job: TrackedJob) -> Iterator[Instruction]:
         """Queues or fails a job, if the end of this prerequisite decides that."""
@@ -334,10 +392,33 @@ class Jobs:
             del self._prerequisites[job]
             self._enqueue(job)
 
-    def _close(self) -> Iterator[Instruction]:
+    def _close(self, cause: str) -> Iterator[Instruction]:
         self._is_closed = self._queue.paused = True
         for job in list(self.live.values()):
-            if job.is_attached or job.state in ("running", "remote"):
-                cause = "The daemon was stopped."
-                ending = interruption(job.id, job.kind, job.is_attached, job.retries, cause)
+            if job.is_cut_off_by_a_stop:
+                is_attached = job.is_attached or bool(job.turn)
+                ending = interruption(job.id, job.kind, is_attached, job.retries, cause)
                 yield from self._abort(job, ending)
+
+
+def why_endless(turn: Turn | None, job: TrackedJob) -> str | None:
+    """Says why a wait inside the turn for this live job could never end, if that is so."""
+    if turn is None or turn.contains(job.turn) or job.state in ("remote", "finishing"):
+        return None
+    return (
+        f"Job {job.id} can't end while job {_owner_of(turn)} has the machine, so nothing inside "
+        "that job can wait for it. Submit the work from inside, or queue the step that needs it "
+        f"from outside, with `--after {job.id}`."
+    )
+
+
+def end_of(turn: Turn) -> str:
+    return (
+        f"It was submitted inside job {_owner_of(turn)}, and ended with that job, which must wait "
+        "for what it submits."
+    )
+
+
+def _owner_of(turn: Turn) -> int:
+    assert turn.owner and turn.owner.job_id
+    return turn.owner.job_id

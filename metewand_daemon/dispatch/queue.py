@@ -3,12 +3,15 @@
 - Within a pool, jobs start by priority and then by submission. Pools don't hold each other up.
 - A job without a pool (a run or a command) runs alone: after every job ahead of it has ended,
   and before any job behind it starts.
+- Such a job has a turn, in which the jobs that it submits follow the same two rules. Turns nest,
+  and only the innermost starts jobs.
 - `paused` holds all queued jobs, and `holds_tasks` those of the pools, for another daemon's sake.
-  Nothing here ever holds a running job's children.
+  Nothing here ever holds a running job's children, and neither reaches into a job's turn.
 """
 
 import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from metewand_daemon.dispatch.line import Line
@@ -17,7 +20,8 @@ from metewand_daemon.dispatch.line import Line
 class Place:
     """One try of a job, or an executor's call, in the queue."""
 
-    __slots__ = ("job_id", "pool", "priority", "rank")
+    __slots__ = ("job_id", "pool", "priority", "rank", "turn")
+    turn: "Turn"  # from when it is queued
 
     def __init__(self, pool: str | None, priority: int) -> None:
         self.job_id: int | None = None  # a call has none
@@ -26,36 +30,59 @@ class Place:
         self.rank = (0, 0)  # lower is ahead
 
 
+class Turn:
+    """What has been submitted inside the job `owner`. The outermost has none, and all the rest."""
+
+    def __init__(self, owner: Place | None, pools: Iterable[str] = ()) -> None:
+        self.owner = owner
+        self.is_over = False
+        self.lines = defaultdict[str | None, Line[Place]](Line, {name: Line() for name in pools})
+        self.exclusive = self.lines[None]
+        self.running: dict[Place, None] = {}
+
+    def __iter__(self) -> Iterator[Place]:
+        return heapq.merge(*self.lines.values(), key=lambda job: job.rank)
+
+    def contains(self, other: "Turn | None") -> bool:
+        """Whether `other` is this turn, or lies inside it at any depth."""
+        while other and other is not self:
+            other = other.owner.turn if other.owner else None
+        return other is self
+
+
 class JobQueue:
     def __init__(self, pools: Iterable[str]) -> None:
         self.paused = False
         self.holds_tasks = False
         self.running: dict[Place, None] = {}
-        self.has_the_machine: Place | None = None
-        self._exclusive: Line[Place] = Line()
-        self._lines: dict[str | None, Line[Place]] = {name: Line() for name in pools}
-        self._lines[None] = self._exclusive
+        self.outermost = self.innermost = Turn(None, pools)
+        self._turns = [self.outermost]
         self._arrivals = itertools.count()
 
     @property
+    def has_the_machine(self) -> Place | None:
+        return None if self.innermost is self.outermost else self._turns[1].owner
+
+    @property
     def length(self) -> int:
-        return sum(line.length for line in self._lines.values())
+        return sum(line.length for turn in self._turns for line in turn.lines.values())
 
     def waiting_in(self, pool: str) -> int:
-        return self._lines[pool].length
+        return sum(turn.lines[pool].length for turn in self._turns)
 
     def __iter__(self) -> Iterator[Place]:
-        return heapq.merge(*self._lines.values(), key=lambda job: job.rank)
+        return itertools.chain(*reversed(self._turns))
 
-    def add(self, job: Place) -> None:
-        job.rank = (-job.priority, next(self._arrivals))
-        self._lines[job.pool].add(job)
+    def add(self, job: Place, turn: Turn | None = None) -> None:
+        job.turn, job.rank = turn or self.outermost, (-job.priority, next(self._arrivals))
+        job.turn.lines[job.pool].add(job)
 
     def start(self, job: Place) -> None:
-        self._lines[job.pool].remove(job)
-        self.running[job] = None
+        job.turn.lines[job.pool].remove(job)
+        self.running[job] = job.turn.running[job] = None
         if job.pool is None:
-            self.has_the_machine = job
+            self.innermost = Turn(job)
+            self._turns.append(self.innermost)
 
     def put_back(self, job: Place) -> None:
         """Queues a job again, in its old place, since its worker died before starting it."""
@@ -64,8 +91,8 @@ class JobQueue:
 
     def add_in_place_of(self, job: Place, earlier: Place) -> None:
         """Queues a job at the rank of an earlier try."""
-        job.rank = earlier.rank
-        self._lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
+        job.turn, job.rank = earlier.turn, earlier.rank
+        job.turn.lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
 
     def reprioritize(self, job: Place, priority: int) -> None:
         """Moves a queued job to where it would be if it had come with this priority."""
@@ -74,44 +101,56 @@ class JobQueue:
         self.add_in_place_of(job, job)
 
     def remove(self, job: Place) -> None:
+        """Takes a job out. A turn keeps the machine until its owner and all inside it are out."""
         if job not in self.running:
-            self._lines[job.pool].remove(job)
+            job.turn.lines[job.pool].remove(job)
             return
-        del self.running[job]
-        if job is self.has_the_machine:
-            self.has_the_machine = None
+        del self.running[job], job.turn.running[job]
+        while (it := self.innermost).owner and not it.running and it.owner not in self.running:
+            self._turns.pop()
+            self.innermost = self._turns[-1]
 
     def next_in(self, pool: str) -> Place | None:
-        job = self._lines[pool].first()
-        return job if job and not self.holds_tasks and self._admits(job) else None
+        job = self.innermost.lines[pool].first()
+        return job if job and not self.is_held(job) and self._admits(job) else None
 
     def admitted(self, pool: str) -> Iterator[Place]:
         """The pool's jobs that lack only a worker, in order."""
-        return itertools.takewhile(self._admits, () if self.holds_tasks else self._lines[pool])
+        line = self.innermost.lines[pool] if self.next_in(pool) else ()
+        return itertools.takewhile(self._admits, line)
 
     def has_due_tasks(self) -> bool:
         """Whether some pool's job could start, were it not for `holds_tasks`."""
-        firsts = (line.first() for pool, line in self._lines.items() if pool)
+        firsts = (line.first() for pool, line in self.innermost.lines.items() if pool)
         return any(job and self._admits(job) for job in firsts)
 
     def next_exclusive(self) -> Place | None:
-        if not self._exclusive.length or self.paused or self.running:
+        turn = self.innermost
+        if not turn.exclusive.length or turn.running or turn.is_over:
             return None
-        first = next(iter(self))
-        return first if first.pool is None else None
+        first = next(iter(turn))
+        return first if first.pool is None and not self.is_paused(first) else None
+
+    def is_paused(self, job: Place) -> bool:
+        return self.paused and job.turn is self.outermost
+
+    def is_held(self, job: Place) -> bool:
+        return self.holds_tasks and job.turn is self.outermost
 
     def blocker_of(self, job: Place) -> Place | None:
         """A job that must end before this queued one can start, for the machine's sake."""
-        if self.has_the_machine:
-            return self.has_the_machine
+        turn = job.turn
+        for outer, inner in itertools.pairwise(self._turns):
+            if outer is turn:
+                return inner.owner
         if job.pool is not None:
-            alone = self._exclusive.first()
+            alone = turn.exclusive.first()
             return alone if alone and alone.rank < job.rank else None
-        first = next(itertools.chain(self.running, self))
+        first = next(itertools.chain(turn.running, turn))
         return None if first is job else first
 
     def _admits(self, job: Place) -> bool:
-        if self.paused or self.has_the_machine:
+        if job.turn.is_over or self.is_paused(job):
             return False
-        alone = self._exclusive.first()
+        alone = job.turn.exclusive.first()
         return alone is None or job.rank < alone.rank

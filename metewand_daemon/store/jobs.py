@@ -63,14 +63,18 @@ def setting(connection: sqlite3.Connection, name: str) -> Any:
     return connection.execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()[0]
 
 
-def set_paused(connection: sqlite3.Connection, paused: bool) -> None:
+def set_paused(connection: sqlite3.Connection, paused: bool | str) -> None:
+    """Stores False, or who has paused the queue. Version 0.1.0 stored True."""
     connection.execute("UPDATE settings SET value = ? WHERE name = 'paused'", (paused,))
 
 
 def add(
     connection: sqlite3.Connection, jobs: Sequence[NewJob], user: str, attached: bool
 ) -> list[QueuedJob | int]:
-    """Stores the jobs, and gives each, or the id of the job that already has its key."""
+    """Stores the jobs, and gives each, or the id of the job that already has its key.
+
+    Jobs that are `attached`, to a client or to another job's turn, don't outlive this daemon.
+    """
     now, added = time.time(), list[QueuedJob | int]()
     known = _ids_by_key(connection, user, [job.submission.key for job in jobs])
     for job in jobs:
@@ -107,7 +111,7 @@ def _add(
         "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, key, label, "
         "directory, submitted_at, attached, total, state) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
-        (*queued, *origin, attached and job.kind != "task", job.total),
+        (*queued, *origin, attached, job.total),
     ).lastrowid
     assert job_id
     connection.execute("INSERT INTO specs (job, spec) VALUES (?, ?)", (job_id, _encode(spec)))

@@ -49,6 +49,7 @@ class World:
         migrate(self.db)
         self.tries, self.allowed_tries, self.prerequisites = Counter(), {}, {}
         self.announced, self.moves = {}, set()
+        self.owners, self.depths = {}, Counter()  # whose turn each job is in, and how deep they run
         self.cleaned = {}  # how each deleted job had ended
         self.boot()
 
@@ -56,8 +57,10 @@ class World:
         self.queue = JobQueue(POOLS)
         self.pools, self.machine = Pools(POOLS, self.queue), self.machine_class(self.queue)
         self.writes, self.working, self.killed, self.workers = deque(), set(), set(), {}
+        self.calls, self.commands = {}, {}  # with each call's worker, and each command's turn
         queued, after = recover(self.db), prerequisites.of_queued(self.db)
         for stored in queued:
+            assert not self.owners[stored.id], "a job outlived its turn"
             self.apply(rules.Submitted(PlayedJob(stored), self.find(after.get(stored.id, ()))))
 
     def find(self, ids):
@@ -77,25 +80,42 @@ class World:
     def carry_out(self, job, instruction):
         match instruction:
             case rules.Begin():
-                assert not self.queue.paused and job.id not in self.announced
+                assert job.id not in self.announced
+                if owner := self.owners[job.id]:
+                    assert owner.state == "running" and self.machine.live.get(owner.id) is owner
+                else:
+                    assert not self.queue.paused
+                self.depths[len(self.turns_around(job.id)), self.queue.paused] += 1
                 assert all(self.state_of(it) == "succeeded" for it in self.prerequisites[job.id])
                 self.writes.append(("start", job, job.place))
             case rules.Kill() if job.pool:
                 self.pools.fail(job.place, job.abortion.failure)
             case rules.Kill():
                 self.killed.add(job)
+            case rules.EndCalls(calls=calls, failure=failure):
+                for call in calls:
+                    self.pools.fail(call, failure)
             case rules.RecordRequeued():
                 self.writes.append(("requeue", job, job.retries))
             case rules.RecordEnd(ending=ending):
                 assert job not in self.working, "its end was recorded while it ran"
+                assert not any(it.turn and self.owners[it.id] is job for it in self.live_jobs())
                 self.writes.append(("end", job, ending))
-                if ending.failure and ending.failure.code == "dependency_failed":
+                code = ending.failure and ending.failure.code
+                if code == "dependency_failed" and "has the machine" not in ending.failure.message:
                     assert any(map(self.has_failed_for_good, self.prerequisites[job.id]))
             case rules.AnnounceEnd():
                 if job.id not in self.machine.unrecorded:
                     assert store.info(self.db, job.id).state == job.ending.state
                     if not job.ending.resumes_at_start:
                         self.announced[job.id] = job.ending.state
+
+    def live_jobs(self):
+        return list(self.machine.live.values())
+
+    def turns_around(self, job):
+        owner = self.owners[job]
+        return [owner.id, *self.turns_around(owner.id)] if owner else []
 
     def has_failed_for_good(self, job):
         if job in self.cleaned or job in self.machine.unrecorded:
@@ -118,6 +138,10 @@ class World:
                 self.pools.worker_ready(worker)
             case pool_model.StopWorker(worker):
                 self.pools.worker_gone(worker, "was killed", True)
+            case pool_model.StartTask(worker, task) if not task.job.job_id:
+                self.calls[task.job] = worker
+            case pool_model.EndJob(place) if not place.job_id:
+                self.calls.pop(place, None)
             case pool_model.StartTask(worker, task):
                 job = self.machine.live[task.job.job_id]
                 self.workers[job] = worker
@@ -133,7 +157,9 @@ class World:
         return self.rng.choice(sorted(jobs, key=lambda job: job.id)) if jobs else None
 
     def submit(self):
-        rng, kind = self.rng, self.rng.choice(["task", "task", "task", "exec", "run"])
+        rng, running = self.rng, [job for job in self.commands if job in self.working]
+        owner = rng.choice([None, *running * 4, *list(self.commands)[-1:] * (rng.random() < 0.2)])
+        kind = rng.choice(["task", "task", "task", "exec", "run", *["exec"] * 2 * bool(owner)])
         spec, retries = ExecSpec(command=["true"]), rng.choice([0, 0, 2]) * (kind == "task")
         if kind == "task":
             function, pool = FunctionRef("m", "f"), rng.choice(list(POOLS))
@@ -142,13 +168,27 @@ class World:
             )
         new = store.NewJob(Submission(spec=spec, priority=rng.choice([0, 0, 1])), kind, kind)
         attached = kind == "run" and rng.random() < 0.3
-        (stored,) = store.add(self.db, [new], "ada", attached)
+        (stored,) = store.add(self.db, [new], "ada", attached or bool(owner))
+        self.owners[stored.id] = owner
         recent = [job for job in self.allowed_tries if job not in self.cleaned][-8:]
         after = rng.sample(recent, min(len(recent), rng.choice([0, 0, 0, 1, 2])))
         prerequisites.add(self.db, [stored.id], after)
         self.allowed_tries[stored.id] = None if kind == "run" else 1 + retries
         self.prerequisites[stored.id] = after
-        self.apply(rules.Submitted(PlayedJob(stored, attached), self.find(after)))
+        turn = self.commands.get(owner)
+        self.apply(rules.Submitted(PlayedJob(stored, attached), self.find(after), turn))
+
+    def call(self):
+        if turn := self.commands.get(self.pick(self.working)):
+            self.queue.add(pool_model.TaskJob("default", 0, "python", "call", None), turn)
+
+    def finish_call(self):
+        if self.calls:
+            self.pools.finished(self.rng.choice(list(self.calls.values())), None, False, 0)
+
+    def submit_from_a_worker(self):
+        if job := self.pick([it for it in self.working if it.state == "running"]):
+            assert job.kind == "exec" or self.machine.turn_of_workers() is job.turn
 
     def reprioritize(self):
         if job := self.pick(self.machine.live.values()):
@@ -171,6 +211,8 @@ class World:
             if job.state == "running" and job.place is detail and not is_superseded:
                 self.tries[job.id] += 1
                 self.working.add(job)
+                if job.kind == "exec":
+                    self.commands[job] = self.machine.turns[job.id]
         elif what == "requeue":
             store.put_back(self.db, job.id, detail, [])
         elif may_fail and self.rng.random() < 0.2:
@@ -180,7 +222,8 @@ class World:
             self.apply(rules.Committed(job))
 
     def finish_work(self):
-        if not (job := self.pick(self.working)):
+        job = self.pick([it for it in self.working if not self.is_waiting(it)])
+        if not job or (job.kind == "exec" and self.rng.random() < 0.7):  # which takes longer
             return
         if job.pool:
             self.pools.finished(self.workers[job], self.rng.choice([SUCCESS, RAISED]), False, 0)
@@ -188,6 +231,11 @@ class World:
             self.working.remove(job)
             was_killed = job in self.killed and self.rng.random() < 0.8
             self.apply(rules.Stopped(job, job.abortion if was_killed else SUCCESS))
+
+    def is_waiting(self, job):
+        """Two commands in three wait for all that they submit, unless they are killed."""
+        inner = (it for it in self.live_jobs() if self.owners[it.id] is job)
+        return job.id % 3 and job not in self.killed and any(inner)
 
     def lose_worker(self):
         if job := self.pick([it for it in self.machine.by_state["running"].values() if it.pool]):
@@ -215,7 +263,9 @@ class World:
 
     def run_dry(self):
         self.dispatch()
-        while self.writes or self.working:
+        while self.writes or self.working or self.calls:
+            assert self.writes or self.calls or not all(map(self.is_waiting, self.working)), "stuck"
+            self.finish_call()
             self.write(may_fail=False) if self.writes else self.finish_work()
             self.dispatch()
             self.check()
@@ -224,12 +274,16 @@ class World:
         live, queue = self.machine.live, self.queue
         for state, jobs in self.machine.by_state.items():
             assert jobs == {id: job for id, job in live.items() if job.state == state}
-        assert {place.job_id for place in queue} == set(self.machine.by_state["queued"])
-        ranks = [place.rank for place in queue]
+        assert {place.job_id for place in queue} - {None} == set(self.machine.by_state["queued"])
+        ranks = [place.rank for place in queue.innermost]
         assert ranks == sorted(ranks) and all(it.rank[0] == -it.priority for it in queue)
-        holders = {place.job_id for place in queue.running}
+        holders = {place.job_id for place in queue.running} - {None}
         assert set(self.machine.by_state["running"]) <= holders <= set(live)
-        assert not queue.has_the_machine or len(holders) == 1, "a job shared the machine"
+        for alone in (place for place in queue.running if place.pool is None):
+            for place in set(queue.running) - {alone}:
+                is_around = place.job_id in self.turns_around(alone.job_id)
+                is_inside = self.machine.turns[alone.job_id].contains(place.turn)
+                assert is_around or is_inside, "a job shared the machine"
         for job, allowed in self.allowed_tries.items():
             assert allowed is None or self.tries[job] <= allowed, "a job ran too often"
 
@@ -238,6 +292,9 @@ class World:
             self.submit: 10,
             self.write: 25,
             self.finish_work: 10,
+            self.call: 4,
+            self.finish_call: 3,
+            self.submit_from_a_worker: 3,
             self.cancel: 2,
             self.reprioritize: 3,
             self.clean: 1,
@@ -263,7 +320,10 @@ class World:
 
 
 def test_no_job_is_lost_stuck_or_run_too_often_and_every_move_is_made():
-    moves = set().union(*(World(seed).play().moves for seed in SEEDS))
+    worlds = [World(seed).play() for seed in SEEDS]
+    depths = sum((world.depths for world in worlds), Counter())
+    assert depths[2, False] and depths[1, True], "no turns nested, or none went on during a pause"
+    moves = set().union(*(world.moves for world in worlds))
     legal = {(old, new) for old, news in rules.MOVES.items() for new in news if old != "new"}
     assert moves == legal
 
