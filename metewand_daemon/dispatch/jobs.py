@@ -163,6 +163,7 @@ class CommitFailed(JobEvent, frozen=True):
 
 class Paused(Struct, frozen=True):
     is_paused: bool
+    by: str | None = None
 
 
 class Closed(Struct, frozen=True):
@@ -263,8 +264,8 @@ class Jobs:
                 yield from self._abort(job, ending)
             case CommitFailed(job, failure):
                 yield from self._commit_less(job, failure)
-            case Paused(is_paused):
-                self._queue.paused = is_paused or self._is_closed
+            case Paused(is_paused, by):
+                self._queue.paused, self._queue.paused_by = is_paused or self._is_closed, by
             case Closed(cause):
                 yield from self._close(cause)
 

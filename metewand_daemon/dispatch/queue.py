@@ -36,6 +36,7 @@ class Turn:
     def __init__(self, owner: Place | None, pools: Iterable[str] = ()) -> None:
         self.owner = owner
         self.is_over = False
+        self.uses_pools = False
         self.lines = defaultdict[str | None, Line[Place]](Line, {name: Line() for name in pools})
         self.exclusive = self.lines[None]
         self.running: dict[Place, None] = {}
@@ -53,6 +54,7 @@ class Turn:
 class JobQueue:
     def __init__(self, pools: Iterable[str]) -> None:
         self.paused = False
+        self.paused_by: str | None = None
         self.holds_tasks = False
         self.running: dict[Place, None] = {}
         self.outermost = self.innermost = Turn(None, pools)
@@ -76,6 +78,7 @@ class JobQueue:
     def add(self, job: Place, turn: Turn | None = None) -> None:
         job.turn, job.rank = turn or self.outermost, (-job.priority, next(self._arrivals))
         job.turn.lines[job.pool].add(job)
+        job.turn.uses_pools |= job.pool is not None
 
     def start(self, job: Place) -> None:
         job.turn.lines[job.pool].remove(job)

@@ -63,6 +63,12 @@ class Welcome(Struct, frozen=True, kw_only=True):
     refusal: str | None = None  # why this session may only `get_overview` and `stop`
 
 
+class JoinTurn(Request, kw_only=True):
+    """Says which jobs this client is part of: why it must not wait for jobs here, or nil."""
+
+    inside: Annotated[str, Meta(max_length=10_000)]  # its `METEWAND_INSIDE_DAEMON`
+
+
 # Content
 
 
@@ -315,6 +321,7 @@ class Stop(Request, kw_only=True, omit_defaults=True):  # which every version mu
     """Stops the daemon in an orderly way. In place of a reply, the connection closes."""
 
     only_if_idle: bool = False  # and if it was started on demand; or else an error
+    any_user: bool = False  # even if that interrupts another user's job
 
 
 _REQUESTS = [*Request.__subclasses__(), *JobRequest.__subclasses__()]

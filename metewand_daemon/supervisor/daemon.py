@@ -53,6 +53,7 @@ from metewand_daemon.supervisor.server.queries import Queries
 from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Listener, Session, local_user
 from metewand_daemon.supervisor.server.transfers import Transfers
+from metewand_daemon.supervisor.server.turns import Turns
 from metewand_daemon.supervisor.state.directory import StateDir, claim_socket
 from metewand_daemon.supervisor.systemd import Notifier
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
@@ -73,6 +74,7 @@ class Daemon:
         self._idle_exit = config.idle_exit if exits_when_idle else None
         self._notifier = Notifier()
         self._should_stop = asyncio.Event()
+        self._stopped_by = ""
         self._opened = contextlib.AsyncExitStack()
         self._listeners: list[Listener] = []
         self._sockets = [state_dir.socket]
@@ -83,12 +85,13 @@ class Daemon:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                loop.add_signal_handler(number, self._should_stop.set)
+                loop.add_signal_handler(number, self._ask_to_stop, f"a signal ({number.name})")
         start_threads()
         async with self._opened:
             await self._open_store_and_processes()
             self._build_parts(await self._opened.enter_async_context(background_tasks()))
-            paused = Paused(bool(await self._database.read(jobs.setting, "paused")))
+            by = await self._database.read(jobs.setting, "paused")
+            paused = Paused(bool(by), by if isinstance(by, str) else None)
             recovered = await self._admission.recover(await self._recorder.recover())
             self._state_dir.reserve.keep()
             await self._listen()
@@ -148,7 +151,7 @@ class Daemon:
             os._exit(explain(error).exit_status)
 
     def _build_parts(self, spawn: Spawn) -> None:
-        config, state_dir, stop = self._config, self._state_dir, self._should_stop.set
+        config, state_dir = self._config, self._state_dir
         database, blobs = self._database, self._blobs
         spawner, workers = self._spawner, self._workers
         checkouts = Checkouts(state_dir, blobs)
@@ -169,7 +172,7 @@ class Daemon:
             self._notifier,
             self._idle_exit,
             self._is_idle,
-            stop,
+            functools.partial(self._ask_to_stop, "its `idle_exit`"),
             replacement.check_installation,
         )
         scheduler = Scheduler(machine, queue, pools, sharing, recorder, watch.note_change)
@@ -194,8 +197,9 @@ class Daemon:
             ExecutorCalls(queue, pools, state_dir.new_path, config.max_queued_jobs),
             Cleaner(state_dir, database, blobs, environments, queue, sharing),
             replacement,
+            Turns(machine, lock, self._id),
             spawn,
-            stop,
+            self._ask_to_stop,
         )
 
     def _welcome(self) -> Welcome:
@@ -253,15 +257,20 @@ class Daemon:
     def _is_idle(self) -> bool:
         return self._scheduler.is_empty and not any(each.sessions for each in self._listeners)
 
+    def _ask_to_stop(self, by: str) -> None:
+        self._stopped_by = self._stopped_by or by
+        self._should_stop.set()
+
     async def _stop(self) -> None:
-        log.info("Stopping.")
+        log.info("Stopping, as asked by %s.", self._stopped_by)
+        cause = f"The daemon was stopped by {self._stopped_by}."
         self._idle_watch.close()
         self._notifier.notify("STOPPING=1", "STATUS=Stopping")
         self._mend_files()
         self._state_dir.kept.remove(*self._sockets)
-        self._scheduler.apply(Closed())
+        self._scheduler.apply(Closed(cause))
         self._recorder.take_back()
-        self._handlers.close()
+        self._handlers.close(cause)
         for job in self._scheduler.jobs_in("running", "remote", "finishing"):
             await self._scheduler.wait_for_end(job.id)
         # Those who waited for these jobs are now being answered; the others will wait in vain.

@@ -3,6 +3,7 @@
 - Tasks and `clean` run only while the daemon holds a share of the machine lock.
 - When another daemon waits for the lock, this one starts nothing new, and lets go once it is idle.
 - Idle workers are suspended meanwhile, since a finished task may have left a thread running.
+- Jobs inside a command's turn need no lock of their own.
 """
 
 import asyncio
@@ -42,8 +43,13 @@ class MachineSharing:
         """Takes or gives up the lock as the queue needs. Gives a job that may have the machine."""
         queue, lock = self._queue, self._lock
         if queue.has_the_machine:
+            if place := queue.next_exclusive():
+                return place if self._pools.suspend() else None
+            if queue.innermost.uses_pools:
+                self._pools.resume(spares_stray_threads=True)
             return None
         if lock.mode == "exclusive":
+            self._pools.suspend()  # those that worked inside the turn
             lock.release()
         place = None if self._chores or self._waiting_chores else queue.next_exclusive()
         if place and installation.problem():  # it stays queued, for the next daemon if need be

@@ -17,6 +17,7 @@ from metewand_daemon.supervisor.failures import failure_from, log
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
+from metewand_daemon.supervisor.pools.driver import TaskTree
 from metewand_daemon.supervisor.pools.manager import PoolManager
 
 
@@ -94,6 +95,8 @@ class Scheduler:
                 self._recorder.requeue(job, outputs)
             case jobs.Kill():
                 job.kill()
+            case jobs.EndCalls(calls=calls, failure=failure):
+                self._pools.fail(cast(list[TaskTree], calls), failure)
 
     def _recorded(self, job: LiveJob, write: asyncio.Future[None]) -> None:
         if error := write.exception():
@@ -123,10 +126,11 @@ class Scheduler:
             return f"job {self._machine.prerequisite_of(job).id}"
         if job.state != "queued":
             return None if job.state == "finishing" else job.activity
-        if self._queue.paused:
-            return "the queue, which is paused"
+        if self._queue.is_paused(job.place):
+            by = self._queue.paused_by
+            return "the queue, which is paused" + f" (by {by})" * bool(by)
         if blocker := self._queue.blocker_of(job.place):
             return f"job {blocker.job_id}" if blocker.job_id else "an executor's calls"
-        if job.place.pool is None or self._queue.holds_tasks:
+        if job.place.pool is None or self._queue.is_held(job.place):
             return self._sharing.obstacle
         return self._pools.obstacle(job.place.pool)

@@ -41,7 +41,7 @@ class PoolManager:
         self._workers = workers
         self._spawn = spawn
         self._max_job_time = max_job_time
-        self._is_suspended = False
+        self._suspended: set[PoolWorker] = set()
         self._has_met_shortage = False
         self._next_try: asyncio.TimerHandle | None = None
 
@@ -84,11 +84,19 @@ class PoolManager:
             self._machine.stop_idle_workers()
             self._driver.carry_out()
             return False
-        self._set_suspended(True)
+        for place in self._driver.workers.keys() - self._suspended:
+            self._driver.workers[place].process.signal(signal.SIGSTOP)
+        self._suspended = set(self._driver.workers)
         return True
 
-    def resume(self) -> None:
-        self._set_suspended(False)
+    def resume(self, spares_stray_threads: bool = False) -> None:
+        """Lets the workers run again, or all but the idle ones in which a thread was left."""
+        for place in list(self._suspended):
+            if worker := self._driver.workers.get(place):
+                if spares_stray_threads and place.state == "idle" and worker.has_stray_threads:
+                    continue
+                worker.process.signal(signal.SIGCONT)
+            self._suspended.remove(place)
 
     def obstacle(self, name: str) -> str:
         """What a job waits for, if the queue would let it start."""
@@ -115,12 +123,6 @@ class PoolManager:
             )
             for name, pool in self._machine.pools.items()
         ]
-
-    def _set_suspended(self, is_suspended: bool) -> None:
-        if is_suspended != self._is_suspended:
-            self._is_suspended = is_suspended
-            for worker in self._driver.workers.values():
-                worker.process.signal(signal.SIGSTOP if is_suspended else signal.SIGCONT)
 
     def _time_out(self, tree: TaskTree, failure: Failure) -> None:
         running = dict.fromkeys(worker.stack[-1].name for worker in tree.workers if worker.stack)

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from metewand_daemon.dispatch.jobs import Ending, Submitted, TrackedJob
+from metewand_daemon.dispatch.queue import Turn
 from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import (
@@ -104,6 +105,7 @@ class Admission:
         """
         pins, runtimes = Pins(), _RuntimesByName()
         files: list[Path] = []
+        turn = session.find_turn()
         after_ids = set(map(job_id, request.after))
         after = await self._find_prerequisites(after_ids, may_be_cleaned=False) if after_ids else []
         with contextlib.ExitStack() as held:
@@ -120,12 +122,12 @@ class Admission:
                 checked = msgspec.msgpack.encode(await check(group))
                 await asyncio.to_thread(file.write_bytes, checked)
             added = await self._database.write(
-                _add, first, files, session.user, request.attached, after_ids
+                _add, first, files, session.user, request.attached or bool(turn), after_ids
             )
         for submission in request.jobs:
             if isinstance(submission.spec, RunSpec):
                 session.pins.digests.difference_update(blobs_of(submission.spec))
-        await self._queue_all(session, added, runtimes, request.attached, after)
+        await self._queue_all(session, added, runtimes, request.attached, after, turn)
         return [str(each if isinstance(each, int) else each.id) for each in added]
 
     async def wait_until_queued(self) -> None:
@@ -134,7 +136,7 @@ class Admission:
             pass
 
     async def resume(self, session: Session, request: requests.Resume) -> JobInfo:
-        job = job_id(request.job)
+        job, turn = job_id(request.job), session.find_turn()
         info = self._scheduler.describe(await self._database.read(jobs.info, job))
         if info.kind != "run":
             raise UsageError(f"Job {job} is not a benchmark run. Submit it again instead.")
@@ -147,10 +149,10 @@ class Admission:
         try:
             after_ids = await self._database.read(prerequisites.of, job)
             after = await self._find_prerequisites(after_ids, may_be_cleaned=True)
-            stored = await self._database.write(jobs.requeue, job, request.attached)
+            stored = await self._database.write(jobs.requeue, job, request.attached or bool(turn))
         finally:
             self._resuming.remove(job)
-        self._enqueue(session, [self._make_job(stored, None, request.attached)], after)
+        self._enqueue(session, [self._make_job(stored, None, request.attached)], after, turn)
         return self._scheduler.describe(await self._database.read(jobs.info, job))
 
     async def _find_prerequisites(
@@ -190,6 +192,7 @@ class Admission:
         runtimes: _RuntimesByName,
         attached: bool,
         after: list[TrackedJob],
+        turn: Turn | None,
     ) -> None:
         """Queues the new ones among the stored jobs, and lets the loop turn between many."""
         new = [each for each in added if isinstance(each, QueuedJob)]
@@ -201,12 +204,14 @@ class Admission:
                 some = new[start : start + _JOBS_PER_TURN]
                 self._give_back_room(len(some))
                 made = [self._make_job(it, runtimes.get(it.runtime), attached) for it in some]
-                self._enqueue(session, made, after)
+                self._enqueue(session, made, after, turn)
 
-    def _enqueue(self, session: Session, new: list[LiveJob], after: list[TrackedJob]) -> None:
+    def _enqueue(
+        self, session: Session, new: list[LiveJob], after: list[TrackedJob], turn: Turn | None
+    ) -> None:
         for job in new:
             job.surroundings = session.surroundings
-        self._scheduler.apply(*(Submitted(job, after) for job in new))
+        self._scheduler.apply(*(Submitted(job, after, turn) for job in new))
         for job in new:
             if job.is_attached and isinstance(job, RunJob):
                 session.attach(job)

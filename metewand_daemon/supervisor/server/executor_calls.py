@@ -53,6 +53,10 @@ class ExecutorCalls:
         calls = self._by_session.get(session)
         return calls is not None and calls.is_running(request.number)
 
+    def users(self) -> set[str]:
+        """Names those who have calls under way."""
+        return {session.user for session, calls in self._by_session.items() if calls.is_busy}
+
     def fail_all(self, failure: Failure) -> None:
         for calls in list(self._by_session.values()):
             calls.fail_all(failure)
@@ -79,6 +83,10 @@ class _SessionCalls:
         self._answers: list[Answer] = []
         self._answer_bytes = 0
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unanswered)
+
     def add(self, calls: list[Call]) -> None:
         for call in calls:
             try:
@@ -89,7 +97,7 @@ class _SessionCalls:
                 self._send(Answer(call.number, failure=failure_from(error)))
             else:
                 self._unanswered[call.number] = tree
-                self._queue.add(tree)
+                self._queue.add(tree, self._session.find_turn())
         self.pools.dispatch()
 
     def withdraw(self, numbers: list[int]) -> list[int]:

@@ -17,12 +17,12 @@ from metewand_daemon.supervisor.server.job_control import JobControl
 from metewand_daemon.supervisor.server.queries import Queries
 from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.server.turns import Turns
 from metewand_worker.outcomes import Failure
 
 MAX_REQUESTS_UNDER_WAY = 4096
 MAX_BYTES_UNDER_WAY = 256 << 20
 
-_STOPPING = Failure("interrupted", "The daemon is stopping.")
 _NEW_WORK = {requests.RegisterRuntime, requests.Submit, requests.Resume}
 
 Handler = Callable[[Session, Any], Awaitable[object]]
@@ -38,10 +38,12 @@ class Handlers:
         calls: ExecutorCalls,
         cleaner: Cleaner,
         replacement: Replacement,
+        turns: Turns,
         spawn: Spawn,
-        stop: Callable[[], None],
+        stop: Callable[[str], None],
     ) -> None:
-        self._is_closing = False
+        self._closure: Failure | None = None
+        self._control = control
         self._calls = calls
         self._admission = admission
         self._replacement = replacement
@@ -64,6 +66,7 @@ class Handlers:
         }
         self._changes: dict[type[Request], Handler] = {
             requests.Hello: queries.hello,
+            requests.JoinTurn: turns.join,
             requests.FindMissing: content.find_missing,
             requests.PutBlobs: content.put_blobs,
             requests.Upload: content.upload,
@@ -85,13 +88,13 @@ class Handlers:
     def receive(self, session: Session, request: Request, size: int) -> None:
         if isinstance(request, requests.Calls):
             self._calls.add(session, request.calls)
-            if self._is_closing:
-                self._calls.fail_all(_STOPPING)
+            if self._closure:
+                self._calls.fail_all(self._closure)
         elif isinstance(request, requests.Stop):
-            if request.only_if_idle and not self._replacement.is_allowed():
-                session.refuse(request.id, UsageError("The daemon is in use, or is meant to stay."))
+            if reason := self._reason_to_stay(session.user, request):
+                session.refuse(request.id, UsageError(reason))
             else:
-                self._stop()
+                self._stop(session.user)
         elif refusal := self._refusal(session, request):
             session.refuse(request.id, refusal)
         else:
@@ -104,14 +107,27 @@ class Handlers:
             if type(request) in self._reads:
                 session.reads.add(serving)
 
-    def close(self) -> None:
+    def close(self, cause: str) -> None:
         """Fails all executor calls, and from now on refuses whatever would change something."""
-        self._is_closing = True
-        self._calls.fail_all(_STOPPING)
+        self._closure = Failure("interrupted", cause)
+        self._calls.fail_all(self._closure)
+
+    def _reason_to_stay(self, user: str, request: requests.Stop) -> str | None:
+        if request.only_if_idle and not self._replacement.is_allowed():
+            return "The daemon is in use, or is meant to stay."
+        work = self._control.others_work(user)
+        work += [f"an executor's calls of {other}" for other in self._calls.users() - {user}]
+        if request.any_user or not work:
+            return None
+        more = f" and {len(work) - 1:,} more" * (len(work) > 1)
+        return (
+            f"Stopping the daemon would interrupt {work[0]}{more}. `metewand pause` lets running "
+            "jobs finish first. Add --any-user to stop it anyway."
+        )
 
     def _refusal(self, session: Session, request: Request) -> MetewandError | None:
-        if self._is_closing and type(request) not in self._reads:
-            return DaemonUnavailable(_STOPPING.message)
+        if self._closure and type(request) not in self._reads:
+            return DaemonUnavailable(self._closure.message)
         if session.refusal and not isinstance(request, requests.Hello | requests.GetOverview):
             return DaemonUnavailable(session.refusal)
         if type(request) in _NEW_WORK and (problem := self._replacement.check_installation()):

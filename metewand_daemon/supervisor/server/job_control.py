@@ -67,9 +67,18 @@ class JobControl:
         self._scheduler.apply(Reprioritized(live, request.priority))
         return self._scheduler.describe_listed([await self._database.read(jobs.info, job)])[0]
 
-    async def set_paused(self, _: Session, request: requests.SetPaused) -> None:
-        await self._database.write(jobs.set_paused, request.paused)
-        self._scheduler.apply(Paused(request.paused))
+    async def set_paused(self, session: Session, request: requests.SetPaused) -> None:
+        await self._database.write(jobs.set_paused, request.paused and session.user)
+        self._scheduler.apply(Paused(request.paused, session.user))
+
+    def others_work(self, user: str) -> list[str]:
+        """Names the other users' jobs that a stop would interrupt."""
+        live = self._scheduler.jobs_in("running", "remote", "queued", "blocked")
+        return [
+            f"job {it.id} of {it.user}"
+            for it in live
+            if it.user != user and it.is_cut_off_by_a_stop
+        ]
 
     async def deliver(self, session: Session, request: requests.Deliver) -> None:
         job, encoded = job_id(request.job), request.delivery

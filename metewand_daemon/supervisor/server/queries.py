@@ -6,7 +6,9 @@ import time
 
 from msgspec.structs import replace
 
+from metewand_daemon.dispatch.jobs import why_endless
 from metewand_daemon.dispatch.queue import JobQueue
+from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, Output, RunDetails
 from metewand_daemon.protocol.overview import Overview
@@ -73,6 +75,7 @@ class Queries:
 
     async def wait_job(self, session: Session, request: requests.WaitJob) -> JobResult | None:
         job = job_id(request.job)
+        self._refuse_endless_wait(session, job)
         if request.timeout is not None and self._scheduler.find(job):
             try:
                 async with asyncio.timeout(request.timeout):
@@ -84,6 +87,7 @@ class Queries:
     async def wait_jobs(self, session: Session, request: requests.WaitJobs) -> list[JobResult]:
         ids = list(map(job_id, request.jobs[:_MAX_LISTED]))
         while True:
+            self._refuse_endless_wait(session, *ids)
             for job in reversed(ids):  # the last will mostly end last, so this wakes least
                 await self._scheduler.wait_for_end(job)
             async with session.room_for_reply():
@@ -104,6 +108,7 @@ class Queries:
 
     async def read_events(self, session: Session, request: requests.ReadEvents) -> EventPage:
         job = job_id(request.job)
+        self._refuse_endless_wait(session, job)
         while True:
             live = self._scheduler.find(job)
             changed = live.changed() if live else None
@@ -121,6 +126,8 @@ class Queries:
         """Gives output from the cursor on. What is still being captured counts as the next row."""
         job, (number, offset) = job_id(request.job), request.cursor
         await self.info(job)
+        if request.follow:
+            self._refuse_endless_wait(session, job)
         while True:
             live = self._scheduler.find(job)
             changed = live.changed() if live else None
@@ -149,6 +156,12 @@ class Queries:
             self._version += 1
             self._overview = replace(overview, version=self._version)
         return None if request.known_version == self._version else self._overview
+
+    def _refuse_endless_wait(self, session: Session, *ids: int) -> None:
+        if turn := session.find_turn():
+            for job in filter(None, map(self._scheduler.find, ids)):
+                if reason := why_endless(turn, job):
+                    raise UsageError(reason)
 
     async def _take_overview(self) -> Overview:
         scheduler, queue = self._scheduler, self._queue

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import zmq
 
+from metewand_daemon.dispatch.queue import Turn
 from metewand_daemon.errors import (
     DaemonUnavailable,
     LimitExceeded,
@@ -63,6 +64,7 @@ class Session:
         self.transfers = listener.new_transfers()
         self.runtimes: dict[str, TaskRuntime] = {}
         self.surroundings: Surroundings | None = None
+        self.find_turn: Callable[[], Turn | None] = lambda: None  # of the job that it is part of
         self.on_close: list[Callable[[], None]] = []
         self.requests: dict[asyncio.Future[Any], int] = {}  # under way, with their sizes
         self.request_bytes = 0
