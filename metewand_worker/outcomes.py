@@ -46,6 +46,7 @@ class Raised(Struct, frozen=True):
     message: str
     traceback: str
     arguments: bytes | None = None  # encoded; present if the class is built in
+    pickled: bytes | None = None  # the whole exception, encoded, unless `arguments` says it all
 
 
 class Timing(Struct, frozen=True):

@@ -166,7 +166,7 @@ def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     if info.kind == "task" and info.state == "succeeded":
         from metewand_daemon.cli.rendering.task_values import as_json, as_text
 
-        value = job.result()
+        value = job.preview()
         if output.is_human:
             say(as_text(value))
         return job_result(info) | {"value": None if output.is_human else as_json(value)}

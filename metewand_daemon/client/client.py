@@ -38,7 +38,8 @@ class Client:
 
     With no arguments it finds the daemon as the CLI does. It starts the daemon of a state
     directory when none is running, unless `start` is false. It connects on first use, and again
-    after a disconnection or a fork. Threads may share it.
+    after a disconnection or a fork. Threads may share it. It loads pickles only from a daemon of
+    its own user, unless `trust` is true.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Client:
         *,
         state_dir: str | os.PathLike[str] | None = None,
         start: bool = True,
+        trust: bool = False,
     ) -> None:
         _refuse_unguarded_script()
         if socket:
@@ -55,7 +57,7 @@ class Client:
             self.address = locations.state_dir_address(Path(state_dir).absolute())
         else:
             self.address = locations.find_daemon()
-        self._may_start = start
+        self._may_start, self._trust = start, trust
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         forks.reset_in_child.add(self)
@@ -102,6 +104,7 @@ class Client:
         if for_work and connection.refusal:
             connection.close()
             raise DaemonUnavailable(connection.refusal)
+        connection.trusts_any_user = self._trust
         return connection
 
     # Queueing
@@ -122,7 +125,7 @@ class Client:
     ) -> Job:
         """Queues a task, which is durable once this returns.
 
-        `function` is a module-level function, or "FILE.py:NAME". Submissions with one
+        `function` is any callable, or "FILE.py:NAME". Submissions with one
         `submission_key` are one job. Other keywords go to the function.
         """
         make_specs = _task_spec_maker(function, [args], kwargs, pool, timeout, retries)
@@ -399,16 +402,20 @@ def _task_spec_maker(
 ) -> submitting.SpecMaker:
     with forks.no_fork:
         from metewand_daemon.client import tasks
+        from metewand_worker.loading.references import leading_arguments
 
+    if not callable(function) and not isinstance(function, str):
+        raise UsageError(f"A value of type {type(function).__name__} is not a function.")
     seconds = _seconds(timeout)
 
     def make_specs(connection: Connection) -> Iterator[TaskSpec]:
         runtime, reference = tasks.register(connection, function)
+        leading = leading_arguments(reference, function)
         for row in rows:
             yield TaskSpec(
                 runtime=runtime,
                 function=reference,
-                arguments=tasks.send_arguments(connection, row, keywords),
+                arguments=tasks.send_arguments(connection, (*leading, *row), keywords),
                 pool=pool,
                 timeout=seconds,
                 retries=retries,

@@ -82,6 +82,7 @@ class Connection:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.lost: MetewandError | None = None
+        self.trusts_any_user = False
         self.stored_runtimes: dict[object, str] = {}
         # Two threads, so that a callback may wait for another call's large result.
         self.download_thread = SerialThread("metewand-downloads")
@@ -126,6 +127,11 @@ class Connection:
         self.lost = DaemonUnavailable("This connection belongs to the parent process.")
         self._lock = threading.Lock()
         self.callback_thread = SerialThread("metewand-callbacks")
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether this daemon's pickles may be loaded, which lets it run code as this user."""
+        return self.trusts_any_user or bool(self._transport.is_own_user)
 
     def refuse_to_wait_from_inside(self) -> None:
         """Raises UsageError in a process that this daemon started."""
@@ -246,7 +252,8 @@ class Connection:
         if self._wake_up in ready:
             os.eventfd_read(self._wake_up)
         self._receive()
-        if self._monitor_fd in ready or self._transport.is_silent():
+        is_new = self._transport.is_own_user is None
+        if self._monitor_fd in ready or is_new or self._transport.is_silent():
             self._check_transport()
 
     def _check_transport(self) -> None:

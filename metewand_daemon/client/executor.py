@@ -17,6 +17,7 @@ from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_worker import values
+from metewand_worker.loading.references import leading_arguments
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.tasks import exceptions
 
@@ -63,7 +64,7 @@ class _CallFuture(concurrent.futures.Future[T]):
             self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
 
     def receive(self, answer: requests.Answer | MetewandError) -> None:
-        if isinstance(answer, requests.Answer) and isinstance(answer.value, Parcel):
+        if isinstance(answer, requests.Answer) and not _is_quick_to_read(answer):
             self.connection.download_thread.add(functools.partial(self._settle, answer))
         else:
             self._settle(answer)
@@ -71,7 +72,7 @@ class _CallFuture(concurrent.futures.Future[T]):
     def _settle(self, answer: requests.Answer | MetewandError) -> None:
         try:
             value = self._read(answer)
-        except Exception as error:
+        except BaseException as error:  # such as the call's own SystemExit
             self.set_exception(error)
         else:
             self.set_result(value)
@@ -84,7 +85,7 @@ class _CallFuture(concurrent.futures.Future[T]):
             with contextlib.suppress(OSError, ValueError):  # a closed stderr costs no result
                 print(answer.output.decode(errors="replace"), end="", file=sys.stderr, flush=True)
         if answer.raised:
-            raise exceptions.rebuild(answer.raised)
+            raise exceptions.rebuild(answer.raised, self.connection.is_trusted)
         if answer.failure:
             kind = SetupError if answer.failure.code == "setup_failure" else JobFailed
             raise kind(answer.failure.message)
@@ -92,7 +93,14 @@ class _CallFuture(concurrent.futures.Future[T]):
         encoded = transfer.fetch_value(self.connection, answer.value)
         if isinstance(answer.value, Parcel):
             self.connection.send(requests.Discard(name=answer.value.name), object)
-        return values.decode(encoded)
+        return transfer.load_value(self.connection, encoded)
+
+
+def _is_quick_to_read(answer: requests.Answer) -> bool:
+    """Tells whether the reader may read it: it needs no download, and runs no code of the user."""
+    if isinstance(answer.value, bytes):
+        return not values.is_pickled(answer.value)
+    return answer.value is None and not (answer.raised and answer.raised.pickled)
 
 
 def _withdraw(connection: Connection, futures: Iterable[_CallFuture[Any]]) -> None:
@@ -126,7 +134,7 @@ class Executor(concurrent.futures.Executor):
         self, fn: Callable[P, T] | str, /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
         connection, runtime, function = self._prepare(fn)
-        arguments = tasks.send_arguments(connection, args, kwargs)
+        arguments = tasks.send_arguments(connection, leading_arguments(function, fn) + args, kwargs)
         return self._call(connection, runtime, function, arguments, each=False)
 
     def _prepare(self, fn: tasks.Function) -> tuple[Connection, str, FunctionRef]:
@@ -175,9 +183,9 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize must be >= 1.")
         deadline = None if timeout is None else time.monotonic() + timeout
         connection, runtime, function = self._prepare(fn)
-        rows = zip(*iterables, strict=False)
+        rows, leading = zip(*iterables, strict=False), leading_arguments(function, fn)
         futures = []
-        while chunk := [list(row) for row in itertools.islice(rows, chunksize)]:
+        while chunk := [[*leading, *row] for row in itertools.islice(rows, chunksize)]:
             arguments = tasks.send_arguments(connection, chunk, {})
             futures.append(self._call(connection, runtime, function, arguments, each=True))
         return _results_in_order(connection, futures, deadline)

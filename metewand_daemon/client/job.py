@@ -9,7 +9,7 @@ import msgspec
 from metewand_daemon.client import forks, transfer
 from metewand_daemon.client.connection import Connection, Pending
 from metewand_daemon.client.surroundings import share_surroundings
-from metewand_daemon.errors import JobFailed, SetupError
+from metewand_daemon.errors import JobFailed, SetupError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
 from metewand_daemon.protocol.records import Attempt
@@ -56,7 +56,7 @@ class Job:
         """Turns how the job ended into what `result` returns or raises."""
         connection, info = self._connect(), result.info  # which refuses another store's result
         if result.raised:
-            raise exceptions.rebuild(result.raised)
+            raise exceptions.rebuild(result.raised, connection.is_trusted)
         if info.failure:
             kind = SetupError if info.failure.code == "setup_failure" else JobFailed
             error = kind(f"Job {self.id} {info.state}: {info.failure.message}")
@@ -64,8 +64,15 @@ class Job:
                 error.__cause__ = exceptions.RemoteTraceback(info.failure.traceback)
             raise error
         if result.value is not None:
-            return values.decode(transfer.fetch_value(connection, result.value))
+            return transfer.load_value(connection, transfer.fetch_value(connection, result.value))
         return list(self.attempts()) if info.kind == "run" else info.exit_status
+
+    def preview(self) -> Any:
+        """A succeeded task's value if it is plain, or else its repr. No pickle is loaded."""
+        if (encoded := self._wait_for_end(None).value) is None:
+            raise UsageError(f"Job {self.id} has no value: it is not a task that succeeded.")
+        value = values.preview(transfer.fetch_value(self._connect(), encoded))
+        return value.text if type(value) is values.Pickled else value
 
     def _wait_for_end(self, timeout: float | None) -> JobResult:
         connection = self._connect()

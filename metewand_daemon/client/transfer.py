@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from metewand_daemon.client.connection import Connection, Pending
-from metewand_daemon.errors import SetupError
+from metewand_daemon.errors import SetupError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.requests import CHUNK_BYTES, INLINE_BYTES
+from metewand_worker import values
 from metewand_worker.values import Parts
 
 _CHUNKS_IN_FLIGHT = 4
@@ -68,6 +69,19 @@ def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | memory
         while in_flight:
             take_chunk()
     return memoryview(whole)
+
+
+def load_value(connection: Connection, encoded: bytes | memoryview) -> Any:
+    """Decodes a value from the daemon, and refuses a pickle unless the daemon is trusted."""
+    if connection.is_trusted:
+        return values.decode(encoded)
+    if type(value := values.preview(encoded)) is values.Pickled:
+        raise UsageError(
+            "The result is a pickle from a remote daemon or another user's, and loading it would "
+            "let that daemon run code as you. Return plain values, or use Client(trust=True) if "
+            f"you trust all who can submit to it. The result: {value.text}"
+        )
+    return value
 
 
 def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) -> None:

@@ -1,5 +1,6 @@
 """Opens a socket to a daemon, and explains why that failed or why the connection ended."""
 
+import contextlib
 import grp
 import os
 import socket
@@ -39,6 +40,7 @@ class Transport:
         self.public_key = b""
         self.check_interval_ms = 1000 if address.is_remote else None  # for `is_silent`
         self._descriptor: int | None = None
+        self.is_own_user: bool | None = None  # the daemon's, by the kernel's word, once connected
         self.is_admitted = False  # by the handshake if remote, or else by the daemon's welcome
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self.socket = self._context.socket(zmq.DEALER)
@@ -67,6 +69,7 @@ class Transport:
             event, value = struct.unpack("=HI", self.monitor.recv_multipart()[0])
             if event == zmq.EVENT_CONNECTED:
                 self._descriptor = value
+                self.is_own_user = not self.address.is_remote and _user_at(value) == os.geteuid()
             elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self.is_admitted |= self.address.is_remote
             elif self.is_admitted:
@@ -94,6 +97,14 @@ class Transport:
         self._context.destroy(linger=0)
         if self.path:
             self.path.close()
+
+
+def _user_at(descriptor: int) -> int | None:
+    """Returns the id of the user who listens at the other end of a Unix socket."""
+    with contextlib.suppress(OSError), liveness.borrow_socket(descriptor) as connection:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int(struct.unpack("iII", credentials)[1])
+    return None
 
 
 def _connect_local(transport: Transport) -> None:

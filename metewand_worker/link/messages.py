@@ -113,6 +113,7 @@ class RunTask(Message):
     directory: str | None
     depth: int
     each: bool  # call it once for each positional argument, a list of arguments
+    is_shown: bool = False  # a pickled result needs its repr
 
 
 class Resume(Message):

@@ -1,5 +1,6 @@
 """Loads the user's functions from a source snapshot, and shows their errors in the user's terms."""
 
+import operator
 import os
 import sys
 from importlib import import_module
@@ -9,17 +10,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from metewand_worker.loading.finders import OWN_DIRECTORY, SnapshotFinder
-from metewand_worker.loading.sources import FunctionRef, Sources
+from metewand_worker.loading.sources import PICKLED, FunctionRef, Sources
 
 if TYPE_CHECKING:
     from traceback import TracebackException
 
-# The user's own script runs under this name, so that its `__main__` guard stays shut.
-MAIN_NAME = "__metewand_main__"
-
 _snapshot: SnapshotFinder | None = None
 _loaded: dict[FunctionRef, Any] = {}
 _loading_main = False
+main_ref: FunctionRef | None = None  # the script that is this worker's `__main__`
 
 
 def install(sources: Sources, checkout: str, bytecode_dir: str) -> None:
@@ -40,8 +39,26 @@ def load(ref: FunctionRef) -> Any:
     """Returns the function or class that `ref` names. Whatever its module raises passes through."""
     function = _loaded.get(ref)
     if function is None:
-        function = _loaded[ref] = _callable_in(_module_of(ref), ref)
+        if (script := _snapshot and _snapshot.sources.script) and script.runs_first:
+            _run_script(FunctionRef(script.module, "", script.path, main=True))
+        is_pickled = ref.module == PICKLED
+        function = _loaded[ref] = (
+            operator.call if is_pickled else _callable_in(_module_of(ref), ref)
+        )
     return function
+
+
+def find_in_script(name: str) -> Any:
+    """Returns what a pickle names in the submitter's script, which a worker may have to run."""
+    if script := _snapshot and _snapshot.sources.script:
+        _run_script(FunctionRef(script.module, "", script.path, main=True))
+    try:
+        return operator.attrgetter(name)(sys.modules["__main__"])
+    except AttributeError:
+        raise AttributeError(
+            f"The value needs {name} of the script that submitted it. Define that at the script's "
+            "top level, and import it into any other program that reads the value."
+        ) from None
 
 
 class NoMissedImports:
@@ -84,7 +101,7 @@ def in_user_terms(text: str) -> str:
     """Returns `text` with the user's paths for the checkout's, and fit to be encoded as UTF-8."""
     if _snapshot is not None:
         text = text.replace(_snapshot.directory + "/", "/")
-    return text.replace(MAIN_NAME + ".", "").encode("utf-8", "backslashreplace").decode()
+    return text.replace("__mp_main__.", "").encode("utf-8", "backslashreplace").decode()
 
 
 def format_traceback(error: BaseException) -> str:
@@ -107,12 +124,12 @@ def _installed() -> SnapshotFinder:
 
 
 def _module_of(ref: FunctionRef) -> ModuleType:
+    if ref.main:
+        _run_script(ref)
+        return sys.modules["__main__"]
     if ref.path is None:
         return import_module(ref.module)
-    file = _installed().directory + ref.path
-    if ref.main:
-        return sys.modules.get(MAIN_NAME) or _run_main(ref.module, file)
-    return import_module(_importable_name(ref.module, file))
+    return import_module(_importable_name(ref.module, _installed().directory + ref.path))
 
 
 def _importable_name(module: str, file: str) -> str:
@@ -151,26 +168,41 @@ def _spec_at(name: str, path: str) -> ModuleSpec:
     return spec
 
 
-def _run_main(module: str, file: str) -> ModuleType:
-    global _loading_main
+def _run_script(ref: FunctionRef) -> None:
+    """Makes a script this worker's `__main__`, as `spawn` would, unless it is that already."""
+    global _loading_main, main_ref
+    if _loading_main or (main_ref and main_ref.path == ref.path):
+        return
     _loading_main = True
     try:
+        module, file = ref.module, ref.path and _installed().directory + ref.path
         if "." in module:  # python -m package.module
-            module = _importable_name(module, file)
+            module = _importable_name(module, file) if file else module
             import_module(module.rpartition(".")[0])
-        return _execute(_spec_at(module, file), MAIN_NAME)
+        spec = _spec_at(module, file) if file else find_spec(module)
+        assert spec
+        script = _execute(spec, "__main__", "__mp_main__")
+        # A `spawn` pool's processes run it by its name if it has a spec, and otherwise by its file.
+        found = _spec_of(module)
+        if module.endswith("__main__") or not found or found.origin != spec.origin:
+            script.__spec__ = None
+        main_ref = ref
     finally:
         _loading_main = False
 
 
-def _execute(spec: ModuleSpec, name: str) -> ModuleType:
-    module = sys.modules[name] = module_from_spec(spec)
-    module.__name__ = name
+def _execute(spec: ModuleSpec, *names: str) -> ModuleType:
+    module, before = module_from_spec(spec), {name: sys.modules.get(name) for name in names}
+    module.__name__ = names[-1]
+    sys.modules.update(dict.fromkeys(names, module))
     try:
         if spec.loader is not None:
             spec.loader.exec_module(module)
     except BaseException:
-        sys.modules.pop(name, None)
+        for name, earlier in before.items():
+            sys.modules.pop(name, None)
+            if earlier:
+                sys.modules[name] = earlier
         raise
     return module
 

@@ -8,6 +8,14 @@ class File(Struct, frozen=True):
     executable: bool = False
 
 
+class Script(Struct, frozen=True):
+    """The submitter's `__main__`, whose functions and classes a pickle may name."""
+
+    module: str
+    path: str | None  # None if it is installed
+    runs_first: bool  # before any task, rather than once something names it
+
+
 class Sources(Struct, frozen=True, omit_defaults=True):
     """The user's code at one moment. Every path is the user's own, absolute and normalized."""
 
@@ -30,6 +38,11 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     # The host and the time in ns. There, a module that is not in `files` may be imported in place
     # if it hasn't changed since.
     taken: tuple[str, int] | None = None
+    script: Script | None = None
+
+
+# In the place of a module: the function is the call's first argument, and its name is only shown.
+PICKLED = "<pickled>"
 
 
 class FunctionRef(Struct, frozen=True, array_like=True):

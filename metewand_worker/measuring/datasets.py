@@ -9,24 +9,30 @@ from typing import Any
 from metewand_worker import values
 from metewand_worker.link.messages import Value
 from metewand_worker.values import spill
-
-_DIRECTORY = "\0dataset_dir\0"  # no path has a NUL
+from metewand_worker.values.format import DIRECTORY_MARK
 
 
 def pack(data: Any, directory: str) -> Value:
     """Encodes the data, with a mark wherever it holds the path `directory`."""
-    parts = values.encode_in_parts(data, "data")
+    if not (parts := values.encode_plain(data)):
+        from metewand_worker.values import pickles
+
+        return spill.pack(pickles.dump(data, "data", directory=directory))
     path = directory.encode("utf-8", "surrogatepass")
     if any(isinstance(part, bytes) and path in part for part in parts):
-        parts = values.encode_in_parts((_DIRECTORY, _replaced(data, directory, _DIRECTORY)), "data")
+        parts = values.encode_in_parts((DIRECTORY_MARK, _replaced(data, directory, DIRECTORY_MARK)))
     return spill.pack(parts)
 
 
 def unpack(value: Value, directory: str) -> Any:
     """Decodes a new copy of the data, with `directory` in place of each mark."""
-    match data := spill.unpack(value):
-        case tuple((str(mark), portable)) if mark == _DIRECTORY:
-            return _replaced(portable, _DIRECTORY, directory)
+    match data := spill.unpack(value, values.preview):
+        case values.Pickled():
+            from metewand_worker.values import pickles
+
+            return pickles.load(data, directory)
+        case tuple((str(mark), portable)) if mark == DIRECTORY_MARK:
+            return _replaced(portable, DIRECTORY_MARK, directory)
     return data
 
 

@@ -49,10 +49,16 @@ def _encode_metrics(metrics: Any, declared: dict[str, dict[str, Any]] | None) ->
             "from names to values, or Evaluation(metrics, verdict)."
         )
     try:
-        size = len(values.encode(metrics, "metrics"))
+        parts = values.encode_plain(metrics)
     except values.UnsupportedValue as error:
         raise _evaluator_failure(str(error)) from None
-    if size > _MAX_METRICS_BYTES:
+    if parts is None:
+        name = max(metrics, key=lambda name: not values.encode_plain({name: metrics[name]}))
+        raise _evaluator_failure(
+            f'metrics["{name}"] is a {type(metrics[name]).__name__} that has no form in JSON. '
+            "Make it of numbers, text, lists, dicts and arrays."
+        )
+    if (size := sum(map(len, parts))) > _MAX_METRICS_BYTES:
         raise _evaluator_failure(f"The metrics take {size:,} bytes, past the limit of 1 MiB.")
     for name, value in metrics.items():
         if not _is_finite(value):

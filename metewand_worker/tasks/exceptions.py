@@ -1,13 +1,17 @@
 """How a task's exception reaches whoever waits for it."""
 
 import builtins
+from contextlib import suppress
 
 from metewand_worker import values
 from metewand_worker.outcomes import Raised
 
+_MAX_ARGUMENTS_BYTES = 64_000
+_MAX_PICKLE_BYTES = 64 << 20
+
 
 class TaskError(Exception):
-    """A task raised an exception whose class can't be made again in the waiting process."""
+    """A task raised an exception that can't be made again in the waiting process."""
 
     def __init__(self, class_name: str, message: str) -> None:
         super().__init__(class_name, message)
@@ -48,31 +52,39 @@ def capture(error: BaseException) -> Raised:
     traceback = printable(format_traceback(error))
     if type(error) is TaskError:
         return Raised(printable(str(error.class_name)), printable(str(error.message)), traceback)
-    return Raised(type(error).__name__, message_of(error), traceback, _arguments_of(error))
+    name, arguments, pickled = type(error).__name__, None, None
+    is_complete = False
+    if getattr(builtins, name, None) is type(error):
+        reduced = error.__reduce__()  # has an OSError's file name, unlike `args`
+        arguments = _encoded(reduced[1], _MAX_ARGUMENTS_BYTES)
+        if arguments is None or values.is_pickled(arguments):
+            arguments = values.encode((message_of(error),))
+        else:
+            is_complete = not any(reduced[2:])
+    if not is_complete:
+        pickled = _encoded(error, _MAX_PICKLE_BYTES)
+    return Raised(name, message_of(error), traceback, arguments, pickled)
 
 
-def _arguments_of(error: BaseException) -> bytes | None:
-    # SystemExit and its like are left out: raised again, they would end the waiting program.
-    kind = type(error)
-    if getattr(builtins, kind.__name__, None) is not kind or not isinstance(error, Exception):
-        return None
-    try:
-        arguments = values.encode(error.__reduce__()[1])  # has an OSError's file name, unlike args
-        if len(arguments) <= 64_000:
-            return arguments
-    except values.UnsupportedValue:
-        pass
-    return values.encode((message_of(error),))
+def _encoded(value: object, limit: int) -> bytes | None:
+    with suppress(BaseException):  # pickling runs the user's code
+        if sum(map(len, parts := values.encode_in_parts(value))) <= limit:
+            return b"".join(parts)
+    return None
 
 
-def rebuild(raised: Raised) -> Exception:
-    """Makes a captured exception again: as it was if its class is built in, or as a TaskError."""
-    error: Exception = TaskError(raised.class_name, raised.message)
+def rebuild(raised: Raised, is_trusted: bool = True) -> BaseException:
+    """Makes a captured exception again, or a TaskError. Only a trusted one's pickle is loaded."""
+    error: object = None
+    if raised.pickled and is_trusted:
+        with suppress(Exception):  # its class can't be imported here, say
+            error = values.decode(raised.pickled)
     kind = getattr(builtins, raised.class_name, None)
-    if raised.arguments is not None and isinstance(kind, type) and issubclass(kind, Exception):
-        try:  # noqa: SIM105
-            error = kind(*values.decode(raised.arguments))
-        except TypeError:  # an ExceptionGroup, say, whose members could not travel
-            pass
+    is_built_in = isinstance(kind, type) and issubclass(kind, BaseException)
+    if error is None and raised.arguments and kind and is_built_in:
+        with suppress(TypeError):  # an exception group, say, whose members could not travel
+            error = kind(*values.preview(raised.arguments))
+    if not isinstance(error, BaseException):
+        error = TaskError(raised.class_name, raised.message)
     error.__cause__ = RemoteTraceback(raised.traceback)
     return error

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
 from metewand_worker import lazy, values
@@ -37,7 +38,10 @@ class Handle(Generic[T]):
         self._frame = frame
         self._number = number
         self._value: Any = None
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Handle stays with the task that submitted its child")
 
     def result(self) -> T:
         """Waits for the task, and returns its result or raises its exception."""
@@ -80,7 +84,7 @@ class Frame:
         self._depth = depth
         self._pools = pools  # None outside a worker, where any name will do
         self._submitted = 0
-        self._unraised: dict[int, Exception] = {}
+        self._unraised: dict[int, BaseException] = {}
         self.unfinished: dict[int, Handle[Any]] = {}
 
     def start(
@@ -96,6 +100,8 @@ class Frame:
             raise RecursionError(f"Tasks can't be nested more than {MAX_DEPTH} deep.")
         self._check_pool(pool)
         reference = None if self._pools is None else references.refer(function)
+        if reference and (leading := references.leading_arguments(reference, function)):
+            function, rows = importer.load(reference), [leading + row for row in rows]
         arguments = [b"".join(spill.encode_arguments(row, keywords)) for row in rows]
         handles: list[Handle[Any]] = [Handle(self, self._submitted + n) for n in range(len(rows))]
         self._submitted += len(rows)
@@ -148,7 +154,11 @@ class Frame:
             raise self._unraised[min(self._unraised)]
 
     def run(
-        self, find: Callable[[], Callable[..., Any]], arguments: Value, each: bool = False
+        self,
+        find: Callable[[], Callable[..., Any]],
+        arguments: Value,
+        each: bool = False,
+        is_shown: bool = False,
     ) -> Outcome:
         """Calls the function that `find` gives, and encodes what it returns or raises."""
         try:
@@ -156,12 +166,12 @@ class Frame:
                 function = find()
                 positional, keywords = spill.consume(arguments)
                 if each:
-                    result = [lazy.finish(function(*row)) for row in positional]
+                    result = [_finish(function(*row)) for row in positional]
                 else:
-                    result = lazy.finish(function(*positional, **keywords))
+                    result = _finish(function(*positional, **keywords))
             if self._exchange and not _in_worker:
                 raise SystemExit
-            encoded = values.encode_in_parts(result, "result")
+            encoded = values.encode_in_parts(result, "result", is_shown)
             return spill.pack(encoded) if self._exchange else b"".join(encoded)
         except BaseException as error:
             if self._pools is None and isinstance(error, KeyboardInterrupt):
@@ -206,6 +216,17 @@ class Frame:
         except Exception as error:  # no memory for the value, say
             handle._error = error
         self._unraised[handle._number] = handle._error
+
+
+def _finish(result: Any) -> Any:
+    """Does the work that a result holds back, unless it is an iterator that travels as itself."""
+    if not (laziness := lazy.laziness_of(result)):
+        return result
+    if laziness == "iterator" and type(result).__module__ != "builtins":
+        with suppress(values.UnsupportedValue):
+            values.encode_in_parts(result)
+            return result
+    return lazy.finish(result)
 
 
 def mark_as_worker() -> None:

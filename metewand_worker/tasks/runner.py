@@ -62,4 +62,4 @@ class Runner:
 
         self._status.count_task()
         frame = Frame(self.exchange, order.depth, self._pools)
-        return frame.run(find, order.arguments, order.each)
+        return frame.run(find, order.arguments, order.each, order.is_shown)

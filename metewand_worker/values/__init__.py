@@ -1,7 +1,8 @@
 """The values that cross between processes, as MessagePack. docs/values.md gives the format.
 
-A plain value is checked and handed to msgspec whole. Any other is written piece by piece and
-joined once, so that an array's data is copied once, however deep it lies.
+A value that msgspec can write is checked and handed to it whole. One with tuples or arrays is
+written piece by piece and joined once, so that an array's data is copied once, however deep it
+lies. One with any other part is pickled whole, which keeps its shared references and cycles.
 """
 
 import sys
@@ -17,23 +18,29 @@ from metewand_worker.values.format import (
     BIG_INTEGER,
     MAX_BYTES,
     MAX_DEPTH,
+    PICKLE,
     SPARSE,
     SURROGATE_TEXT,
     TUPLE,
-    Unencodable,
+    NotPlain,
+    Parts,
+    Pickled,
     UnsupportedValue,
     too_large,
-    unsupported_type,
 )
 
 __all__ = [
     "MAX_BYTES",
     "MAX_DEPTH",
     "Parts",
+    "Pickled",
     "UnsupportedValue",
     "decode",
     "encode",
     "encode_in_parts",
+    "encode_plain",
+    "is_pickled",
+    "preview",
     "to_jsonable",
 ]
 
@@ -41,8 +48,6 @@ _NUMBERS = frozenset({type(None), bool, int, float})
 _SCALARS = _NUMBERS | {str, bytes}
 _NOT_PLAIN = MAX_BYTES + 1  # a weight that nothing plain may have
 _LONG = 16  # from here on, set(map(type, ...)) beats a loop
-
-Parts = list[bytes | memoryview]
 
 _pack = msgpack.Encoder().encode
 
@@ -52,8 +57,20 @@ def encode(value: Any, place: str = "value") -> bytes:
     return b"".join(encode_in_parts(value, place))
 
 
-def encode_in_parts(value: Any, place: str = "value") -> Parts:
-    """Encodes `value` in parts, to be written out at once: one may be an array's own memory."""
+def encode_in_parts(value: Any, place: str = "value", is_shown: bool = False) -> Parts:
+    """Encodes `value` in parts, to be written out at once: one may be an array's own memory.
+
+    A pickle that `is_shown` carries the value's repr, for readers that won't load it.
+    """
+    if parts := encode_plain(value):
+        return parts
+    from metewand_worker.values import pickles
+
+    return pickles.dump(value, place, is_shown)
+
+
+def encode_plain(value: Any) -> Parts | None:
+    """Encodes `value` in parts, or returns None if that would take a pickle."""
     if type(value) in _NUMBERS or _weigh((value,), MAX_DEPTH) < MAX_BYTES // 9:
         try:
             return [_pack(value)]
@@ -62,14 +79,27 @@ def encode_in_parts(value: Any, place: str = "value") -> Parts:
     writer = _Writer()
     try:
         writer.write(value)
-    except Unencodable as refusal:
-        raise refusal.at(place) from None
+    except NotPlain:
+        return None
     return writer.parts
 
 
 def decode(data: bytes | memoryview | bytearray) -> Any:
-    """Rebuilds a value, which shares no memory with `data`."""
+    """Rebuilds a value, which shares no memory with `data`. A pickle may run any code."""
+    if type(value := _unpack(data)) is not Pickled:
+        return value
+    from metewand_worker.values import pickles
+
+    return pickles.load(value)
+
+
+def preview(data: bytes | memoryview | bytearray) -> Any:
+    """Rebuilds a plain value, and gives a pickle as `Pickled`, so that no code of it runs."""
     return _unpack(data)
+
+
+def is_pickled(data: bytes) -> bool:
+    return data[:1] == b"\xc9" and data[5] == PICKLE
 
 
 def _weigh(items: Any, levels: int) -> int:
@@ -106,7 +136,7 @@ def _header(count: int, short: int, wide: bytes) -> bytes:
 
 
 class _Writer:
-    """Encodes a value that isn't plain, piece by piece."""
+    """Encodes a value that msgspec can't write whole, piece by piece."""
 
     def __init__(self) -> None:
         self.parts: list[bytes | memoryview] = []
@@ -154,10 +184,8 @@ class _Writer:
     def _write_container(self, value: Any) -> None:
         kind = type(value)
         levels = MAX_DEPTH - len(self.enclosing) - 1
-        if levels < 0:
-            raise Unencodable(f"is nested more than {MAX_DEPTH} deep", "Flatten it.")
-        if id(value) in self.enclosing:
-            raise Unencodable("contains itself", "Break the cycle.")
+        if levels < 0 or id(value) in self.enclosing:
+            raise NotPlain
         items = [*value, *value.values()] if kind is dict else value
         if _weigh(items, levels) < MAX_BYTES // 9:
             try:
@@ -178,29 +206,18 @@ class _Writer:
 
     def _write_items(self, items: list[Any] | tuple[Any, ...]) -> None:
         self._add(_header(len(items), 0x90, b"\xdd"))
-        for index, item in enumerate(items):
-            try:
-                self.write(item)
-            except Unencodable as refusal:
-                refusal.steps.append(f"[{index}]")
-                raise
+        for item in items:
+            self.write(item)
 
     def _write_entries(self, entries: dict[Any, Any]) -> None:
         self._add(_header(len(entries), 0x80, b"\xdf"))
         for key, item in entries.items():
-            try:
-                self.write(key)
-            except Unencodable as refusal:
-                raise Unencodable(f"has a key that {refusal.problem}", refusal.way_out) from None
-            try:
-                self.write(item)
-            except Unencodable as refusal:
-                refusal.steps.append(f"[{_show_key(key)}]")
-                raise
+            self.write(key)
+            self.write(item)
 
     def _write_numeric(self, value: Any) -> None:
         if "numpy" not in sys.modules:  # then it can't be NumPy's
-            raise unsupported_type(value)
+            raise NotPlain
         from metewand_worker.values import arrays
 
         code, description, data = arrays.take_apart(value)
@@ -214,13 +231,6 @@ class _Writer:
         self._close_extension(code, opened)
 
 
-def _show_key(key: Any) -> str:
-    import reprlib
-
-    shown = reprlib.repr(key)
-    return f'"{shown[1:-1]}"' if type(key) is str else shown
-
-
 def _read_extension(code: int, data: memoryview) -> Any:
     if code == TUPLE:
         return tuple(_unpack(data))
@@ -228,6 +238,9 @@ def _read_extension(code: int, data: memoryview) -> Any:
         return int.from_bytes(data, signed=True)
     if code == SURROGATE_TEXT:
         return str(data, "utf-8", "surrogatepass")
+    if code == PICKLE:
+        end = 4 + int.from_bytes(data[:4])
+        return Pickled(data[end:], *_unpack(data[4:end]))
     if code not in (ARRAY, ARRAY_SCALAR, SPARSE):
         raise ValueError(f"unknown MessagePack extension type {code}")
     from metewand_worker.values import arrays
@@ -267,14 +280,9 @@ def to_jsonable(value: Any, any_integer: bool = False) -> Any:
         return _jsonable_entries(value, any_integer)
     if kind is complex:  # from a complex array
         return {"real": to_jsonable(value.real), "imag": to_jsonable(value.imag)}
-    try:
-        if "numpy" not in sys.modules:
-            raise unsupported_type(value)
-        from metewand_worker.values import arrays
+    from metewand_worker.values import arrays
 
-        return to_jsonable(arrays.to_builtins(value))
-    except Unencodable as refusal:
-        raise refusal.at("value") from None
+    return to_jsonable(arrays.to_builtins(value))
 
 
 def _jsonable_entries(entries: dict[Any, Any], any_integer: bool) -> Any:

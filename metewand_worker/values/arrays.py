@@ -11,9 +11,8 @@ from metewand_worker.values.format import (
     ARRAY_SCALAR,
     MAX_BYTES,
     SPARSE,
-    Unencodable,
+    NotPlain,
     too_large,
-    unsupported_type,
 )
 
 _SPARSE_CLASSES = frozenset(
@@ -38,7 +37,7 @@ def take_apart(value: Any) -> tuple[int, list[Any], bytes | memoryview | None]:
         return ARRAY_SCALAR, [_describe_whole(value.dtype)], data
     if _is_sparse(value):
         return SPARSE, [type(value).__name__, list(value.shape), _sparse_parts(value)], None
-    raise unsupported_type(value)
+    raise NotPlain
 
 
 def build_array(data: memoryview, description: Any, shape: list[int], order: Any) -> Any:
@@ -87,8 +86,6 @@ def to_builtins(value: Any) -> Any:
     if _is_sparse(value):
         entries = value.tocoo()
         return {"shape": value.shape, "coords": _coordinates(entries), "data": entries.data}
-    if type(value) is not numpy.ndarray and not _is_scalar(value):
-        raise unsupported_type(value)
     array = numpy.asarray(value)
     if array.dtype.names is not None:
         return list(array) if array.ndim else {name: array[name] for name in array.dtype.names}
@@ -139,7 +136,7 @@ def _describe_whole(dtype: Any) -> Any:
                 return description
         except TypeError:
             pass  # a dtype that another library defines
-    raise Unencodable(f"has the NumPy dtype {dtype}, which can't be sent")
+    raise NotPlain
 
 
 def _describe(dtype: Any) -> Any:

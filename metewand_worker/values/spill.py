@@ -3,7 +3,7 @@
 import itertools
 import mmap
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,9 +23,10 @@ def use_outbox(directory: str | None) -> None:
 
 
 def encode_arguments(positional: Sequence[Any], keywords: Mapping[str, Any]) -> values.Parts:
-    """Encodes a call's arguments as a pair, each half apart so that an error can name it."""
-    named = values.encode_in_parts(keywords, "kwargs") if keywords else [b"\x80"]
-    return [b"\x92", *values.encode_in_parts(list(positional), "args"), *named]
+    """Encodes a call's arguments as a pair."""
+    if not keywords and (parts := values.encode_plain(list(positional))):  # the quicker way
+        return [b"\x92", *parts, b"\x80"]
+    return values.encode_in_parts([list(positional), keywords], "call")
 
 
 def pack(parts: values.Parts) -> Value:
@@ -47,15 +48,15 @@ def size_of(value: Value) -> int:
     return len(value) if isinstance(value, bytes) else os.path.getsize(value.path)
 
 
-def unpack(value: Value) -> Any:
+def unpack(value: Value, decode: Callable[[bytes | memoryview], Any] = values.decode) -> Any:
     """Decodes a copy that shares nothing with any other."""
     if isinstance(value, bytes):
-        return values.decode(value)
+        return decode(value)
     with open(value.path, "rb", buffering=0) as file:
         if len(start := file.read(INLINE_BYTES)) < INLINE_BYTES:  # quicker than mapping it
-            return values.decode(start)
+            return decode(start)
         mapped = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
-    return values.decode(memoryview(mapped))
+    return decode(memoryview(mapped))
 
 
 def consume(value: Value) -> Any:

@@ -12,7 +12,7 @@ import pytest
 from metewand_daemon.client.snapshots import freshness, import_setup, programs, reader
 from metewand_daemon.errors import UsageError
 from metewand_worker.loading.sources import FunctionRef
-from tests.worker.snapshot_runner import Failed, Snapshot, make_large, run, write
+from tests.worker.snapshot_runner import Snapshot, make_large, run, write
 
 TASKS = "N = 1\nM = abs(1)\ndef f():\n    import helpers\n    return helpers.X\ndef g(): return 1\n"
 SCRIPT = """
@@ -119,11 +119,11 @@ def test_a_function_whose_file_changed_is_refused_until_it_is_reloaded(
     assert new.encode() in b"".join(snapshots.take(importlib.reload(tasks).f).contents.values())
 
 
-def test_lambdas_are_refused_and_installed_functions_need_no_files():
-    with pytest.raises(UsageError, match="lambda"):
-        TaskSnapshots().take(lambda: 1)
+def test_an_installed_function_gets_the_local_modules_that_its_arguments_may_name(project):
+    importlib.import_module("my_tasks")
     snapshot = TaskSnapshots().take(math.sqrt)
-    assert (snapshot.function, snapshot.contents) == (FunctionRef("math", "sqrt"), {})
+    assert snapshot.function == FunctionRef("math", "sqrt")
+    assert str(project / "my_tasks.py") in snapshot.sources.files
 
 
 @pytest.mark.parametrize(
@@ -140,10 +140,9 @@ def test_a_scripts_function_loads_with_its_guard_shut(path, command, imports, pr
     assert run(snapshot, tmp_path / "state") == [1, True, False]
 
 
-def test_a_function_under_the_guard_is_explained(project, tmp_path):
+def test_a_function_under_the_guard_travels_by_value(project):
     snapshot = submit_from_script(project, "s.py", ["s.py"], "", function="guarded")
-    with pytest.raises(Failed, match="outside `if __name__"):
-        run(snapshot, tmp_path / "state")
+    assert snapshot.function == FunctionRef("<pickled>", "guarded", "s.py")
 
 
 def test_a_script_that_was_edited_while_running_is_refused(project):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from metewand_worker.loading import importer
-from metewand_worker.loading.references import UnsendableFunction, refer
+from metewand_worker.loading.references import leading_arguments, refer
 
 
 @functools.cache
@@ -58,19 +58,18 @@ def test_a_reference_leads_back_to_its_function(function):
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
+    ("function", "name"),
     [
-        (lambda: 1, "A lambda.*top level"),
-        (closure(), "closure.*top level"),
-        (random.randint, "bound method"),
-        ([].append, "bound method"),
-        (functools.partial(len, []), "Submit its function and its arguments"),
-        (Holder(), "An instance of Holder"),
-        ([], "list is not a function"),
-        (defined_in({"__name__": "cell"}), "no source file.*Move it to a .py file"),
-        (defined_in({"__name__": __name__}), "redefined"),
+        (lambda: 1, "<lambda>"),
+        (closure(), "closure.<locals>.inner"),
+        (random.randint, "Random.randint"),
+        ([].append, "list.append"),
+        (functools.partial(len, []), "len"),
+        (Holder(), "Holder"),
+        (defined_in({"__name__": "cell"}), "closure"),
+        (defined_in({"__name__": __name__}), "closure"),
     ],
 )
-def test_what_no_worker_could_find_is_refused_with_the_way_out(function, message):
-    with pytest.raises(UnsendableFunction, match=message):
-        refer(function)
+def test_what_no_worker_could_find_travels_as_an_argument_under_its_name(function, name):
+    reference = refer(function)
+    assert (reference.name, leading_arguments(reference, function)) == (name, (function,))

@@ -62,10 +62,15 @@ def test_a_built_in_exception_is_raised_at_wait_with_its_traceback(error):
 
 
 @pytest.mark.parametrize("error", [Peculiar("odd"), SystemExit("odd")], ids=repr)
-def test_any_other_exception_is_a_task_error_however_deep_it_began(error):
-    with pytest.raises(TaskError) as caught:
+def test_any_other_exception_keeps_its_class_however_deep_it_began(error):
+    with pytest.raises(type(error), match="odd"):
         submit(lambda: submit(lambda: throw(error)).result()).result()
-    assert (caught.value.class_name, caught.value.message) == (type(error).__name__, "odd")
+
+
+def test_one_that_cannot_be_pickled_is_a_task_error_however_deep_it_began():
+    with pytest.raises(TaskError) as caught:
+        submit(lambda: submit(lambda: throw(Peculiar(submit(abs, 1)))).result()).result()
+    assert caught.value.class_name == "Peculiar" and "Handle" in caught.value.message
 
 
 def test_ctrl_c_is_not_held_back_until_wait():
@@ -89,9 +94,9 @@ def test_an_exception_that_nobody_waited_for_fails_the_parent():
 
 def test_a_handle_stays_with_the_task_that_made_it():
     handle = submit(abs, 1)
-    with pytest.raises(UnsupportedValue, match=r"args\[0\].*Handle"):
+    with pytest.raises(UnsupportedValue, match="call can't be sent: a Handle stays"):
         submit(wait, handle)
-    with pytest.raises(TaskError, match=r"result is of type .*Handle"):
+    with pytest.raises(UnsupportedValue, match="result can't be sent: a Handle stays"):
         submit(lambda: submit(abs, 1)).result()
     with pytest.raises(RuntimeError, match="only for its own children"):
         submit(lambda: handle.result()).result()

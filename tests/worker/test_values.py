@@ -128,46 +128,46 @@ def test_sparse_storage_is_not_tidied():
 
 
 @pytest.mark.parametrize(
-    ("odd", "named"),
+    "odd",
     [
-        ({1}, "set"),
-        (bytearray(), "bytearray"),
-        (1j, "complex"),
-        (collections.OrderedDict(), "collections.OrderedDict"),
-        (collections.namedtuple("Point", "x")(1), "Point"),
-        (enum.IntEnum("Colour", "RED").RED, "Colour"),
-        (msgspec.msgpack.Ext(1, b""), "Ext"),
-        (np.ma.array([1]), "MaskedArray"),
-        (type("Mine", (np.float64,), {})(1), "Mine"),
-        (type("csr_array", (sparse.csr_array,), {})((1, 1)), "csr_array"),
-        (np.array([None]), "dtype object"),
-        (np.zeros(1, [("a", "O")]), "dtype"),
-        (np.array(["a"], "T"), "StringDType"),
+        {1},
+        bytearray(b"a"),
+        1j,
+        collections.OrderedDict(a=1),
+        collections.namedtuple("Point", "x")(1),
+        enum.IntEnum("Colour", "RED").RED,
+        msgspec.msgpack.Ext(1, b""),
+        np.ma.array([1]),
+        np.array([None]),
+        np.zeros(1, [("a", "O")]),
+        np.array(["a"], "T"),
     ],
+    ids=lambda odd: type(odd).__name__,
 )
-def test_anything_else_is_refused_with_its_type_and_place(odd, named):
-    with pytest.raises(UnsupportedValue, match=rf'^result\["a"\]\[2\] .*{named}.*dataset_dir'):
-        encode({"a": [0, 1, odd]}, "result")
+def test_anything_else_is_pickled_whole_and_previewed_by_its_repr(odd):
+    value = {"a": [0, 1, odd]}
+    data = b"".join(values.encode_in_parts(value, is_shown=True))
+    copy = decode(data)
+    assert copy == value and type(copy["a"][2]) is type(odd)
+    assert msgspec.msgpack.decode(data).code == 7
+    assert values.preview(data).text == repr(value)
 
 
-def test_a_bad_key_is_refused():
-    with pytest.raises(UnsupportedValue, match=r"value\[0\] has a key that is of type frozenset"):
-        encode([{frozenset(): 1}])
-
-
-def test_a_cycle_is_refused_but_sharing_is_not():
+def test_a_pickle_keeps_cycles_and_shared_parts_and_a_plain_value_copies_them():
     shared = [()]
-    assert copied([shared, shared]) == [[()], [()]]
+    first, second = copied([shared, shared])
+    assert first == second == shared and first is not second
+    first, second, _ = copied([shared, shared, {frozenset(): 1}])
+    assert first is second
     shared += [shared, shared]
-    with pytest.raises(UnsupportedValue, match=r"value\[1\] contains itself"):
-        encode(shared)
+    assert (cycle := copied(shared))[1] is cycle[2] is cycle
 
 
 @pytest.mark.parametrize("wrap", [list, tuple])
-def test_depth_is_bounded(wrap):
-    assert copied(nest(values.MAX_DEPTH, wrap)) == nest(values.MAX_DEPTH, wrap)
-    with pytest.raises(UnsupportedValue, match="nested more than 200 deep"):
-        encode(nest(values.MAX_DEPTH + 1, wrap))
+def test_a_deep_value_is_pickled(wrap):
+    for depth in (values.MAX_DEPTH, values.MAX_DEPTH + 1):
+        assert copied(nest(depth, wrap)) == nest(depth, wrap)
+        assert values.is_pickled(encode(nest(depth, wrap))) == (depth > values.MAX_DEPTH)
 
 
 def test_a_value_past_the_limit_is_refused_before_it_is_copied():

@@ -102,6 +102,12 @@ class LocalCode:
             filter(self.is_regular, (it + end for it in stems for end in ("", ".py"))), None
         )
 
+    def serve_by_name(self, name: str, file: str) -> None:
+        """Lets workers import a module that no root leads to, such as one loaded by its path."""
+        is_reached = name.partition(".")[0] in self.hooked or self.find(name, self.local_roots())
+        if not is_reached and file.endswith(".py"):
+            self.hooked[name] = file.removesuffix("/__init__.py")
+
     def yield_name(self, file: str) -> None:
         """Lets a standard module come before a function's file that has the same name."""
         if PurePath(file).stem in self.setup.standard and not self.top_package(file):

@@ -58,6 +58,7 @@ class FileReader:
         self.view = view
         self.where = " in the other revision" if view else ""  # for messages
         self._answers: dict[tuple[Callable[[str], Any], str], tuple[object, Any]] = {}
+        self.fixed: dict[str, tuple[File, bytes]] = {}  # what `read` gives, whatever is on disk
 
     def kind(self, path: str) -> Kind | None:
         return self._ask(_kind, path)
@@ -69,7 +70,7 @@ class FileReader:
             return 0  # `read` will say what is wrong
 
     def read(self, path: str) -> tuple[File, bytes]:
-        return self._ask(_read, path)
+        return self.fixed.get(path) or self._ask(_read, path)
 
     def entries(self, directory: str, only_code: bool = False) -> Iterator[tuple[str, Kind]]:
         """Lists a directory's files and directories, or only those that could be imported."""

@@ -107,6 +107,7 @@ class _Try(TaskTree):
     """One run of a durable task's tree, which passes what the pool does with it on to the job."""
 
     __slots__ = ("job", "send")
+    is_stored = True
     job: DurableTask
     send: Send | None  # to the worker that waits for it
 

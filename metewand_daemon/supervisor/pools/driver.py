@@ -24,6 +24,7 @@ class TaskTree(TaskJob):
     """A root task and its descendants. Subclasses say what happens at its start and end."""
 
     __slots__ = ("capture", "deadline", "directory", "spilled")
+    is_stored = False  # so that its result may be shown
 
     def __init__(
         self, pool: str, priority: int, runtime: Hashable, name: str, directory: str | None
@@ -121,7 +122,10 @@ class PoolDriver:
         def send(payload: Payload) -> None:
             function, arguments, each = payload
             worker.process.capture, worker.process.on_output = tree.capture, tree.wrote_output
-            worker.tell(messages.RunTask(function, arguments, tree.directory, task.depth, each))
+            is_shown = tree.is_stored and not task.parent
+            worker.tell(
+                messages.RunTask(function, arguments, tree.directory, task.depth, each, is_shown)
+            )
 
         worker.tasks_sent += 1
         worker.began_last_task = False  # in case it has died, and the pool is yet to hear of it

@@ -95,15 +95,8 @@ def test_what_no_worker_could_run_is_refused_at_submit_with_the_way_out(farm, mo
     spec.loader.exec_module(module)
     assert client.submit(module.answer).result() == 1
     path.write_text("def answer():\n    return 2\n")
-    exec("def typed(): pass", cell := {"__name__": "cell"})
-
-    def closure():
-        return client
-
     refusals = {
-        "lambda.*`def`": lambda: client.submit(lambda: 1),
-        "closure.*`def`": lambda: client.submit(closure),
-        "no source file.*Move it": lambda: client.submit(cell["typed"]),
+        "list is not a function": lambda: client.submit([]),
         "changed since it was imported.*Reload": lambda: client.submit(module.answer),
         'no pool "nope". It has: default': lambda: client.submit(abs, 1, pool="nope"),
         'no pool "no". It has: default': lambda: client.executor("no"),

@@ -157,17 +157,17 @@ def test_an_odd_value_or_exception_fails_its_task_and_spares_the_worker(farm):
     client = start(farm, size=1)
     worker = client.submit("work.py:pid").result()
     expected = {
-        "set": r'result\["a"\]\[0\] is of type set',
-        "unprintable": "Unprintable: .*can't be printed",
-        "exit": "SystemExit: 3",
-        "ctrl-c": "KeyboardInterrupt",
+        "file": (TypeError, "result can't be sent: cannot pickle"),
+        "unprintable": (TaskError, "Unprintable: .*can't be printed"),  # work.py isn't on our path
+        "exit": (SystemExit, "3"),
+        "ctrl-c": (KeyboardInterrupt, None),
     }
-    for kind, message in expected.items():
+    for kind, (error, message) in expected.items():
         for wrapper in (["work.py:odd"], ["work.py:reclaimed", "odd"]):
-            with pytest.raises(TaskError, match=message):
+            with pytest.raises(error, match=message):
                 client.submit(*wrapper, kind).result()
-    with pytest.raises(TypeError, match=r"args\[0\] is of type set"):
-        client.submit("work.py:echo", {1})
+    with pytest.raises(TypeError, match="call can't be sent: cannot pickle 'generator'"):
+        client.submit("work.py:echo", (item for item in ()))
     assert client.submit("work.py:pid").result() == worker
 
 

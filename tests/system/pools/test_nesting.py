@@ -7,7 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from metewand_daemon import JobFailed, TaskError
+from metewand_daemon import JobFailed
+from metewand_daemon.errors import UsageError
 from tests.harness import is_gone, until
 from tests.system.pools.tools import holder, notes, output_of, release, start, write_manifest
 
@@ -110,8 +111,7 @@ def test_the_rules_for_parents_and_children_on_one_worker(farm):
     assert run("headroom_below", 900) == run("headroom_below", 0) >= run("headroom") > 900
     assert run("submit_at_the_limit") == "fits"
     assert "only on the task's own thread" in run("from_a_thread")[0]
-    with pytest.raises(TaskError, match="A lambda can't be sent"):
-        run("submit_lambda")
+    assert run("submit_lambda") == 1
     with pytest.raises(ValueError, match=r'no pool "nope". The daemon has: default'):
         run("submit_to", "nope")
     large = os.urandom(300_000)
@@ -119,7 +119,7 @@ def test_the_rules_for_parents_and_children_on_one_worker(farm):
     until(lambda: not list(farm.state.rglob("value*")))
 
     for how in ("result", "events", "executor"):
-        with pytest.raises(TaskError, match="fan_out"):
+        with pytest.raises(UsageError, match="fan_out"):
             run("wait_for_own_daemon", how)
     assert run("wait_for_own_daemon", "no") == ""
     until(lambda: notes().count("from inside") == 3)

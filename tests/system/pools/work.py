@@ -161,7 +161,7 @@ def from_a_thread():
 
 
 def submit_lambda():
-    submit(lambda: 1)
+    return submit(lambda: 1).result()
 
 
 def submit_to(pool):
@@ -248,8 +248,8 @@ class Unprintable(Exception):
 
 
 def odd(kind):
-    if kind == "set":
-        return {"a": [{1}]}
+    if kind == "file":
+        return {"a": [sys.stdin.buffer]}
     raise {"unprintable": Unprintable(), "exit": SystemExit(3), "ctrl-c": KeyboardInterrupt()}[kind]
 
 

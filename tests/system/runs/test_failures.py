@@ -41,8 +41,8 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
             def result(self, output):
                 os.abort()
 
-        def returns_a_set(data, context):
-            return {"found": [{1}]}
+        def returns_a_lock(data, context):
+            return {"found": __import__("_thread").allocate_lock()}
 
         def returns_a_cycle(data, context):
             data.append(data)
@@ -79,8 +79,8 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
             "killed": ("implementation_crash", "SIGKILL"),
             "leaves": ("implementation_crash", "status 0"),
             "DiesReplying": ("implementation_crash", "SIGABRT"),
-            "returns_a_set": ("invalid_result", "set", "found", "dataset_dir"),
-            "returns_a_cycle": ("invalid_result",),
+            "returns_a_lock": ("invalid_result", "result can't be sent", "lock"),
+            "returns_a_cycle": None,
             "forks": None,
             "speaks_out_of_turn": ("protocol_error",),
             "NoExecute": ("setup_failure", "`execute`"),
@@ -98,7 +98,7 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
     assert f'File "{bench.farm.project}/bench.py"' in traceback
     assert 'raise KeyError("lost")' in traceback and "metewand_worker" not in traceback
     assert attempts["killed"].timing.timed_wall_time_ns is None
-    assert attempts["returns_a_set"].timing.timed_wall_time_ns > 0
+    assert attempts["returns_a_lock"].timing.timed_wall_time_ns > 0
     assert bench.job.info().state == "failed"
 
 
@@ -224,7 +224,7 @@ def test_each_phase_has_its_own_timeout(bench):
 def test_a_dataset_that_is_not_built_fails_the_job_before_any_attempt(bench):
     for body, timeouts, words in [
         ("print('why'); raise OSError('no data')", {}, "OSError: no data"),
-        ("return {1}", {}, "set"),
+        ("import threading; return threading.Lock()", {}, "data can't be sent"),
         ("time.sleep(600)", {"materialize": "200 ms"}, "worker-timeouts.materialize"),
         ("pass", {"hello": "1 ms"}, "`hello`"),
     ]:
