@@ -28,6 +28,7 @@ from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.idleness import IdleWatch
 from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
 from metewand_daemon.supervisor.jobs.exclusive import ExecJob
+from metewand_daemon.supervisor.jobs.finish_hook import FinishHook
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE, MachineLock
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
@@ -92,6 +93,7 @@ class Daemon:
             self._build_parts(await self._opened.enter_async_context(background_tasks()))
             by = await self._database.read(jobs.setting, "paused")
             paused = Paused(bool(by), by if isinstance(by, str) else None)
+            await self._hook.open()
             recovered = await self._admission.recover(await self._recorder.recover())
             self._state_dir.reserve.keep()
             await self._listen()
@@ -99,6 +101,7 @@ class Daemon:
                 "metewand %s serves %s as process %d.", VERSION, self._state_dir.path, os.getpid()
             )
             self._scheduler.apply(paused, *recovered)
+            self._hook.wake()
             del recovered  # or these jobs would stay in memory for good
             self._notifier.notify("READY=1", f"STATUS={self._idle_watch.status()}", patience=10)
             self._notifier.feed_watchdog()
@@ -175,7 +178,10 @@ class Daemon:
             functools.partial(self._ask_to_stop, "its `idle_exit`"),
             replacement.check_installation,
         )
-        scheduler = Scheduler(machine, queue, pools, sharing, recorder, watch.note_change)
+        hook = self._hook = FinishHook(
+            config.on_finish, config.on_finish_timeout, database, sharing, spawner, spawn
+        )
+        scheduler = Scheduler(machine, queue, pools, sharing, recorder, hook, watch.note_change)
         self._scheduler, report = scheduler, scheduler.apply
 
         def make_job(
@@ -255,7 +261,8 @@ class Daemon:
         return listener
 
     def _is_idle(self) -> bool:
-        return self._scheduler.is_empty and not any(each.sessions for each in self._listeners)
+        has_clients = any(each.sessions for each in self._listeners)
+        return self._scheduler.is_empty and not (has_clients or self._hook.is_busy)
 
     def _ask_to_stop(self, by: str) -> None:
         self._stopped_by = self._stopped_by or by
@@ -265,6 +272,7 @@ class Daemon:
         log.info("Stopping, as asked by %s.", self._stopped_by)
         cause = f"The daemon was stopped by {self._stopped_by}."
         self._idle_watch.close()
+        self._hook.close()
         self._notifier.notify("STOPPING=1", "STATUS=Stopping")
         self._mend_files()
         self._state_dir.kept.remove(*self._sockets)
@@ -273,6 +281,7 @@ class Daemon:
         self._handlers.close(cause)
         for job in self._scheduler.jobs_in("running", "remote", "finishing"):
             await self._scheduler.wait_for_end(job.id)
+        await self._hook.wait_briefly()
         # Those who waited for these jobs are now being answered; the others will wait in vain.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_REPLIES_SECONDS):

@@ -1,6 +1,8 @@
 """Prerequisites, priorities, several jobs at once, filters, the finish hook and completion."""
 
+import json
 import os
+import shlex
 import signal
 import sys
 import time
@@ -9,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from metewand_daemon.errors import JobFailed, UsageError
-from tests.harness import has_stopped, until
+from tests.harness import METEWAND, has_stopped, until
 
 pytestmark = pytest.mark.usefixtures("release")
 
@@ -127,3 +129,47 @@ def test_bash_completes_commands_and_options(farm):
     done = farm.cli("-c", script, program=["bash"], env=path)
     assert done.stdout.splitlines() == ["priority", "status stop", "--since"]
     assert farm.pid is None
+
+
+def test_the_finish_hook_hears_of_each_end_between_measurements_and_wedges_nothing(farm, release):
+    hook = farm.write(
+        "hook.sh",
+        f"""
+        cd {farm.project}; read -r job; echo "$job" >> heard
+        case $job in
+            *hangs*) exec sleep 600;;
+            *fails*) echo no luck; exit 3;;
+            *calls*) {shlex.join(METEWAND)} jobs --label calls > listed;;
+        esac
+        """,
+    )
+    farm.configure(f'on_finish = ["sh", "{hook}"]')
+    heard = farm.write("heard", "")
+    client = farm.client()
+
+    def ends():
+        return [(it["job"], it["state"]) for it in map(json.loads, heard.read_text().splitlines())]
+
+    client.submit("work.py:add", 1, 2).result()
+    run = client.run(experiments=["held"], label="calls")
+    until(lambda: client.overview().lanes)
+    cancelled = client.exec(["true"], label="fails")
+    behind = client.exec(["cat", "heard", "listed"])
+    cancelled.cancel()
+    assert ends() == []
+    release.touch()
+    behind.result()
+    seen = b"".join(piece.data for piece in behind.output()).decode()
+    assert seen.count('"state":') == 2 and "calls: " in seen
+    until(lambda: len(ends()) == 3)
+    assert ends() == [(run.id, "succeeded"), (cancelled.id, "cancelled"), (behind.id, "succeeded")]
+    assert "status 3. It wrote 'no luck'" in farm.log
+
+    cut_off = client.exec(["sleep", "600"], label="hangs")
+    last = client.exec(["true"])
+    until(lambda: cut_off.state == "running")
+    farm.configure(f'on_finish = ["sh", "{hook}"]\non_finish_timeout = "0.5 s"')
+    client.stop_daemon()
+    assert last.result() == 0
+    until(lambda: len(ends()) == 5 and "passed `on_finish_timeout`" in farm.log)
+    assert ends()[3:] == [(cut_off.id, "interrupted"), (last.id, "succeeded")]

@@ -1,6 +1,6 @@
 """Keeps all other work off the machine while a run or a command has it, in any daemon.
 
-- Tasks and `clean` run only while the daemon holds a share of the machine lock.
+- Tasks and chores, such as `clean`, run only while the daemon holds a share of the machine lock.
 - When another daemon waits for the lock, this one starts nothing new, and lets go once it is idle.
 - Idle workers are suspended meanwhile, since a finished task may have left a thread running.
 - Jobs inside a command's turn need no lock of their own.
@@ -27,14 +27,15 @@ class MachineSharing:
         self._lock = lock
         self._timer: asyncio.TimerHandle | None = None
         self._has_share = asyncio.Event()
-        self._chores = self._waiting_chores = 0
+        self._chores: list[str] = []  # their names
+        self._waiting_chores = 0
         queue.holds_tasks = True
 
     @property
     def obstacle(self) -> str:
         """What a job waits for, if nothing in this daemon's queue holds it."""
         if self._chores:
-            return "`metewand clean`"
+            return self._chores[0]
         user = self._lock.user_ahead()
         whose = "a job" if user is None else f"a job of {user_name(user)}"
         return f"{whose} in another daemon, which shares {self._lock.path}"
@@ -74,7 +75,7 @@ class MachineSharing:
         return None
 
     @contextlib.asynccontextmanager
-    async def chore(self) -> AsyncIterator[None]:
+    async def chore(self, name: str) -> AsyncIterator[None]:
         """Waits until nothing has the machine to itself, and keeps it so for the block."""
         self._waiting_chores += 1
         try:
@@ -83,11 +84,11 @@ class MachineSharing:
                 await self._has_share.wait()
         finally:
             self._waiting_chores -= 1
-        self._chores += 1
+        self._chores.append(name)
         try:
             yield
         finally:
-            self._chores -= 1
+            self._chores.remove(name)
             self._pools.dispatch()
 
     def _look_again(self) -> None:

@@ -14,6 +14,7 @@ from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol.jobs import JobInfo
 from metewand_daemon.supervisor.failures import failure_from, log
+from metewand_daemon.supervisor.jobs.finish_hook import FinishHook
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
@@ -31,6 +32,7 @@ class Scheduler:
         pools: PoolManager,
         sharing: MachineSharing,
         recorder: JobRecorder,
+        hook: FinishHook,
         on_change: Callable[[], None],
     ) -> None:
         self._machine = machine
@@ -38,6 +40,7 @@ class Scheduler:
         self._pools = pools
         self._sharing = sharing
         self._recorder = recorder
+        self._hook = hook
         self._on_change = on_change
         pools.after_each_dispatch(self._start_exclusive_job)
 
@@ -89,6 +92,8 @@ class Scheduler:
             case jobs.RecordEnd(ending=ending):
                 write = self._recorder.end(job, ending)
                 write.add_done_callback(functools.partial(self._recorded, job))
+                if job.kind in ("run", "exec"):
+                    self._hook.wake()
             case jobs.AnnounceEnd():
                 job.notify()
             case jobs.RecordRequeued(outputs=outputs):

@@ -41,7 +41,8 @@ class Cleaner:
         if not request.older_than >= 0:
             raise UsageError("`older_than` can't be negative.")
         before, user = time.time() - request.older_than, None if request.any_user else session.user
-        turn = contextlib.nullcontext() if request.from_a_job else self._sharing.chore()
+        chore = self._sharing.chore("`metewand clean`")
+        turn = contextlib.nullcontext() if request.from_a_job else chore
         async with turn, self._one_at_a_time:
             if request.dry_run:
                 return await cleaning.preview(self._database, self._blobs, before, user)
