@@ -21,7 +21,8 @@ from typing import Any
 _ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
 _age = time.clock_gettime(time.CLOCK_BOOTTIME) - _ticks / os.sysconf("SC_CLK_TCK")
 # Read at import, because a forked child is younger than its modules. Timestamps may be coarse.
-_BEFORE_ANY_IMPORT = time.time() - _age - 2
+_STARTED = time.time() - _age + 1 / os.sysconf("SC_CLK_TCK")
+_BEFORE_ANY_IMPORT = _STARTED - 2
 
 
 def was_imported_from(module: ModuleType, function: Any, file: str, text: bytes) -> bool:
@@ -45,8 +46,9 @@ def was_imported_from(module: ModuleType, function: Any, file: str, text: bytes)
         is_top = frame.f_code.co_name == "<module>" and frame.f_code.co_filename == module.__file__
         if is_verbatim and is_top:  # a script, which is still running
             return frame.f_code == code
-    return _functions_match(module, function, code, is_verbatim) and _constants_match(
-        module, syntax
+    # Other code may set a constant too, so those count only if the file is newer than the process.
+    return _functions_match(module, function, code, is_verbatim) and (
+        status.st_ctime < _STARTED or _constants_match(module, syntax)
     )
 
 
