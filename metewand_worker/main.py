@@ -55,6 +55,11 @@ class OrderHandler:
     def carry_out(self, order: Order) -> Report:
         match order:
             case messages.RunTask():
+                if order.initializer:
+                    if failure := self._runner.initialize(order):
+                        return messages.Finished(failure, False)
+                    self._take_baseline()
+                    order.directory = None
                 return self._runner.run_from_pool(order)
             case messages.Measure():
                 return self._measure(order)

@@ -23,6 +23,7 @@ FailureCode = Literal[
     "attempts_failed",
     "task_failure",
     "task_crash",
+    "initializer_failure",
     "command_failure",
     "dependency_failed",
     "timeout",

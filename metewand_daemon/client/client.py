@@ -1,17 +1,15 @@
 """`Client`: everything that a program can ask of a daemon."""
 
 import os
-import sys
-import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-from metewand_daemon.client import autostart, forks, stopping, submitting
+from metewand_daemon.client import forks, stopping, submitting
 from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.connector import Connector
 from metewand_daemon.client.job import Job, JobRefs, ids_of
-from metewand_daemon.errors import DaemonUnavailable, UsageError
+from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import locations, requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import (
@@ -33,7 +31,7 @@ Duration = float | str  # seconds, or text such as "10 min"
 _JOBS_PER_REQUEST = 1000
 
 
-class Client:
+class Client(Connector):
     """Queues jobs on a daemon, finds them again, and controls the daemon.
 
     With no arguments it finds the daemon as the CLI does. It starts the daemon of a state
@@ -41,71 +39,6 @@ class Client:
     after a disconnection or a fork. Threads may share it. It loads pickles only from a daemon of
     its own user, unless `trust` is true.
     """
-
-    def __init__(
-        self,
-        socket: str | os.PathLike[str] | None = None,
-        *,
-        state_dir: str | os.PathLike[str] | None = None,
-        start: bool = True,
-        trust: bool = False,
-    ) -> None:
-        _refuse_unguarded_script()
-        if socket:
-            self.address = locations.socket_address(os.fspath(socket))
-        elif state_dir:
-            self.address = locations.state_dir_address(Path(state_dir).absolute())
-        else:
-            self.address = locations.find_daemon()
-        self._may_start, self._trust = start, trust
-        self._lock = threading.Lock()
-        self._connection: Connection | None = None
-        forks.reset_in_child.add(self)
-
-    def reset_after_fork(self) -> None:
-        self._lock = threading.Lock()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Disconnects, which ends executor calls and attached runs. Durable jobs go on."""
-        with self._lock:
-            connection, self._connection = self._connection, None
-        if connection:
-            connection.close()
-
-    def connect(self, *, for_work: bool = True) -> Connection:
-        """Returns the session with the daemon, and opens one if there is none.
-
-        A daemon of another version, or whose installation is gone, can only be inspected and
-        stopped. Unless that is all that the session is for, it is replaced or refused.
-        """
-        connection = self._connection
-        if connection and not connection.lost:
-            return connection
-        with self._lock:
-            if not self._connection or self._connection.lost:
-                self._connection = self._open_session(for_work)
-                weakref.finalize(
-                    self, _close_collected, weakref.ref(self._connection)
-                ).atexit = False
-            return self._connection
-
-    def _open_session(self, for_work: bool) -> Connection:
-        connection = autostart.connect(self.address, self._may_start)
-        if for_work and connection.refusal and self._may_start and self.address.state_dir:
-            stopping.stop_if_replaceable(connection)
-            if connection.lost:
-                connection = autostart.connect(self.address, may_start=True)
-        if for_work and connection.refusal:
-            connection.close()
-            raise DaemonUnavailable(connection.refusal)
-        connection.trusts_any_user = self._trust
-        return connection
 
     # Queueing
 
@@ -225,17 +158,14 @@ class Client:
         bundle = runs.bundle_file(Path(manifest), (), self.connect, check_only=True)
         return self.run(bundle, after=after)
 
-    def executor(self, pool: str = "default") -> "Executor":
-        """Makes a `concurrent.futures` executor whose calls run on `pool`."""
+    def executor(self, *args: Any, **options: Any) -> "Executor":
+        """Makes an `Executor`, from the same arguments, whose calls end if this client closes."""
         with forks.no_fork:
             from metewand_daemon.client.executor import Executor
 
-        connection = self.connect()
-        connection.refuse_to_wait_from_inside()
-        if pool not in connection.welcome.pools:
-            known = ", ".join(connection.welcome.pools)
-            raise UsageError(f'The daemon has no pool "{pool}". It has: {known}.')
-        return Executor(self.connect, pool)
+        if args and isinstance(args[0], str):
+            return Executor(None, *args[1:], pool=args[0], client=self, **options)
+        return Executor(*args, client=self, **options)
 
     def _submit(
         self,
@@ -365,21 +295,6 @@ class Client:
     def stop_daemon(self) -> None:
         """Stops the daemon, and returns once it is gone."""
         stopping.stop(self.connect(for_work=False))
-
-
-def _close_collected(reference: weakref.ref[Connection]) -> None:
-    """Closes a collected client's connection, which would keep its thread and session."""
-    if (connection := reference()) and not connection.lost and not sys.is_finalizing():
-        connection.callback_thread.add(connection.close)
-
-
-def _refuse_unguarded_script() -> None:
-    importer = sys.modules.get("metewand_worker.loading.importer")
-    if importer and importer.loading_main_script():
-        raise UsageError(
-            "A worker imported your script to find a function, and the script made a Client "
-            'again. Put its top-level code under `if __name__ == "__main__":`.'
-        )
 
 
 def _seconds(duration: Duration | None) -> float | None:

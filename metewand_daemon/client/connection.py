@@ -17,6 +17,7 @@ import zmq
 import zmq.backend
 
 from metewand_daemon.client import forks
+from metewand_daemon.client.call_output import OutputWriter
 from metewand_daemon.client.serial_thread import SerialThread
 from metewand_daemon.client.transport import Transport
 from metewand_daemon.errors import (
@@ -87,6 +88,10 @@ class Connection:
         # Two threads, so that a callback may wait for another call's large result.
         self.download_thread = SerialThread("metewand-downloads")
         self.callback_thread = SerialThread("metewand-callbacks")
+        self.output = OutputWriter(
+            self.download_thread,
+            lambda size: self.send(requests.AcknowledgeOutput(size=size), object),
+        )
         # With more at once, the chunks in flight would pass the daemon's limits for a session.
         self.upload_slots = threading.Semaphore(8)
         self.download_slots = threading.Semaphore(8)
@@ -276,6 +281,10 @@ class Connection:
                     for answer in batch.answers:
                         if listener := self._listeners.pop(answer.number, None):
                             listener(answer)
+                case requests.CallOutput(stream=stream, data=data):
+                    self.output.add(stream, data)
+                case requests.CallsHeld(waiting_for=reason):
+                    self.output.tell_of_wait(reason)
                 case Reply(id=number, value=value):
                     self._settle(number, value)
                 case Error(id=0, code=code, message=text):

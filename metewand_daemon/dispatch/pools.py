@@ -55,6 +55,19 @@ class Pools:
         instructions, self._instructions = self._instructions, []
         return instructions
 
+    def add_pool(self, name: str, settings: PoolSettings) -> None:
+        self.pools[name] = Pool(name, settings)
+
+    def remove_pool(self, name: str) -> None:
+        """Forgets a pool that has neither jobs nor workers left."""
+        del self.pools[name]
+        self._queue.remove_line(name)
+
+    def dismiss(self, workers: Iterable[PoolWorker]) -> None:
+        """Stops workers for which no job is left."""
+        for worker in workers:
+            self._stop(worker)
+
     def queue_changed(self) -> None:
         """Jobs were added, or whatever held them has let go."""
         for pool in self.pools.values():

@@ -69,6 +69,9 @@ class JobQueue:
     def length(self) -> int:
         return sum(line.length for turn in self._turns for line in turn.lines.values())
 
+    def remove_line(self, pool: str) -> None:
+        self.outermost.lines.pop(pool, None)
+
     def waiting_in(self, pool: str) -> int:
         return sum(turn.lines[pool].length for turn in self._turns)
 

@@ -26,6 +26,7 @@ from metewand_worker.surroundings import Surroundings
 INLINE_BYTES = 256 << 10  # larger values travel as parcels
 CHUNK_BYTES = 2 << 20
 MIN_MESSAGE_BYTES = 4 << 20  # every daemon takes this much, so clients batch up to it
+OUTPUT_WINDOW = 1 << 20  # of calls' output that may be unacknowledged
 MAX_WAIT_SECONDS = 1e9
 
 Index = Annotated[int, Meta(ge=0, le=2**53)]
@@ -249,6 +250,29 @@ class Deliver(JobRequest, kw_only=True):
 # Executor calls, which are jobs that live and die with their session
 
 
+class OpenExecutor(Request, kw_only=True):
+    """Prepares for the calls that name `executor`: how many of them can run at once."""
+
+    executor: Annotated[int, Meta(ge=1)]
+    pool: str | None = None
+    max_workers: Annotated[int, Meta(ge=1)] | None = None  # without `pool`, in a pool of its own
+    max_tasks_per_worker: Annotated[int, Meta(ge=1)] | None = None
+    initializer: FunctionRef | None = None
+    initargs: bytes | Parcel = b""
+
+
+class CloseExecutor(Request, kw_only=True):
+    """Fails the executor's remaining calls: nil, once its own workers have exited."""
+
+    executor: int
+
+
+class AcknowledgeOutput(Request, kw_only=True):
+    """Says that `size` more bytes of `CallOutput` have been dealt with: nil."""
+
+    size: Index
+
+
 class Call(Struct, array_like=True, gc=False):
     number: int
     runtime: str
@@ -256,6 +280,7 @@ class Call(Struct, array_like=True, gc=False):
     arguments: bytes | Parcel
     pool: str
     each: bool = False  # call it once for each positional argument, a list of arguments
+    executor: int = 0  # an open one, which then decides the pool
 
 
 class Calls(Request, kw_only=True):
@@ -346,8 +371,21 @@ class Answers(Message, kw_only=True):
     answers: list[Answer]
 
 
+class CallOutput(Message, kw_only=True):
+    """What a call of an open executor has just written."""
+
+    stream: int  # 1 for stdout, 2 for stderr
+    data: bytes
+
+
+class CallsHeld(Message, kw_only=True):
+    """Says once why an open executor's calls have not started for two seconds."""
+
+    waiting_for: str
+
+
 class Ping(Message):
     """Finds out whether a client is still there. It needs no answer."""
 
 
-AnyResponse = Reply | Error | Answers | Ping
+AnyResponse = Reply | Error | Answers | CallOutput | CallsHeld | Ping

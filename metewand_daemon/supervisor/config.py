@@ -44,6 +44,7 @@ class _File(Struct):
     metrics: str | int | None = None
     idle_exit: _Quantity = "5 min"
     max_job_time: _Quantity | None = None
+    max_executor_workers: Positive = 4096
     max_queued_jobs: Positive = 1_000_000
     max_message_size: _Quantity = "64 MiB"
     max_snapshot_size: _Quantity = "256 MiB"
@@ -67,6 +68,7 @@ class Config(Struct, frozen=True, kw_only=True):
     metrics: tuple[str, int] | None
     idle_exit: float
     max_job_time: float | None
+    max_executor_workers: int
     max_queued_jobs: int
     max_message_bytes: int
     max_snapshot_bytes: int
@@ -119,6 +121,7 @@ def _interpret(document: dict[str, Any], state_dir: Path) -> Config:
         metrics=None if file.metrics is None else _host_and_port(str(file.metrics), "metrics"),
         idle_exit=_duration(file.idle_exit, "idle_exit"),
         max_job_time=None if job_time is None else _duration(job_time, "max_job_time"),
+        max_executor_workers=file.max_executor_workers,
         max_queued_jobs=file.max_queued_jobs,
         max_message_bytes=_size(file.max_message_size, "max_message_size", MIN_MESSAGE_BYTES),
         max_snapshot_bytes=_size(file.max_snapshot_size, "max_snapshot_size", 1),

@@ -164,7 +164,9 @@ class Daemon:
         preparation = Preparation(database, blobs, checkouts, workers, environments, datasets_dir)
 
         queue = JobQueue(config.pools)
-        pools = self._pools = PoolManager(config.pools, queue, workers, spawn, config.max_job_time)
+        pools = self._pools = PoolManager(
+            config.pools, queue, workers, spawn, config.max_job_time, config.max_executor_workers
+        )
         lock = MachineLock(self._id)
         sharing = MachineSharing(queue, pools, lock)
         recorder = self._recorder = JobRecorder(database, queue, state_dir.started_tasks)
@@ -200,7 +202,9 @@ class Daemon:
             Content(blobs, runtimes),
             self._admission,
             JobControl(scheduler, database),
-            ExecutorCalls(queue, pools, state_dir.new_path, config.max_queued_jobs),
+            ExecutorCalls(
+                queue, pools, scheduler, spawn, state_dir.new_path, config.max_queued_jobs
+            ),
             Cleaner(state_dir, database, blobs, environments, queue, sharing),
             replacement,
             Turns(machine, lock, self._id),

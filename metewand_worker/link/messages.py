@@ -28,6 +28,7 @@ class Spilled(Message):
 
 class Threw(Message):
     raised: Raised
+    in_initializer: bool = False
 
 
 Value = bytes | Spilled
@@ -114,6 +115,8 @@ class RunTask(Message):
     depth: int
     each: bool  # call it once for each positional argument, a list of arguments
     is_shown: bool = False  # a pickled result needs its repr
+    splits_output: bool = False  # or else its stderr goes to its stdout
+    initializer: tuple[FunctionRef, Value] | None = None  # to call first, and keep the effects of
 
 
 class Resume(Message):

@@ -2,16 +2,20 @@
 
 import _signal  # type: ignore[import-not-found]  # `signal` would add to every worker's start
 import _thread
+import functools
 import os
 import sys
 from typing import Any
 
 from metewand_worker.link.connection import Link
-from metewand_worker.link.messages import Finished, Outcome, Resume, RunTask, Submit
+from metewand_worker.link.messages import Finished, Outcome, Resume, RunTask, Submit, Threw
 from metewand_worker.link.shared_status import SharedStatus
 from metewand_worker.loading import importer
+from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.process_state import ProcessState, has_children
 from metewand_worker.tasks.frames import Frame, mark_as_worker
+
+_STREAMS: tuple[Any, ...] = sys.__stdout__, sys.__stderr__
 
 
 class Runner:
@@ -25,6 +29,19 @@ class Runner:
         self._states = [baseline]  # and then those of the waiters, from the outermost
         self._pools = pools
         self._recursion_limit = sys.getrecursionlimit()
+
+    def initialize(self, order: RunTask) -> Threw | None:
+        """Calls an executor's initializer, and returns what it raised."""
+        assert order.initializer
+        function, arguments = order.initializer
+
+        def call(*positional: Any) -> None:
+            _load(function, order.directory)(*positional)
+
+        self._status.count_task()  # so that a crash in it is not tried again for ever
+        _buffer_lines()
+        outcome = Frame(self.exchange, order.depth, self._pools).run(lambda: call, arguments)
+        return Threw(outcome.raised, in_initializer=True) if isinstance(outcome, Threw) else None
 
     def run_from_pool(self, order: RunTask) -> Finished:
         """Runs a task on an idle worker."""
@@ -54,12 +71,39 @@ class Runner:
         return order
 
     def _run(self, order: RunTask) -> Outcome:
-        def find() -> Any:
-            if order.directory:
-                os.chdir(order.directory)
-            importer.require_current_modules()
-            return importer.load(order.function)
-
-        self._status.count_task()
+        if not order.initializer:  # which has counted it
+            self._status.count_task()
+        if order.splits_output:
+            _buffer_lines()
+        else:
+            os.dup2(1, 2)
         frame = Frame(self.exchange, order.depth, self._pools)
-        return frame.run(find, order.arguments, order.each, order.is_shown)
+        find = functools.partial(_load, order.function, order.directory)
+        outcome = frame.run(find, order.arguments, order.each, order.is_shown)
+        _flush()
+        return outcome
+
+
+def _load(function: FunctionRef, directory: str | None) -> Any:
+    if directory:
+        os.chdir(directory)
+    importer.require_current_modules()
+    return importer.load(function)
+
+
+def _buffer_lines() -> None:
+    """Makes `print` write a line at once, or those of different workers would be torn."""
+    for stream in _STREAMS:
+        try:
+            if stream.write_through:
+                stream.reconfigure(line_buffering=True, write_through=False)
+        except ValueError:  # a task closed or detached it
+            pass
+
+
+def _flush() -> None:
+    for stream in _STREAMS:
+        try:  # noqa: SIM105
+            stream.flush()
+        except (OSError, ValueError):  # the task closed it
+            pass

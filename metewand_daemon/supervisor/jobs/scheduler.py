@@ -85,6 +85,15 @@ class Scheduler:
         places = dict(itertools.islice(found, len(wanted)))
         return [replace(self.describe(info), place=places.get(info.job)) for info in infos]
 
+    def hindrance(self, place: Place) -> str | None:
+        """Says what a queued job or call waits for, unless that is only a worker."""
+        if self._queue.is_paused(place):
+            by = self._queue.paused_by
+            return "the queue, which is paused" + f" (by {by})" * bool(by)
+        if blocker := self._queue.blocker_of(place):
+            return f"job {blocker.job_id}" if blocker.job_id else "an executor's calls"
+        return self._sharing.obstacle if place.pool is None or self._queue.is_held(place) else None
+
     def _carry_out(self, job: LiveJob, instruction: jobs.Instruction) -> None:
         match instruction:
             case jobs.Begin():
@@ -131,11 +140,4 @@ class Scheduler:
             return f"job {self._machine.prerequisite_of(job).id}"
         if job.state != "queued":
             return None if job.state == "finishing" else job.activity
-        if self._queue.is_paused(job.place):
-            by = self._queue.paused_by
-            return "the queue, which is paused" + f" (by {by})" * bool(by)
-        if blocker := self._queue.blocker_of(job.place):
-            return f"job {blocker.job_id}" if blocker.job_id else "an executor's calls"
-        if job.place.pool is None or self._queue.is_held(job.place):
-            return self._sharing.obstacle
-        return self._pools.obstacle(job.place.pool)
+        return self.hindrance(job.place) or self._pools.obstacle(job.place.pool or "")

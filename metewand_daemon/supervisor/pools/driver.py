@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Hashable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from metewand_daemon.dispatch import pool_model
 from metewand_daemon.dispatch.pool_model import ChildSpec, TaskJob
@@ -11,19 +11,28 @@ from metewand_daemon.dispatch.pools import WARNING_INTERVAL, Pools
 from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.supervisor.deadlines import Deadline
 from metewand_daemon.supervisor.failures import log
+from metewand_daemon.supervisor.pools.output_relay import OutputRelay
 from metewand_daemon.supervisor.processes.workers import Worker, discard
 from metewand_worker.link import messages
 from metewand_worker.link.messages import Spilled, Value
 from metewand_worker.loading.sources import FunctionRef
+from metewand_worker.outcomes import Failure
 
 Payload = tuple[FunctionRef, Value, bool]  # the function, its arguments, and `RunTask.each`
 Send = Callable[[Payload], None]
 
 
+class WorkerSetup(NamedTuple):
+    """What an executor asks of each of its workers."""
+
+    initializer: tuple[FunctionRef, Value] | None
+    max_tasks: int | None
+
+
 class TaskTree(TaskJob):
     """A root task and its descendants. Subclasses say what happens at its start and end."""
 
-    __slots__ = ("capture", "deadline", "directory", "spilled")
+    __slots__ = ("capture", "deadline", "directory", "relay", "setup", "spilled")
     is_stored = False  # so that its result may be shown
 
     def __init__(
@@ -32,6 +41,8 @@ class TaskTree(TaskJob):
         super().__init__(pool, priority, runtime, name, None)
         self.directory = directory
         self.capture: Capture | None = None
+        self.relay: OutputRelay | None = None  # takes the output, in place of `capture`
+        self.setup: WorkerSetup | None = None
         self.deadline: Deadline | None = None
         self.spilled: list[Spilled] = []
 
@@ -120,12 +131,24 @@ class PoolDriver:
         tree = cast(TaskTree, task.job)
 
         def send(payload: Payload) -> None:
+            process, relay = worker.process, tree.relay
+            if relay and relay.is_behind:
+                relay.postponed.append(functools.partial(send, payload))
+                return
             function, arguments, each = payload
-            worker.process.capture, worker.process.on_output = tree.capture, tree.wrote_output
+            process.capture, process.on_output = tree.capture, tree.wrote_output
+            process.forward = relay.forward if relay else None
+            process.resume_output()
             is_shown = tree.is_stored and not task.parent
-            worker.tell(
-                messages.RunTask(function, arguments, tree.directory, task.depth, each, is_shown)
+            order = messages.RunTask(
+                function, arguments, tree.directory, task.depth, each, is_shown, bool(relay)
             )
+            if tree.setup and tree.setup.initializer:
+                if worker.tasks_sent == 1:
+                    order.initializer = tree.setup.initializer
+                else:
+                    order.directory = None  # it stays where the initializer left it
+            worker.tell(order)
 
         worker.tasks_sent += 1
         worker.began_last_task = False  # in case it has died, and the pool is yet to hear of it
@@ -155,11 +178,17 @@ class PoolDriver:
                 for child in report.children
             ]
             self.pools.submitted(place, children, report.wait_for, now)
+        elif isinstance(threw := report.outcome, messages.Threw) and threw.in_initializer:
+            raised = threw.raised
+            message = f"The initializer raised {raised.class_name}: {raised.message}"
+            self.pools.fail(tree, Failure("initializer_failure", message, raised.traceback))
         else:
             is_root = place.stack[-1].parent is None
             outcome = _claim(worker, report.outcome, None if is_root else tree)
             is_untidy = report.left_processes and self._replaces_untidy_workers
             if len(place.stack) == 1:
+                worker.tasks_from_pool += 1
+                is_untidy |= bool(tree.setup and tree.setup.max_tasks == worker.tasks_from_pool)
                 worker.has_stray_threads = report.left_threads
                 worker.process.drain()
                 if not report.left_processes:

@@ -3,9 +3,12 @@
 import asyncio
 import errno
 import functools
+import itertools
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import cast
+
+from msgspec.structs import replace
 
 from metewand_daemon.dispatch.pool_model import PoolSettings, PoolWorker
 from metewand_daemon.dispatch.pools import Pools
@@ -34,7 +37,11 @@ class PoolManager:
         workers: Workers,
         spawn: Spawn,
         max_job_time: float | None,
+        max_executor_workers: int,
     ) -> None:
+        self._configured = settings
+        self._max_executor_workers = max_executor_workers
+        self._names_for_executors = (f"executor-{number}" for number in itertools.count(1))
         self._queue = queue
         self._machine = Pools(settings, queue)
         self._driver = PoolDriver(self._machine, self._start_worker)
@@ -49,9 +56,31 @@ class PoolManager:
         self._driver.after_each_event = callback
 
     def require_pool(self, name: str) -> None:
-        if name not in self._machine.pools:
-            known = ", ".join(self._machine.pools)
+        if name not in self._configured:
+            known = ", ".join(self._configured)
             raise UsageError(f'The daemon has no pool "{name[:80]}". It has: {known}.')
+
+    def size_of(self, name: str) -> int:
+        return self._machine.pools[name].settings.size
+
+    def add_pool(self, size: int) -> str:
+        """Makes a pool for one executor, like the default one but for its size, and names it."""
+        name = next(it for it in self._names_for_executors if it not in self._configured)
+        size = min(size, self._max_executor_workers)
+        self._machine.add_pool(name, replace(self._configured["default"], size=size))
+        return name
+
+    def remove_pool(self, name: str) -> None:
+        self._machine.remove_pool(name)
+
+    async def dismiss(self, keys: Container[WorkerKey]) -> None:
+        """Ends the workers of these keys, whose jobs are over, and waits until they have exited."""
+        workers = self._driver.workers
+        while leaving := [place for place in workers if place.runtime in keys]:
+            processes = [workers[place].process for place in leaving]
+            self._machine.dismiss(leaving)
+            self._driver.act()
+            await asyncio.gather(*(process.gone() for process in processes))
 
     def dispatch(self) -> None:
         """Starts whatever the queue allows now."""
@@ -134,7 +163,7 @@ class PoolManager:
         try:
             if len(self._driver.workers) >= open_files.most_workers():
                 raise OSError(errno.EMFILE, "the daemon's `ulimit -n` allows no more workers")
-            worker = self._workers.start(key.launch)
+            worker = self._workers.start(key.launch, splits_output=True)
         except OSError as error:
             is_short = error.errno in _SHORTAGES
             how = (
@@ -152,7 +181,7 @@ class PoolManager:
         how = None
         try:
             await worker.greet(None)
-            await worker.install(key.checkout, pools=list(self._machine.pools))
+            await worker.install(key.checkout, pools=list(self._configured))
         except WorkerLost as lost:
             how = f"was stopped. {lost.kill_reason.message}" if lost.kill_reason else lost.how
         except OSError as error:

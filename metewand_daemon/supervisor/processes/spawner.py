@@ -29,7 +29,7 @@ _MAX_PIPE_BYTES = 1 << 20  # as far as an unprivileged writer can grow it
 class Process:
     """A child of the warden. `ended` resolves once it and all its descendants are gone."""
 
-    def __init__(self, owner: "Spawner", name: str, output: int, capture: Capture) -> None:
+    def __init__(self, owner: "Spawner", name: str, pipes: Sequence[int], capture: Capture) -> None:
         self.name = name
         self.pid: int | None = None
         self.started_ns = 0
@@ -39,14 +39,17 @@ class Process:
         self.errno: int | None = None
         self.capture: Capture | None = capture  # None discards the output
         self.on_output: Callable[[], None] | None = None
+        self.forward: Callable[[Process, int, bytes], None] | None = None  # in place of `capture`
         self.was_killed = False
         self.ended: asyncio.Future[None] = owner.loop.create_future()
         self._owner = owner
-        self._output = output
-        poller = select.poll()  # after every task, and cheaper than a read that raises
-        poller.register(output, select.POLLIN)
-        self._has_output = poller.poll
-        owner.loop.add_reader(output, self._read)
+        self._streams = {pipe: stream for stream, pipe in enumerate(pipes, 1)}
+        self._poller = select.poll()  # after every task, and cheaper than a read that raises
+        for pipe in pipes:
+            os.set_blocking(pipe, False)
+            self._poller.register(pipe, select.POLLIN)
+        self._is_paused = True
+        self.resume_output()
 
     @property
     def how_it_ended(self) -> str:
@@ -83,36 +86,52 @@ class Process:
 
     def drain(self) -> None:
         """Takes in all that was written before now, but doesn't chase a writer that goes on."""
-        for _ in range(_MAX_PIPE_BYTES // _READ_BYTES):
-            if self._output < 0 or not self._has_output(0) or self._read() < _READ_BYTES:
-                return
+        for pipe, _ in self._poller.poll(0):
+            for _ in range(_MAX_PIPE_BYTES // _READ_BYTES):
+                if self._read(pipe) < _READ_BYTES:
+                    break
+
+    def pause_output(self) -> None:
+        """Stops reading, so that the process blocks once its pipes are full."""
+        self._is_paused = True
+        for pipe in self._streams:
+            self._owner.loop.remove_reader(pipe)
+
+    def resume_output(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            for pipe in self._streams:
+                self._owner.loop.add_reader(pipe, self._read, pipe)
 
     def finish(self) -> None:
         if not self.ended.done():
             self.drain()
-            self._close_output()
-            self.on_output = None
+            for pipe in list(self._streams):
+                self._close(pipe)
+            self.on_output = self.forward = None
             self.started.set()
             self.ended.set_result(None)
 
-    def _read(self) -> int:
+    def _read(self, pipe: int) -> int:
         try:
-            data = os.read(self._output, _READ_BYTES)
+            data = os.read(pipe, _READ_BYTES)
         except BlockingIOError:
             return 0
         if not data:
-            self._close_output()
+            self._close(pipe)
+        elif self.forward:
+            self.forward(self, self._streams[pipe], data)
         elif self.capture is not None:
             self.capture.write(data)
             if self.on_output:
                 self.on_output()
         return len(data)
 
-    def _close_output(self) -> None:
-        if self._output >= 0:
-            self._owner.loop.remove_reader(self._output)
-            os.close(self._output)
-            self._output = -1
+    def _close(self, pipe: int) -> None:
+        del self._streams[pipe]
+        self._poller.unregister(pipe)
+        self._owner.loop.remove_reader(pipe)
+        os.close(pipe)
 
 
 class Spawner:
@@ -164,27 +183,32 @@ class Spawner:
         cpus: Sequence[int] = (),
         respects_permissions: bool = False,
         files: Mapping[int, int] = {},
+        splits_output: bool = False,
     ) -> Process:
         """Starts a process, whose stdout and stderr share a pipe unless `files` replaces them.
 
         `files` maps the process's descriptors, from 0 to 3, to the caller's, which stay open.
+        With `splits_output`, stderr has a pipe of its own.
         """
         name = name or self.new_name()
-        others = [*map(os.dup, files.values())]
+        others = {target: os.dup(file) for target, file in files.items()}
         output, writer = os.pipe()
-        os.set_blocking(output, False)
-        process = self._running[name] = Process(self, name, output, self.new_capture())
+        pipes = [output]
+        if splits_output:
+            errors, others[2] = os.pipe()
+            pipes.append(errors)
+        process = self._running[name] = Process(self, name, pipes, self.new_capture())
         order = {
             "name": name,
             "command": command,
             "environment": {**self.base_environment, **variables},
             "directory": directory,
             "cpus": cpus,
-            "files": [*files],
+            "files": [*others],
             "umask": self._umask,
             "respects_permissions": respects_permissions,
         }
-        self.send(order, [writer, *others])
+        self.send(order, [writer, *others.values()])
         return process
 
     def send(self, order: dict[str, Any], descriptors: Sequence[int] = ()) -> None:

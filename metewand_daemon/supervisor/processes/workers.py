@@ -52,7 +52,7 @@ class WorkerLost(Exception):
 class Worker:
     """One worker process, which answers each order with a report."""
 
-    def __init__(self, workers: "Workers", launch: Launch) -> None:
+    def __init__(self, workers: "Workers", launch: Launch, splits_output: bool) -> None:
         self.name = workers.spawner.new_name()
         self.id = os.urandom(12).hex()  # unique across daemons too, unlike its name and pid
         self.launch = launch
@@ -62,6 +62,7 @@ class Worker:
         self.is_quitting = False
         self.has_stray_threads = False  # that its last task left running
         self.tasks_sent = 0
+        self.tasks_from_pool = 0  # that it has finished
         self.began_last_task = False  # known once it has ended
         self._workers = workers
         self._peer = self.name.encode()
@@ -87,6 +88,7 @@ class Worker:
             cpus=launch.cpus,
             respects_permissions=launch.is_confined,
             files={3: self._status},
+            splits_output=splits_output,
         )
         self._cleaned_up: asyncio.Future[None] | None = None
         self.process.ended.add_done_callback(self._clean_up)
@@ -224,9 +226,9 @@ class Workers:
         state_dir.kept.keep(socket, lambda: self.router.bind_path(socket, 0o600))
         state_dir.watcher.listeners.append(self._kill_those_without_files)
 
-    def start(self, launch: Launch) -> Worker:
+    def start(self, launch: Launch, splits_output: bool = False) -> Worker:
         self.state_dir.watcher.catch_up()
-        worker = Worker(self, launch)
+        worker = Worker(self, launch, splits_output)
         self.by_peer[worker.name.encode()] = worker
         return worker
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,10 +12,14 @@ from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.requests import Answer, Call
+from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.failures import failure_from
+from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.pools.driver import Payload, Send, TaskTree
 from metewand_daemon.supervisor.pools.manager import PoolManager
+from metewand_daemon.supervisor.pools.output_relay import OutputRelay
 from metewand_daemon.supervisor.processes.workers import discard
+from metewand_daemon.supervisor.server.executors import OpenedExecutor
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker.link.messages import Spilled, Threw, Value
 from metewand_worker.outcomes import Failure
@@ -25,25 +30,46 @@ _SMALL_BYTES = 1024  # not worth a file
 _BYTES_PER_MESSAGE = 1 << 20
 _MANY_CALLS = 32
 _GATHERING_SECONDS = 0.002
+_LOOK_SECONDS, _LOOKS_BEFORE_NOTICE = 0.25, 8
 
 _WITHDRAWN = Failure("cancelled", "The call was withdrawn.")
 _CLIENT_GONE = Failure("cancelled", "The client went away.")
+_KILLED = Failure("task_crash", "The executor's workers were killed.")
 
 
 class ExecutorCalls:
     """The calls of all sessions."""
 
     def __init__(
-        self, queue: JobQueue, pools: PoolManager, new_path: Callable[[str], Path], limit: int
+        self,
+        queue: JobQueue,
+        pools: PoolManager,
+        scheduler: Scheduler,
+        spawn: Spawn,
+        new_path: Callable[[str], Path],
+        limit: int,
     ) -> None:
-        self._make = functools.partial(_SessionCalls, queue, pools, new_path, limit)
+        self._make = functools.partial(_SessionCalls, queue, pools, scheduler, new_path, limit)
+        self._spawn = spawn
         self._by_session: dict[Session, _SessionCalls] = {}
 
     def add(self, session: Session, calls: list[Call]) -> None:
-        if session not in self._by_session:
-            self._by_session[session] = self._make(session)
-            session.on_close.append(lambda: self._by_session.pop(session).fail_all(_CLIENT_GONE))
-        self._by_session[session].add(calls)
+        self._of(session).add(calls)
+
+    async def open_executor(self, session: Session, request: requests.OpenExecutor) -> int:
+        return self._of(session).open_executor(request) if session.is_open else 0
+
+    async def close_executor(self, session: Session, request: requests.CloseExecutor) -> None:
+        calls = self._by_session.get(session)
+        if calls and (executor := calls.executors.pop(request.executor, None)):
+            calls.fail_all(_KILLED, executor)
+            await executor.close()
+
+    async def acknowledge_output(
+        self, session: Session, request: requests.AcknowledgeOutput
+    ) -> None:
+        if calls := self._by_session.get(session):
+            calls.relay.acknowledge(request.size)
 
     async def withdraw(self, session: Session, request: requests.Withdraw) -> list[int]:
         calls = self._by_session.get(session)
@@ -61,6 +87,19 @@ class ExecutorCalls:
         for calls in list(self._by_session.values()):
             calls.fail_all(failure)
 
+    def _of(self, session: Session) -> "_SessionCalls":
+        if session not in self._by_session:
+            self._by_session[session] = self._make(session)
+            session.on_close.append(functools.partial(self._end, session))
+        return self._by_session[session]
+
+    def _end(self, session: Session) -> None:
+        calls = self._by_session.pop(session)
+        calls.fail_all(_CLIENT_GONE)
+        calls.relay.acknowledge(math.inf)
+        for executor in calls.executors.values():
+            self._spawn(executor.close())
+
 
 class _SessionCalls:
     """One session's calls, and their answers on the way back."""
@@ -69,11 +108,16 @@ class _SessionCalls:
         self,
         queue: JobQueue,
         pools: PoolManager,
+        scheduler: Scheduler,
         new_path: Callable[[str], Path],
         limit: int,
         session: Session,
     ) -> None:
         self.pools = pools
+        self.executors: dict[int, OpenedExecutor] = {}
+        self.relay = OutputRelay(session.send)
+        self._scheduler = scheduler
+        self._is_watched = False
         self._queue = queue
         self._new_path = new_path
         self._limit = limit
@@ -87,6 +131,17 @@ class _SessionCalls:
     def is_busy(self) -> bool:
         return bool(self._unanswered)
 
+    def open_executor(self, request: requests.OpenExecutor) -> int:
+        if request.executor in self.executors:
+            raise UsageError(f"Executor {request.executor} is already open.")
+        if request.pool is not None:
+            self.pools.require_pool(request.pool)
+        initargs = request.initargs
+        held = self._hold(initargs) if isinstance(initargs, Parcel) else initargs
+        executor = OpenedExecutor(request, held, self._queue, self.pools)
+        self.executors[request.executor] = executor
+        return executor.size
+
     def add(self, calls: list[Call]) -> None:
         for call in calls:
             try:
@@ -97,23 +152,37 @@ class _SessionCalls:
                 self._send(Answer(call.number, failure=failure_from(error)))
             else:
                 self._unanswered[call.number] = tree
-                self._queue.add(tree, self._session.find_turn())
+                (tree.executor.enqueue if tree.executor else self._queue.add)(
+                    tree, self._session.find_turn()
+                )
+                if tree.executor and tree.executor.breakage:
+                    self._fail([tree], tree.executor.breakage)
         self.pools.dispatch()
+        if self.executors and not self._is_watched:
+            self._watch(0)
 
     def withdraw(self, numbers: list[int]) -> list[int]:
         trees = (self._unanswered.get(number) for number in dict.fromkeys(numbers))
         queued = [it for it in trees if it and not it.is_over and it not in self._queue.running]
-        self.pools.fail(queued, _WITHDRAWN)
+        self._fail(queued, _WITHDRAWN)
         return [tree.number for tree in queued]
 
     def is_running(self, number: int) -> bool:
         return self._unanswered.get(number) in self._queue.running
 
-    def fail_all(self, failure: Failure) -> None:
-        self.pools.fail(list(self._unanswered.values()), failure)
+    def fail_all(self, failure: Failure, executor: OpenedExecutor | None = None) -> None:
+        """Fails the session's calls, or only those of one executor."""
+        trees = self._unanswered.values()
+        self._fail([it for it in trees if executor in (None, it.executor)], failure)
 
     def answer(self, tree: "_CallTree") -> None:
         del self._unanswered[tree.number]
+        if executor := tree.executor:
+            is_broken = tree.failure and tree.failure.code == "initializer_failure"
+            if is_broken and tree.failure and not executor.breakage:
+                executor.breakage = tree.failure
+                self.fail_all(tree.failure, executor)
+            executor.note_end_of_call()
         arguments, outcome = tree.payload[1], tree.outcome
         if isinstance(arguments, bytes):
             self._bytes_in_memory -= len(arguments)
@@ -136,6 +205,23 @@ class _SessionCalls:
             answer.output = tree.capture.kept("").since()
         self._send(answer)
 
+    def _fail(self, trees: list["_CallTree"], failure: Failure) -> None:
+        for tree in trees:
+            if tree.executor:
+                tree.executor.stop_holding(tree)
+        self.pools.fail(trees, failure)
+
+    def _watch(self, looks_while_held: int) -> None:
+        """Looks at the next call now and then, and tells the client once if it stays held."""
+        waiting = (it for it in self._unanswered.values() if it not in self._queue.running)
+        reason = (first := next(waiting, None)) and self._scheduler.hindrance(first)
+        self._is_watched = bool(self._unanswered)
+        if reason and looks_while_held == _LOOKS_BEFORE_NOTICE:
+            self._session.send(requests.CallsHeld(waiting_for=reason))
+        elif self._is_watched:
+            looks = looks_while_held + 1 if reason else 0
+            asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._watch, looks)
+
     def _tree_for(self, call: Call) -> "_CallTree":
         runtime = self._session.runtimes.get(call.runtime)
         if runtime is None:
@@ -144,9 +230,17 @@ class _SessionCalls:
             raise UsageError(f"Call {call.number} is already under way.")
         if len(self._unanswered) >= (limit := self._limit):
             raise LimitExceeded(f"This client has {limit:,} calls queued (`max_queued_jobs`).")
-        self.pools.require_pool(call.pool)
-        tree = _CallTree(call.pool, 0, runtime.worker_key(), call.function.name, runtime.directory)
-        tree.calls, tree.number = self, call.number
+        if executor := self.executors.get(call.executor):
+            pool, key = executor.pool, executor.worker_key(runtime.worker_key())
+        elif call.executor:
+            raise UsageError(f"Executor {call.executor} is not open in this session.")
+        else:
+            self.pools.require_pool(call.pool)
+            pool, key = call.pool, runtime.worker_key()
+        tree = _CallTree(pool, 0, key, call.function.name, runtime.directory)
+        tree.calls, tree.number, tree.executor = self, call.number, executor
+        if executor:
+            tree.relay, tree.setup = self.relay, executor.setup
         tree.payload = call.function, self._hold(call.arguments), call.each
         return tree
 
@@ -185,8 +279,9 @@ class _SessionCalls:
 
 
 class _CallTree(TaskTree):
-    __slots__ = ("calls", "number", "payload")
+    __slots__ = ("calls", "executor", "number", "payload")
     calls: _SessionCalls
+    executor: OpenedExecutor | None
     number: int
     payload: Payload
 

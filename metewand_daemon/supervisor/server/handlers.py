@@ -82,6 +82,9 @@ class Handlers:
             requests.Deliver: control.deliver,
             requests.SetPaused: control.set_paused,
             requests.Withdraw: calls.withdraw,
+            requests.OpenExecutor: calls.open_executor,
+            requests.CloseExecutor: calls.close_executor,
+            requests.AcknowledgeOutput: calls.acknowledge_output,
             requests.Clean: cleaner.clean,
         }
 

@@ -35,7 +35,7 @@ def test_its_futures_work_with_wait_as_completed_and_asyncio(farm, capsys):
         crash, behind = pool.submit("work.py:die", "kill"), pool.submit("work.py:say", "hello")
         assert isinstance(crash.exception(), JobFailed) and behind.result() == "hello"
     said = capsys.readouterr()
-    assert said.out == "" and "hello" in said.err and "last words" in said.err
+    assert "hello" in said.out and "last words" in said.out + said.err
     assert client.jobs() == []
 
 
@@ -152,9 +152,9 @@ def test_the_calls_of_a_client_that_dies_end_with_it_but_its_jobs_go_on(farm):
     assert is_gone(worker) and not os.path.exists("queued.pid")
 
 
-def test_a_script_that_ends_in_the_middle_of_a_map_exits(farm):
+def test_a_script_that_ends_in_the_middle_of_a_map_finishes_its_calls_and_exits(farm):
     start(farm, size=1)
-    release("first")
+    release("first", "second", "third")
     script = """
         from metewand_daemon import Client
 
@@ -162,7 +162,7 @@ def test_a_script_that_ends_in_the_middle_of_a_map_exits(farm):
         print(next(results))
     """
     done = farm.cli(farm.write("leaves.py", script), program=[sys.executable])
-    assert (done.stdout, done.stderr) == ("first\n", "")
+    assert (done.stdout, done.stderr) == ("first\n", "") and os.path.exists("third.pid")
 
 
 def test_a_lost_daemon_or_a_closed_client_fails_the_calls_and_the_executor_goes_on(farm):

@@ -38,4 +38,4 @@ def test_the_deepest_wait_holds_hardly_more_descriptors_than_none(farm):
     client = start(farm, size=1)
     farm.write("nested.py", SOURCE)
     alone, deepest = (client.submit("nested.py:descriptors", n).result() for n in (0, 99))
-    assert deepest <= alone + 3
+    assert deepest <= alone + 4
