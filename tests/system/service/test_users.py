@@ -172,3 +172,35 @@ def test_time_gives_another_users_daemon_its_input_but_only_the_usual_variables(
         machine.cli("time", "--shell", script, "--runs", 1, stdin=stdin, **member)
     logged = machine.cli("logs", **member).stdout
     assert f"[] UTC+3 {machine.root}/home{SERVICE} input" in logged
+
+
+def test_a_client_loads_no_pickle_from_another_users_daemon_unless_it_trusts_it(machine):
+    script = """
+import os, sys
+from metewand_daemon import Client, TaskError
+from metewand_daemon.errors import UsageError
+
+MARK = sys.argv[1]
+
+class Marker(Exception):
+    def __reduce__(self): return os.mkdir, (MARK,)
+
+def give(): return [Marker("given")]
+def throw(): raise Marker("thrown")
+
+farm = Client()
+job, pool = farm.submit(give), farm.executor()
+assert farm.submit(len, {1, 2}).result() == 2 and job.preview() == "[Marker('given')]"
+assert type(pool.submit(int, "x").exception()) is ValueError
+for ended in (job, pool.submit(give), farm.submit(throw), pool.submit(throw)):
+    try:
+        sys.exit(f"loaded {ended.result()}")
+    except (UsageError, TaskError) as error:
+        assert "trust=True" in str(error) or str(error) == "Marker: thrown"
+assert not os.path.exists(MARK)
+Client(trust=True).job(job.id).result()
+assert os.path.exists(MARK)
+"""
+    member, home = machine.become(MEMBER), machine.root / f"home{MEMBER}"
+    member["program"] = [member["program"][0], "-P", "-c", script]
+    machine.cli(home / "loaded", **member)
