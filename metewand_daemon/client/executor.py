@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ParamSpec, TypeVar
 
@@ -27,6 +27,7 @@ from metewand_worker.loading.references import leading_arguments
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure
 from metewand_worker.tasks import exceptions
+from metewand_worker.values import shared_objects
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -185,7 +186,8 @@ class Executor(concurrent.futures.Executor):
         if self._initializer:
             _, request.initializer = tasks.register(connection, self._initializer, self._variables)
             leading = leading_arguments(request.initializer, self._initializer)
-            request.initargs = tasks.send_arguments(connection, leading + self._initargs, {})
+            with shared_objects.as_if_inherited():
+                request.initargs = tasks.send_arguments(connection, leading + self._initargs, {})
         self._max_workers = connection.ask(request, int)  # Dask reads it under this name
         self._connection = connection
         self._closer = weakref.finalize(self, _close_collected, connection, request.executor)
@@ -195,8 +197,14 @@ class Executor(concurrent.futures.Executor):
         self, fn: Callable[P, T] | str, /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
         connection, runtime, function = self._prepare(fn)
-        arguments = tasks.send_arguments(connection, leading_arguments(function, fn) + args, kwargs)
-        return self._call(connection, runtime, function, arguments, each=False)
+        return self._call(
+            connection,
+            runtime,
+            function,
+            leading_arguments(function, fn) + args,
+            kwargs,
+            each=False,
+        )
 
     def _prepare(self, fn: tasks.Function) -> tuple[Connection, str, FunctionRef]:
         self._require_open()
@@ -218,10 +226,16 @@ class Executor(concurrent.futures.Executor):
         connection: Connection,
         runtime: str,
         function: FunctionRef,
-        arguments: bytes | Parcel,
+        positional: Sequence[Any],
+        keywords: dict[str, Any],
         each: bool,
     ) -> _CallFuture[Any]:
         future: _CallFuture[Any] = _CallFuture(connection, self)
+        try:
+            arguments = tasks.send_arguments(connection, positional, keywords)
+        except values.UnsupportedValue as error:
+            future.set_exception(error)
+            return future
         executor = self._opening.executor
         call = requests.Call(future.number, runtime, function, arguments, "", each, executor)
         with self._lock:
@@ -264,8 +278,7 @@ class Executor(concurrent.futures.Executor):
 
         def calls() -> Iterator[_CallFuture[Any]]:
             while chunk := [[*leading, *row] for row in itertools.islice(rows, chunksize)]:
-                arguments = tasks.send_arguments(connection, chunk, {})
-                yield self._call(connection, runtime, function, arguments, each=True)
+                yield self._call(connection, runtime, function, chunk, {}, each=True)
 
         later = calls()
         first = deque(itertools.islice(later, buffersize))

@@ -15,7 +15,8 @@ from metewand_worker.tasks.joblib_backend import BatchingBackend, FanOutBackend,
 
 def register_joblib() -> None:
     """Adds the joblib backend "metewand". A `Parallel` inside a task becomes a fan-out."""
-    register_parallel_backend("metewand", FanOutBackend if frames._in_worker else ExecutorBackend)
+    backend = FanOutBackend if frames.is_in_worker() else ExecutorBackend
+    register_parallel_backend("metewand", backend)
 
 
 @functools.cache

@@ -229,6 +229,10 @@ def _finish(result: Any) -> Any:
     return lazy.finish(result)
 
 
+def is_in_worker() -> bool:
+    return _in_worker
+
+
 def mark_as_worker() -> None:
     """Makes this process refuse the calls that only a task's own thread can make in a worker."""
     global _in_worker

@@ -100,6 +100,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _make_exception, (kind, arguments), dict(*attributes, **slots)
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None) and not value.flags.writeable:
             return value.copy("K").__reduce_ex__(self.proto)  # or it would arrive read-only
+        if "multiprocessing.util" in sys.modules:  # or else the value is none of its objects
+            from metewand_worker.values import shared_objects
+
+            return shared_objects.reduce(value)
         return NotImplemented
 
     def _reduce_definition(self, value: Any) -> Any:

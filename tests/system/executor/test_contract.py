@@ -5,6 +5,7 @@ import itertools
 import os
 import signal
 import sys
+import threading
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
@@ -90,6 +91,7 @@ def test_map_with_a_buffersize_takes_items_only_as_results_are_read(farm):
         assert next(numbers) == 6
         assert list(itertools.islice(texts, 8)) == [*"01234578"]
         texts.close()
+        assert "can't be sent" in str(pool.submit(id, threading.Lock()).exception())
         with pytest.raises(ValueError, match="buffersize"):
             pool.map(str, [], buffersize=0)
         with pytest.raises(TypeError, match="buffersize"):
