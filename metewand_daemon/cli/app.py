@@ -9,6 +9,7 @@ from typer.core import TyperCommand, TyperOption
 
 from metewand_daemon import __version__
 from metewand_daemon.cli.rendering.terminal import say
+from metewand_daemon.cli.standard_input import mark_stdout
 from metewand_daemon.errors import UsageError
 
 # In the order of `--help`. Each has a module in `commands`, which is imported only when needed.
@@ -52,6 +53,7 @@ def invoke(words: list[str]) -> int:
     """Runs the command that `words` name, and returns its exit status."""
     if os.environ.get("_METEWAND_COMPLETE"):  # a shell asks, and Typer answers and exits
         build(list(COMMANDS))(prog_name="metewand")
+    mark_stdout()
     if not words or words[0] == "help":
         words = [*words[1:], "--help"]
     for tried, meant in _MEANT.items():

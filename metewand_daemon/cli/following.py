@@ -1,12 +1,12 @@
 """Follow a job until it ends, and say how it ended."""
 
-import codecs
 import contextlib
-import io
+import os
 from collections.abc import Iterator
 from typing import Any
 
 from metewand_daemon.analysis.units import format_count
+from metewand_daemon.cli.job_output import AS_IN_A_SHELL, stream_output
 from metewand_daemon.cli.rendering.job_status import (
     distinct_failures,
     job_result,
@@ -15,9 +15,15 @@ from metewand_daemon.cli.rendering.job_status import (
 )
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.progress import showing_progress
-from metewand_daemon.cli.rendering.terminal import one_line, printable, say, tell, write
+from metewand_daemon.cli.rendering.terminal import STDOUT, say, tell
 from metewand_daemon.client import Client, Job
-from metewand_daemon.errors import DaemonUnavailable, JobFailed, SetupError, StorageError
+from metewand_daemon.errors import (
+    DaemonUnavailable,
+    JobFailed,
+    LimitExceeded,
+    SetupError,
+    StorageError,
+)
 from metewand_daemon.protocol.jobs import JobInfo
 
 _EXIT_STATUSES = {
@@ -84,10 +90,27 @@ def wait_for(client: Client, job: Job, output: Output, with_output: bool = False
         else:
             with showing_progress(watched, shares_screen=with_output):
                 if with_output:
-                    captured = stream_output(watched, output, follow=True)
+                    captured = _relay(watched, output)
                 info = watched.wait()
     extra = {"outputs": captured} if with_output and output is Output.json else {}
     return conclude(watched, info, output, extra)
+
+
+def _relay(job: Job, output: Output) -> list[dict[str, Any]]:
+    """Prints a command's output. A reader that leaves ends the command, as it does in a shell."""
+    try:
+        return stream_output(job, output, follow=True, routes=AS_IN_A_SHELL)
+    except BrokenPipeError:
+        job.cancel()
+        raise
+    except LimitExceeded as error:
+        if job.state == "running":
+            error.add_note(_how_to_cancel(job))
+        raise
+
+
+def _how_to_cancel(job: Job) -> str:
+    return f"Job {job.id} goes on. `metewand cancel {job.id}` ends it."
 
 
 @contextlib.contextmanager
@@ -95,7 +118,7 @@ def _leaving_it(job: Job) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as stop:
-        stop.add_note(f"Job {job.id} goes on. `metewand cancel {job.id}` ends it.")
+        stop.add_note(_how_to_cancel(job))
         raise
     except DaemonUnavailable as error:
         error.add_note(f"`metewand status {job.id}` says what became of the job.")
@@ -103,45 +126,10 @@ def _leaving_it(job: Job) -> Iterator[None]:
 
 
 def _follow_events(job: Job, output: Output, skipped_attempts: int = 0) -> JobInfo:
-    with showing_progress(job, shares_screen=output is Output.jsonl):
+    with showing_progress(job, shares_screen=output is Output.jsonl and os.isatty(STDOUT)):
         for page in job.event_pages(skipped_attempts):  # asking for the next acknowledges this
             output.events(page)
     return job.info()
-
-
-def stream_output(job: Job, output: Output, follow: bool) -> list[dict[str, Any]]:
-    """Prints what the job wrote, or for `--output json` returns it, to go in the result."""
-    is_run = job.info().kind in ("run", "check")
-    kept, writer, is_mid_line = [], None, False
-    for source, slot, text in _texts(job, follow):
-        entry = {"source": source, "slot": slot, "text": text}
-        if output.is_human:
-            if is_run and writer != (source, slot):
-                say("\n" * is_mid_line + f"── {one_line(source)}")
-            write(printable(text).encode())
-            writer, is_mid_line = (source, slot), not text.endswith("\n")
-        elif output is Output.json:
-            kept.append(entry)
-        else:
-            output.events([{"event": "output", **entry}])
-    if is_mid_line:
-        say()
-    return kept
-
-
-def _texts(job: Job, follow: bool) -> Iterator[tuple[str, str | None, str]]:
-    """Decode a job's output, where a character or a CRLF may be split between two pieces."""
-    utf8 = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-    decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-    writer: tuple[str, str | None] = ("", None)
-    for piece in job.output(follow):
-        if writer != (piece.source, piece.slot) and (rest := decoder.decode(b"", final=True)):
-            yield *writer, rest
-        writer = piece.source, piece.slot
-        if text := decoder.decode(piece.data):
-            yield *writer, text
-    if rest := decoder.decode(b"", final=True):
-        yield *writer, rest
 
 
 def conclude(job: Job, info: JobInfo, output: Output, extra: dict[str, Any] | None = None) -> int:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from metewand_daemon.client import forks, stopping, submitting
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.connector import Connector
 from metewand_daemon.client.job import Job, JobRefs, ids_of
+from metewand_daemon.client.transfer import store_blob
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import locations, requests
 from metewand_daemon.protocol.environment import allowed_variables
@@ -83,24 +86,41 @@ class Client(Connector):
 
     def exec(
         self,
-        command: Sequence[str],
+        command: Sequence[str | bytes | os.PathLike[str]],
         *,
+        input: bytes | str | Path | None = None,
+        awaits_input: bool = False,
+        merge_output: bool = False,
         timeout: Duration | None = None,
         after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
         submission_key: str | None = None,
     ) -> Job:
-        """Queues a command, to run without a shell and with the machine to itself."""
-        if isinstance(command, str) or not command:
+        """Queues a command, to run without a shell and with the machine to itself.
+
+        `input` is its stdin: bytes, text, or the `Path` of a file, which is copied now.
+        `merge_output` gives stdout and stderr one pipe, which keeps their exact order.
+        """
+        if isinstance(command, str | bytes) or not command:
             raise UsageError('Give the command as a list of words, such as ["make", "bench"].')
+        words = [*map(os.fsencode, command)]
+        texts = [word.decode(errors="backslashreplace") for word in words]
+        content = input.encode() if isinstance(input, str) else input
         spec = ExecSpec(
-            command=[os.fspath(word) for word in command],
+            command=texts,
+            exact_command=[] if words == [*map(str.encode, texts)] else words,
+            awaits_input=awaits_input,
+            merge_output=merge_output,
             directory=None if self.address.is_remote else os.getcwd(),
             variables=allowed_variables(self.address.is_remote),
             timeout=_seconds(timeout),
         )
-        return self._submit(lambda _: [spec], after, priority, label, submission_key)[0]
+
+        def make_specs(connection: Connection) -> list[ExecSpec]:
+            return [replace(spec, input=store_blob(connection, content)) if content else spec]
+
+        return self._submit(make_specs, after, priority, label, submission_key)[0]
 
     def run(
         self,

@@ -143,16 +143,16 @@ class Job:
         connection = self._connect()
         if follow:
             connection.refuse_to_wait_from_inside()
-        cursor = (0, 0)
+        cursor, end = (0, 0), None
         while True:
             request = requests.ReadOutput(job=self.id, cursor=cursor, follow=follow)
             page = connection.ask(request, requests.OutputPage)
             if not page.outputs:
                 return
             yield from page.outputs
-            cursor = page.cursor
-            if cursor[1] and not follow:  # it is still being written, perhaps without end
-                return
+            cursor, end = page.cursor, end or page.end
+            if not follow and (cursor[1] or (end and cursor[0] >= end)):
+                return  # it is still being written, perhaps without end
 
     def cancel(self, any_user: bool = False) -> JobInfo:
         """Ends the job, unless it has ended, and returns once its processes are gone."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import io
 import mmap
 import os
@@ -82,6 +83,17 @@ def load_value(connection: Connection, encoded: bytes | memoryview) -> Any:
             f"you trust all who can submit to it. The result: {value.text}"
         )
     return value
+
+
+def digest_of(content: bytes | Path) -> str:
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def store_blob(connection: Connection, content: bytes | Path) -> str:
+    """Uploads the content unless the daemon has it, and returns its digest."""
+    store_blobs(connection, {(digest := digest_of(content)): content})
+    return digest
 
 
 def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) -> None:

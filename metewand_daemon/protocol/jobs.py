@@ -11,6 +11,7 @@ from metewand_worker.outcomes import Failure, Raised
 
 JobKind = Literal["run", "check", "task", "exec"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "interrupted"]
+Stream = Literal["stdout", "stderr", "both"]
 
 ENDED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled", "interrupted"})
 
@@ -46,6 +47,10 @@ class ExecSpec(Struct, frozen=True, kw_only=True, tag="exec"):
     directory: str | None = None
     variables: dict[str, str] = {}
     timeout: float | None = None
+    exact_command: list[bytes] = []  # what is run, if some of the words aren't UTF-8
+    input: str | None = None  # the digest of its stdin
+    awaits_input: bool = False  # from `give_input`
+    merge_output: bool = False  # stdout and stderr share a pipe, which keeps their order
 
 
 class Code(Struct, frozen=True, kw_only=True):
@@ -202,6 +207,7 @@ class Output(Struct, frozen=True, kw_only=True):
     source: str  # what wrote it, such as one attempt of a run
     slot: str | None
     data: bytes
+    stream: Stream | None = None  # None is both, of which the middle may be left out
 
 
 class Delivery(Struct, frozen=True, kw_only=True):
@@ -219,6 +225,8 @@ def blobs_of(holder: object) -> Iterator[str]:
             yield name
         case TaskSpec(arguments=arguments):
             yield from blobs_of(arguments)
+        case ExecSpec(input=str(digest)):
+            yield digest
         case Runtime(sources=sources) if sources:
             yield from (file.digest for file in sources.files.values())
         case RunSpec():

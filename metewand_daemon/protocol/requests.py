@@ -212,6 +212,14 @@ class ReadOutput(JobRequest, kw_only=True):
 class OutputPage(Struct, frozen=True, kw_only=True):
     outputs: list[Output]  # none means that there is no more
     cursor: tuple[int, int]
+    end: int | None = None  # the cursor's first number at the present end of a growing log
+
+
+class GiveInput(JobRequest, kw_only=True):
+    """Gives a command its stdin, or else promises that for a while: whether it is wanted."""
+
+    input: str | None = None  # a blob
+    has_begun: bool = False  # so the job fails if the promise isn't kept
 
 
 class Cancel(JobRequest, kw_only=True):

@@ -111,11 +111,11 @@ class Blobs:
         for path in paths.values():
             path.chmod(0o400)
         for path in paths.values():  # apart, so that one commit of the journal serves them all
-            _sync(path)
+            sync(path)
         for digest, path in paths.items():
             with contextlib.suppress(FileExistsError):  # another thread stored the same content
                 os.link(path, self.path(digest))
-        _sync(self.directory)
+        sync(self.directory)
 
 
 def _digest_of(path: Path) -> str:
@@ -123,7 +123,7 @@ def _digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

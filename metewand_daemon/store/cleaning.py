@@ -18,6 +18,7 @@ from metewand_daemon.protocol.requests import Cleaned
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
+from metewand_daemon.store.logs import Logs
 from metewand_daemon.store.reserve import Reserve
 
 _JOBS_PER_COMMIT = 50
@@ -32,7 +33,7 @@ _SIZES = (
 
 
 async def clean(
-    database: Database, blobs: Blobs, reserve: Reserve, before: float, user: str | None
+    database: Database, blobs: Blobs, logs: Logs, reserve: Reserve, before: float, user: str | None
 ) -> Cleaned:
     """Deletes the jobs that ended by `before`: one user's, or everybody's."""
     old = await database.read(old_jobs, before, user)
@@ -45,6 +46,7 @@ async def clean(
         spared = blobs.begin_sweep()
         unused = await database.read(unused_blobs, blobs)
         freed = await asyncio.to_thread(blobs.sweep, unused, spared)
+        freed += await asyncio.to_thread(_remove, await database.read(unused_logs, logs))
         while await database.write(delete_some_remains):
             await database.read(checkpoint)
         while shrunk := await database.write(shrink):
@@ -55,11 +57,14 @@ async def clean(
     return Cleaned(jobs=deleted, freed_bytes=freed)
 
 
-async def preview(database: Database, blobs: Blobs, before: float, user: str | None) -> Cleaned:
+async def preview(
+    database: Database, blobs: Blobs, logs: Logs, before: float, user: str | None
+) -> Cleaned:
     """Says what `clean` would delete, and about how much that would free."""
     old = await database.read(old_jobs, before, user)
     unused = await database.read(unused_blobs, blobs, old) - blobs.begin_sweep().digests
-    in_files = await asyncio.to_thread(size_of, map(blobs.path, unused))
+    files = [*map(blobs.path, unused), *await database.read(unused_logs, logs, old)]
+    in_files = await asyncio.to_thread(size_of, files)
     return Cleaned(jobs=len(old), freed_bytes=in_files + await database.read(size_in_rows, old))
 
 
@@ -68,6 +73,13 @@ def size_of(files: Iterable[Path]) -> int:
     for file in files:
         with contextlib.suppress(FileNotFoundError):
             size += file.stat().st_size
+    return size
+
+
+def _remove(files: set[Path]) -> int:
+    size = size_of(files)
+    for file in files:
+        file.unlink(missing_ok=True)
     return size
 
 
@@ -121,6 +133,15 @@ def checkpoint(connection: sqlite3.Connection) -> None:
     """The file only gets smaller once the log has been written back into it."""
     with contextlib.suppress(sqlite3.OperationalError):  # there may be room after more has gone
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+def unused_logs(
+    connection: sqlite3.Connection, logs: Logs, without: Sequence[int] = ()
+) -> set[Path]:
+    """Gives the logs whose jobs are gone, or are among `without`."""
+    files = logs.files()  # first, or a new job's log could be taken for one of those
+    commands = {job for (job,) in connection.execute("SELECT id FROM jobs WHERE kind = 'exec'")}
+    return files.difference(map(logs.path, commands.difference(without)))
 
 
 def unused_blobs(

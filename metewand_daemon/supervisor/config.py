@@ -49,6 +49,7 @@ class _File(Struct):
     max_message_size: _Quantity = "64 MiB"
     max_snapshot_size: _Quantity = "256 MiB"
     max_output_size: _Quantity = "1 MiB"
+    max_log_size: _Quantity = "4 GiB"
     on_finish: list[str] = []
     on_finish_timeout: _Quantity = "30 s"
     pools: dict[str, Any] = {}
@@ -73,6 +74,7 @@ class Config(Struct, frozen=True, kw_only=True):
     max_message_bytes: int
     max_snapshot_bytes: int
     max_output_bytes: int
+    max_log_bytes: int
     on_finish: list[str]
     on_finish_timeout: float
     pools: dict[str, PoolSettings]
@@ -126,6 +128,7 @@ def _interpret(document: dict[str, Any], state_dir: Path) -> Config:
         max_message_bytes=_size(file.max_message_size, "max_message_size", MIN_MESSAGE_BYTES),
         max_snapshot_bytes=_size(file.max_snapshot_size, "max_snapshot_size", 1),
         max_output_bytes=_size(file.max_output_size, "max_output_size", 1024, 256 << 20),
+        max_log_bytes=_size(file.max_log_size, "max_log_size", 1024),
         on_finish=file.on_finish,
         on_finish_timeout=_duration(file.on_finish_timeout, "on_finish_timeout"),
         pools={name: _pool(name, table) for name, table in {"default": {}, **file.pools}.items()},

@@ -21,13 +21,14 @@ from metewand_daemon.protocol.requests import Request, Welcome
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
+from metewand_daemon.store.logs import Logs
 from metewand_daemon.supervisor.background import Spawn, background_tasks, start_threads
 from metewand_daemon.supervisor.checkouts import Checkouts
 from metewand_daemon.supervisor.config import Config
 from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.idleness import IdleWatch
+from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
-from metewand_daemon.supervisor.jobs.exclusive import ExecJob
 from metewand_daemon.supervisor.jobs.finish_hook import FinishHook
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE, MachineLock
@@ -157,6 +158,7 @@ class Daemon:
         config, state_dir = self._config, self._state_dir
         database, blobs = self._database, self._blobs
         spawner, workers = self._spawner, self._workers
+        logs = Logs(state_dir.logs, self._id, config.max_log_bytes)
         checkouts = Checkouts(state_dir, blobs)
         runtimes = Runtimes(blobs, checkouts, state_dir.watcher, config.max_snapshot_bytes)
         environments = UvEnvironments(state_dir, blobs, spawner)
@@ -193,19 +195,19 @@ class Daemon:
                 return DurableTask(stored, report, spawn, pools, blobs, runtime)
             exclusive = stored, report, spawn, config.max_job_time
             if stored.kind == "exec":
-                return ExecJob(*exclusive, spawner, state_dir.new_path("command"))
+                return ExecJob(*exclusive, spawner, blobs, logs, state_dir.new_path("command"))
             return RunJob(*exclusive, attached, database, preparation, spawner, self._id)
 
         self._admission = Admission(config, database, blobs, runtimes, pools, scheduler, make_job)
         self._handlers = Handlers(
-            Queries(scheduler, queue, pools, database, self._welcome()),
+            Queries(scheduler, queue, pools, database, logs, self._welcome()),
             Content(blobs, runtimes),
             self._admission,
-            JobControl(scheduler, database),
+            JobControl(scheduler, database, blobs),
             ExecutorCalls(
                 queue, pools, scheduler, spawn, state_dir.new_path, config.max_queued_jobs
             ),
-            Cleaner(state_dir, database, blobs, environments, queue, sharing),
+            Cleaner(state_dir, database, blobs, logs, environments, queue, sharing),
             replacement,
             Turns(machine, lock, self._id),
             spawn,

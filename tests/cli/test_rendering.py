@@ -13,7 +13,8 @@ from metewand_daemon.analysis import units
 from metewand_daemon.analysis.compare import compare
 from metewand_daemon.cli.commands import top
 from metewand_daemon.cli.files import replacing
-from metewand_daemon.cli.following import exit_status, stream_output
+from metewand_daemon.cli.following import exit_status
+from metewand_daemon.cli.job_output import stream_output
 from metewand_daemon.cli.rendering import tables
 from metewand_daemon.cli.rendering.job_status import DistinctFailure, show_failures
 from metewand_daemon.cli.rendering.output import Output

@@ -41,7 +41,8 @@ def time(
         name = _name_of(command)
         named[f"{name} #{number}" if name in named else name] = words_of(command, shell)
     before = None if prepare is None else words_of(prepare, shell)
-    stdin = standard_input.read()
+    if (stdin := standard_input.read()) is None:
+        tell("Stdin is silent, so the commands get no input. `</dev/null` saves the wait.")
     with Client() as client:
 
         def measure(given: bytes | Path) -> tuple[Job, JobInfo]:
@@ -50,7 +51,11 @@ def time(
             return job, following.follow_attached(job, output)
 
         job, info = measure(stdin or b"")
-        if stdin is None and (late := standard_input.read_late()):
+        if (
+            stdin is None
+            and standard_input.is_ready(0)
+            and (late := standard_input.read_to_the_end())
+        ):
             tell("Input has come on stdin after all, so the commands are measured again with it.")
             job, info = measure(late)
         return following.conclude(job, info, output)

@@ -67,10 +67,9 @@ def _bar(progress: Progress, length: int) -> str:
 def showing_progress(job: Job, shares_screen: bool = False) -> Iterator[None]:
     """Shows the job's progress from a thread, for the length of the block.
 
-    `shares_screen` says that stdout is written meanwhile, where a redrawn line would mix in.
+    `shares_screen` says that the terminal gets other text, which a redrawn line would mix with.
     """
-    redraws = os.isatty(STDERR) and os.environ.get("TERM") != "dumb"
-    redraws &= not (shares_screen and os.isatty(terminal.STDOUT))
+    redraws = os.isatty(STDERR) and os.environ.get("TERM") != "dumb" and not shares_screen
     done = threading.Event()
 
     def tick() -> None:

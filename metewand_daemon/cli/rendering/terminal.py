@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import select
 import time
 
 STDOUT, STDERR = 1, 2
@@ -25,7 +26,10 @@ def write(data: bytes, descriptor: int = STDOUT) -> None:
     """Writes all of `data` unbuffered, so that it has been delivered when this returns."""
     rest = memoryview(data)
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # the caller made it non-blocking, and reads slowly
+            select.select([], [descriptor], [])
 
 
 def say(text: str = "", wrap: bool = False, hang: int = 0) -> None:

@@ -1,10 +1,9 @@
-"""Jobs that have the machine to themselves. A command is the simple kind; `runs` has the other."""
+"""Jobs that have the machine to themselves. `commands` has one kind, and `runs` the other."""
 
 import asyncio
 import functools
 from abc import abstractmethod
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,16 +12,9 @@ from metewand_daemon.dispatch.queue import Place
 from metewand_daemon.protocol.jobs import ExecSpec, JobSpec
 from metewand_daemon.store.jobs import QueuedJob
 from metewand_daemon.supervisor.background import Spawn
-from metewand_daemon.supervisor.checkouts import remove_soon
 from metewand_daemon.supervisor.deadlines import Deadline, job_limit
 from metewand_daemon.supervisor.failures import failure_from, log
 from metewand_daemon.supervisor.jobs.live_job import LiveJob, Report
-from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
-from metewand_daemon.supervisor.pools.runtimes import variables_or_own
-from metewand_daemon.supervisor.processes.spawner import Spawner
-from metewand_worker.outcomes import Failure
-
-_GRACE_SECONDS = 5  # from SIGTERM to SIGKILL
 
 
 class ExclusiveJob(LiveJob):
@@ -84,39 +76,3 @@ class ExclusiveJob(LiveJob):
             return self.abortion
         finally:
             self._cancel_scope = None
-
-
-class ExecJob(ExclusiveJob):
-    """Runs one command."""
-
-    def __init__(
-        self,
-        stored: QueuedJob,
-        report: Report,
-        spawn: Spawn,
-        max_job_time: float | None,
-        spawner: Spawner,
-        private_directory: Path,
-    ) -> None:
-        super().__init__(stored, report, spawn, max_job_time)
-        self._spawner = spawner
-        self._private_directory = private_directory
-
-    async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
-        assert isinstance(spec, ExecSpec)
-        if spec.directory is None:
-            self._private_directory.mkdir()
-            clean_up.push_async_callback(remove_soon, self._private_directory)
-        directory = spec.directory or str(self._private_directory)
-        variables = variables_or_own(spec.variables) | {HELD_VARIABLE: "1"}
-        process = self._spawner.spawn(spec.command, variables, directory)
-        clean_up.push_async_callback(process.terminate, _GRACE_SECONDS)
-        self.capture, process.on_output = process.capture, self.notify
-        await process.gone()
-        if process.status is None:
-            message = f'Can\'t run "{spec.command[0]}" in {directory}: {process.error}.'
-            return Ending("failed", Failure("setup_failure", message))
-        if process.status:
-            failure = Failure("command_failure", f"The command {process.how_it_ended}.")
-            return Ending("failed", failure, exit_status=process.status)
-        return Ending("succeeded", exit_status=0)

@@ -13,7 +13,7 @@ import msgspec
 
 from metewand_daemon.dispatch.jobs import Ending, Submitted, TrackedJob
 from metewand_daemon.dispatch.queue import Turn
-from metewand_daemon.errors import LimitExceeded, MetewandError, UsageError
+from metewand_daemon.errors import LimitExceeded, MetewandError, StorageError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import (
     ExecSpec,
@@ -125,7 +125,7 @@ class Admission:
                 _add, first, files, session.user, request.attached or bool(turn), after_ids
             )
         for submission in request.jobs:
-            if isinstance(submission.spec, RunSpec):
+            if isinstance(submission.spec, RunSpec | ExecSpec):
                 session.pins.digests.difference_update(blobs_of(submission.spec))
         await self._queue_all(session, added, runtimes, request.attached, after, turn)
         return [str(each if isinstance(each, int) else each.id) for each in added]
@@ -233,6 +233,8 @@ class Admission:
         if spec.timeout is not None:
             _check_number("timeout", spec.timeout, math.ulp(0))
         if isinstance(spec, ExecSpec):
+            if spec.input and not await asyncio.to_thread(self._blobs.has, spec.input, pins):
+                raise StorageError("The command's input is not in the store. Submit it again.")
             return NewJob(submission, "exec", await asyncio.to_thread(_validate_command, spec))
         _check_number("retries", spec.retries, 0)
         self._pools.require_pool(spec.pool)

@@ -79,6 +79,7 @@ class Handlers:
             requests.Cancel: control.cancel,
             requests.CancelJobs: control.cancel_jobs,
             requests.SetPriority: control.set_priority,
+            requests.GiveInput: control.give_input,
             requests.Deliver: control.deliver,
             requests.SetPaused: control.set_paused,
             requests.Withdraw: calls.withdraw,

@@ -8,8 +8,10 @@ from metewand_daemon.dispatch.jobs import Aborted, Ending, Paused, Reprioritized
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import JobInfo, Parcel
-from metewand_daemon.store import jobs
+from metewand_daemon.store import inputs, jobs
+from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
+from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.runs.job import RunJob
@@ -20,9 +22,10 @@ from metewand_worker.outcomes import Failure
 
 
 class JobControl:
-    def __init__(self, scheduler: Scheduler, database: Database) -> None:
+    def __init__(self, scheduler: Scheduler, database: Database, blobs: Blobs) -> None:
         self._scheduler = scheduler
         self._database = database
+        self._blobs = blobs
 
     async def cancel(self, session: Session, request: requests.Cancel) -> JobInfo:
         job, user = job_id(request.job), session.user
@@ -66,6 +69,20 @@ class JobControl:
         await self._database.write(jobs.set_priority, job, request.priority)
         self._scheduler.apply(Reprioritized(live, request.priority))
         return self._scheduler.describe_listed([await self._database.read(jobs.info, job)])[0]
+
+    async def give_input(self, session: Session, request: requests.GiveInput) -> bool:
+        job = job_id(request.job)
+        live = self._scheduler.find(job)
+        if not isinstance(live, ExecJob) or live.user != session.user or live.late_input.done():
+            return False
+        live.promise_input(request.has_begun)
+        if request.input:
+            if not await asyncio.to_thread(self._blobs.has, request.input, session.pins):
+                raise UsageError("The input has not been stored. Send it as a blob first.")
+            await self._database.write(inputs.add, job, request.input)
+            if not live.late_input.done():
+                live.late_input.set_result(request.input)
+        return True
 
     async def set_paused(self, session: Session, request: requests.SetPaused) -> None:
         await self._database.write(jobs.set_paused, request.paused and session.user)

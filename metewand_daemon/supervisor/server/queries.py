@@ -13,7 +13,7 @@ from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, Output, RunDetails
 from metewand_daemon.protocol.overview import Overview
 from metewand_daemon.protocol.requests import EventPage, OutputPage, Welcome
-from metewand_daemon.store import jobs, outputs, runs
+from metewand_daemon.store import jobs, logs, outputs, runs
 from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.pools.manager import PoolManager
@@ -38,6 +38,7 @@ class Queries:
         queue: JobQueue,
         pools: PoolManager,
         database: Database,
+        command_logs: logs.Logs,
         welcome: Welcome,
     ) -> None:
         self._scheduler = scheduler
@@ -45,6 +46,7 @@ class Queries:
         self._pools = pools
         self._database = database
         self._read = database.read
+        self._logs = command_logs
         self._welcome = welcome
         self._started_at = time.time()
         self._version = int(self._started_at * 1e6)  # so that no earlier daemon's is taken for ours
@@ -123,18 +125,32 @@ class Queries:
             await changed
 
     async def read_output(self, session: Session, request: requests.ReadOutput) -> OutputPage:
-        """Gives output from the cursor on. What is still being captured counts as the next row."""
+        """Gives output from the cursor on, whose number counts a log's bytes and then the rows.
+
+        What is still being captured counts as the next row.
+        """
         job, (number, offset) = job_id(request.job), request.cursor
-        await self.info(job)
+        info = await self.info(job)
         if request.follow:
             self._refuse_endless_wait(session, job)
         while True:
             live = self._scheduler.find(job)
             changed = live.changed() if live else None
             capture = live.capture if live else None
-            found = []
+            found, stored, log_size = [], [], 0
             async with session.room_for_reply():
-                stored = await self._read(outputs.page, job, number)
+                if info.kind == "exec":
+                    log = self._logs.path(job)
+                    logged, after, log_size = await asyncio.to_thread(logs.read, log, number)
+                    if logged:
+                        found = [
+                            Output(source=info.title, slot=None, data=data, stream=stream)
+                            for stream, data in logged
+                        ]
+                        end = log_size if live else None
+                        return OutputPage(outputs=found, cursor=(after, 0), end=end)
+                if not (live and info.kind == "exec"):  # whose log may have grown since
+                    stored = await self._read(outputs.page, job, number - log_size)
             for kept in stored:
                 if data := kept.since(offset):
                     found.append(Output(source=kept.source, slot=kept.slot, data=data))

@@ -27,6 +27,7 @@ class StateDir:
         self.socket = path / locations.SOCKET_NAME
         self.database = path / "store.sqlite3"
         self.blobs = path / "blobs"
+        self.logs = path / "logs"
         self.reserve = Reserve(path / "reserve")
         self.started_tasks = path / "started-tasks"
         self.environments = path / "environments"

@@ -179,14 +179,15 @@ def test_a_500_mb_array_travels_to_a_task_and_back(farm):
     until(lambda: not list(farm.state.rglob("value*")))
 
 
-def test_output_is_one_bounded_stream_and_stdin_is_empty(farm):
+def test_a_tasks_output_is_one_bounded_stream_and_stdin_is_empty(farm):
     client = start(farm)
     task = client.submit("work.py:shout", 50)
     command = client.exec([sys.executable, "-c", "import work; assert work.shout(50) == ''"])
     assert (task.result(), command.result()) == ("", 0)
-    for output in map(output_of, (task, command)):
-        assert output.startswith(b"first\xff\nxxx") and output.endswith(b"xxx\nlast")
-        assert b"bytes left out" in output and len(output) < (1 << 20) + 100
+    output = output_of(task)
+    assert output.startswith(b"first\xff\nxxx") and output.endswith(b"xxx\nlast")
+    assert b"bytes left out" in output and len(output) < (1 << 20) + 100
+    assert output_of(command).count(b"x") == 50_000_000
 
     crash = client.exec(["sh", "-c", "printf last; kill -SEGV $$"])
     with pytest.raises(JobFailed, match="SIGSEGV"):

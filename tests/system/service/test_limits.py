@@ -35,6 +35,7 @@ def test_the_configured_limits_are_refused_by_name(farm):
         max_message_size = "4 MiB"
         max_snapshot_size = "10 KiB"
         max_output_size = "1 KiB"
+        max_log_size = "1 KiB"
     """)
     Work(farm)
     client = farm.client()
@@ -42,7 +43,9 @@ def test_the_configured_limits_are_refused_by_name(farm):
     chatty = client.exec(["seq", "100000"])
     chatty.result()
     output = b"".join(piece.data for piece in chatty.output())
-    assert output.startswith(b"1\n2\n") and output.endswith(b"\n100000\n") and len(output) < 1100
+    assert (
+        output.startswith(b"1\n2\n") and output.endswith(b"\n100000\n") and len(output) < 2 * 1100
+    )
 
     assert client.submit("bench.py:echo", bytes(9 << 20)).result() == bytes(9 << 20)
     with pytest.raises(LimitExceeded, match="max_message_size"):
