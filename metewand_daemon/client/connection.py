@@ -195,9 +195,11 @@ class Connection:
             elif len(self._unsent_calls) == 1 and not self._is_gathering:
                 os.eventfd_write(self._wake_up, 1)
 
-    def withdraw(self, numbers: list[int]) -> list[int]:
+    def withdraw(self, numbers: list[int], spares_starting: bool) -> list[int]:
         """Takes back those of the calls that haven't started, and returns their numbers."""
-        withdrawn = self.ask(requests.Withdraw(numbers=numbers), list[int])
+        withdrawn = self.ask(
+            requests.Withdraw(numbers=numbers, spares_starting=spares_starting), list[int]
+        )
         with self._lock:
             for number in withdrawn:
                 self._listeners.pop(number, None)

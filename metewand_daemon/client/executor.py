@@ -12,7 +12,8 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import Any, ParamSpec, TypeVar
 
 from metewand_daemon.client import forks, tasks, transfer
@@ -26,7 +27,7 @@ from metewand_worker import values
 from metewand_worker.loading.references import leading_arguments
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure
-from metewand_worker.tasks import exceptions
+from metewand_worker.tasks import exceptions, frames
 from metewand_worker.values import shared_objects
 
 P = ParamSpec("P")
@@ -124,12 +125,16 @@ def _is_quick_to_read(answer: requests.Answer) -> bool:
     return answer.value is None and not (answer.raised and answer.raised.pickled)
 
 
-def _withdraw(connection: Connection, futures: Iterable[_CallFuture[Any]]) -> None:
+def _withdraw(
+    connection: Connection, futures: Iterable[_CallFuture[Any]], spares_starting: bool = False
+) -> None:
     by_number = {future.number: future for future in futures if future.connection is connection}
-    numbers = list(by_number)
+    numbers = sorted(by_number)
     with contextlib.suppress(DaemonUnavailable):  # which has failed them already
         for start in range(0, len(numbers), 10_000):
-            for number in connection.withdraw(numbers[start : start + 10_000]):
+            for number in connection.withdraw(
+                numbers[start : start + 10_000], spares_starting and not start
+            ):
                 by_number[number].mark_cancelled()
 
 
@@ -139,6 +144,14 @@ class Executor(concurrent.futures.Executor):
     With `max_workers` and no `pool`, it has a pool of its own, which ends with it. `mp_context`
     changes nothing. Without a `client`, it finds the daemon as `Client()` does.
     """
+
+    def __new__(cls, *args: Any, pool: str | None = None, **options: Any) -> Any:
+        """Gives a task a `ProcessPoolExecutor`, since its wait for the daemon could deadlock."""
+        if cls is not Executor or "client" in options or not frames.is_in_worker():
+            return super().__new__(cls)
+        options |= zip(("max_workers", "mp_context", "initializer", "initargs"), args, strict=False)
+        options["mp_context"] = get_context("spawn")
+        return ProcessPoolExecutor(**options)
 
     def __init__(
         self,
@@ -291,7 +304,7 @@ class Executor(concurrent.futures.Executor):
             unfinished = self._unfinished.copy()
         if cancel_futures:
             for connection in {future.connection for future in unfinished}:
-                _withdraw(connection, unfinished)
+                _withdraw(connection, unfinished, spares_starting=True)
         if wait:
             with self._all_finished:
                 self._all_finished.wait_for(lambda: not self._unfinished)

@@ -301,6 +301,7 @@ class Withdraw(Request, kw_only=True):
     """Takes back those of the calls that haven't started: a list of their numbers."""
 
     numbers: list[int]
+    spares_starting: bool = False  # the first ones stay, if a worker is starting for them
 
 
 class IsRunning(Request, kw_only=True):

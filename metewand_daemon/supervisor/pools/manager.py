@@ -63,6 +63,10 @@ class PoolManager:
     def size_of(self, name: str) -> int:
         return self._machine.pools[name].settings.size
 
+    def workers_starting_for(self, tree: TaskTree) -> int:
+        workers = self._machine.pools[tree.pool].workers
+        return sum(it.state == "starting" and it.runtime is tree.runtime for it in workers)
+
     def add_pool(self, size: int) -> str:
         """Makes a pool for one executor, like the default one but for its size, and names it."""
         name = next(it for it in self._names_for_executors if it not in self._configured)

@@ -73,7 +73,7 @@ class ExecutorCalls:
 
     async def withdraw(self, session: Session, request: requests.Withdraw) -> list[int]:
         calls = self._by_session.get(session)
-        return calls.withdraw(request.numbers) if calls else []
+        return calls.withdraw(request) if calls else []
 
     async def is_running(self, session: Session, request: requests.IsRunning) -> bool:
         calls = self._by_session.get(session)
@@ -161,9 +161,11 @@ class _SessionCalls:
         if self.executors and not self._is_watched:
             self._watch(0)
 
-    def withdraw(self, numbers: list[int]) -> list[int]:
-        trees = (self._unanswered.get(number) for number in dict.fromkeys(numbers))
+    def withdraw(self, request: requests.Withdraw) -> list[int]:
+        trees = (self._unanswered.get(number) for number in dict.fromkeys(request.numbers))
         queued = [it for it in trees if it and not it.is_over and it not in self._queue.running]
+        if queued and request.spares_starting:
+            del queued[: self.pools.workers_starting_for(queued[0])]
         self._fail(queued, _WITHDRAWN)
         return [tree.number for tree in queued]
 
