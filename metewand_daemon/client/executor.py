@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import operator
+import os
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, 
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel
+from metewand_daemon.protocol.locations import INSIDE_VARIABLE
 from metewand_worker import values
 from metewand_worker.loading.references import leading_arguments
 from metewand_worker.loading.sources import FunctionRef
@@ -147,7 +149,14 @@ class Executor(concurrent.futures.Executor):
 
     def __new__(cls, *args: Any, pool: str | None = None, **options: Any) -> Any:
         """Gives a task a `ProcessPoolExecutor`, since its wait for the daemon could deadlock."""
-        if cls is not Executor or "client" in options or not frames.is_in_worker():
+        is_spawned_in_job = (
+            "--multiprocessing-fork" in sys.orig_argv and INSIDE_VARIABLE in os.environ
+        )
+        if (
+            cls is not Executor
+            or "client" in options
+            or not (frames.is_in_worker() or is_spawned_in_job)
+        ):
             return super().__new__(cls)
         options |= zip(("max_workers", "mp_context", "initializer", "initargs"), args, strict=False)
         options["mp_context"] = get_context("spawn")
