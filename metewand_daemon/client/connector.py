@@ -24,7 +24,6 @@ class Connector:
         start: bool = True,
         trust: bool = False,
     ) -> None:
-        _refuse_unguarded_script()
         if socket:
             self.address = locations.socket_address(os.fspath(socket))
         elif state_dir:
@@ -70,6 +69,7 @@ class Connector:
             return self._connection
 
     def _open_session(self, for_work: bool) -> Connection:
+        _refuse_unguarded_script()
         connection = autostart.connect(self.address, self._may_start)
         if for_work and connection.refusal and self._may_start and self.address.state_dir:
             stopping.stop_if_replaceable(connection)
@@ -92,6 +92,6 @@ def _refuse_unguarded_script() -> None:
     importer = sys.modules.get("metewand_worker.loading.importer")
     if importer and importer.loading_main_script():
         raise UsageError(
-            "A worker imported your script to find a function, and the script made a Client "
-            'or an Executor again. Put its top-level code under `if __name__ == "__main__":`.'
+            "A worker ran your script to find its functions, and the script used the daemon again. "
+            'Put the code that submits under `if __name__ == "__main__":`.'
         )

@@ -72,6 +72,7 @@ class SnapshotFinder:
         self.bytecode_dir = os.path.abspath(bytecode_dir)
         prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
         self._libraries = library_directories(prefixes)
+        self.allow(f"{OWN_DIRECTORY}/../cloudpickle")  # which boot.py may take from there
         for library in (OWN_DIRECTORY, os.path.dirname(os.__file__), *sources.libraries):
             self.allow(library)
         self._first_path = list(sys.path)

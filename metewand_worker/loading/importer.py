@@ -61,6 +61,13 @@ def find_in_script(name: str) -> Any:
         ) from None
 
 
+def find_elsewhere(module: str) -> ModuleType | None:
+    """Imports the snapshot's one file of that name, such as another entry's of a benchmark."""
+    endings = tuple(f"/{module.replace('.', '/')}{end}" for end in (".py", "/__init__.py"))
+    files = [it for it in _snapshot.sources.files if it.endswith(endings)] if _snapshot else []
+    return _module_of(FunctionRef(module, "", files[0])) if len(files) == 1 else None
+
+
 class NoMissedImports:
     """Fails a block whose code caught the error for a module that the snapshot lacks.
 

@@ -30,11 +30,11 @@ def _read(module: ModuleType) -> MainScript | None:
         return None
     try:
         with open(file, "rb") as stream, warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(text := stream.read()).body
+            syntax = ast.parse(stream.read())
     except (OSError, SyntaxError, ValueError):  # compiled, or in the middle of an edit
         return None
     names = set()
-    for guard in statements:
+    for guard in syntax.body:
         if isinstance(guard, ast.If) and "'__main__'" in ast.unparse(guard.test):
             pending: list[ast.AST] = [*guard.body]
             for node in pending:
@@ -44,4 +44,5 @@ def _read(module: ModuleType) -> MainScript | None:
                     names.update(map(ast.unparse, node.targets))
                 else:
                     pending += ast.iter_child_nodes(node)
-    return MainScript(any(name.encode() in text for name in NAMES), frozenset(names))
+    has_guard = any(isinstance(it, ast.Constant) and it.value in NAMES for it in ast.walk(syntax))
+    return MainScript(has_guard, frozenset(names))

@@ -1,6 +1,7 @@
 """Pickles the values that aren't plain, and loads them. Imported only when one needs it."""
 
 import io
+import operator
 import pickle
 import reprlib
 import sys
@@ -93,7 +94,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is FunctionType or issubclass(kind, type):
             return self._reduce_definition(value)
-        self.has_code |= kind is CodeType
+        if kind is CodeType:  # cloudpickle leaves out the file's name, which tracebacks need
+            self.has_code, (make, fields) = True, self.dispatch_table[kind](value)
+            file = importer.in_user_terms(value.co_filename)
+            return make, tuple(file if field == "<dynamic-code>" else field for field in fields)
         if issubclass(kind, BaseException) and _has_own_constructor_only(kind):
             slots = state[1] if isinstance(state := object.__getstate__(value), tuple) else {}
             _, arguments, *attributes = value.__reduce__()
@@ -143,7 +147,16 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module in main_script.NAMES:
             return importer.find_in_script(name)
-        found = super().find_class(module, name)
+        try:
+            found = super().find_class(module, name)
+        except ModuleNotFoundError as error:
+            if not (home := module.startswith(str(error.name)) and importer.find_elsewhere(module)):
+                error.add_note(
+                    f"A value needs {module}.{name}. Define that in a module which both its sender "
+                    "and its reader can import."
+                )
+                raise
+            return operator.attrgetter(name)(home)
         if name != "_class_setstate" or not module.startswith("cloudpickle"):
             return found
         # A class that comes home keeps its own methods, which see this program's globals.

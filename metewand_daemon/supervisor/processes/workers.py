@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -27,6 +28,8 @@ FILES_LOST = Failure("storage_failure", "Its files in the state directory were d
 
 _PRIVATE_VARIABLES = ("HOME", "TMPDIR", "XDG_CACHE_HOME")
 _BOOT_SCRIPT = str(Path(metewand_worker.__file__).with_name("boot.py"))
+# Where cloudpickle is, for interpreters that lack it.
+_LIBRARIES = str(Path(find_spec("cloudpickle").origin).parents[1])  # type: ignore[arg-type,union-attr]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Report).decode
 
@@ -81,7 +84,7 @@ class Worker:
         confinement = dict.fromkeys(_PRIVATE_VARIABLES if launch.is_confined else (), private)
         self._status = shared_status.create(self._root)
         self.process = workers.spawner.spawn(
-            [launch.python, "-P", "-u", _BOOT_SCRIPT, socket, self.name, self._outbox],
+            [launch.python, "-P", "-u", _BOOT_SCRIPT, socket, self.name, self._outbox, _LIBRARIES],
             confinement | dict(launch.variables),
             private,
             name=self.name,
