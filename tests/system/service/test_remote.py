@@ -9,7 +9,7 @@ import psutil
 import pytest
 import zmq
 
-from metewand_daemon import Client, DaemonUnavailable
+from metewand_daemon import Client, DaemonUnavailable, Executor
 from metewand_daemon.protocol import keys
 from tests.system.service.work import Work, free_port, words
 
@@ -90,3 +90,11 @@ def test_an_install_on_the_daemons_host_retires_warm_workers_within_a_session(fa
         assert pool.submit(os.getpid).result() == warm
         os.makedirs(packages)
         assert warm not in (pool.submit(os.getpid).result(), client.submit(os.getpid).result())
+
+
+def test_a_remote_executors_calls_write_to_this_programs_streams(remote, monkeypatch, capfdbinary):
+    monkeypatch.setenv("METEWAND_SOCKET", remote["METEWAND_SOCKET"])
+    with Executor(1) as pool:
+        pool.submit(os.system, "seq 500000; printf '\\377' >&2").result()
+        lines = "".join(f"{n}\n" for n in range(1, 500_001))
+        assert capfdbinary.readouterr() == (lines.encode(), b"\xff")
