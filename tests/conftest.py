@@ -7,12 +7,17 @@ from tests.harness import Farm
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests' daemons must take their own locks, even if `metewand exec` runs the tests.
+os.environ["METEWAND_INSIDE_DAEMON"] = ""
 
 
 @pytest.fixture(autouse=True)
 def no_daemon_but_the_tests_own(monkeypatch, tmp_path_factory):
     for name in os.environ:
-        if name.startswith("METEWAND_") and name != "METEWAND_VECTORS":
+        if name.startswith("METEWAND_") and name not in (
+            "METEWAND_VECTORS",
+            "METEWAND_INSIDE_DAEMON",
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("METEWAND_STATE_DIR", str(tmp_path_factory.getbasetemp() / "unused-state"))
 

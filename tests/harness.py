@@ -132,7 +132,7 @@ class Farm:
         for client in self._clients:
             client.close()
         with contextlib.suppress(DaemonUnavailable):
-            self.client(start=False).stop_daemon()
+            self.client(start=False).stop_daemon(any_user=True)
         for process in self._processes:
             with process:
                 process.kill()

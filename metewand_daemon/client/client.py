@@ -302,7 +302,7 @@ class Client(Connector):
         """Deletes the jobs that ended at least so long ago. It waits for a running measurement."""
         if (seconds := _seconds(older_than)) is None:
             raise UsageError('clean needs an age, such as "30d". With "0s" it deletes everything.')
-        is_inside = locations.INSIDE_VARIABLE in os.environ and not self.address.is_remote
+        is_inside = bool(locations.enclosing_jobs()) and not self.address.is_remote
         request = requests.Clean(
             older_than=seconds, any_user=any_user, from_a_job=is_inside, dry_run=dry_run
         )
@@ -312,9 +312,9 @@ class Client(Connector):
         """Gives the bytes that the stored jobs and their content take on disk."""
         return self.connect().ask(requests.GetStoreSize(), int)
 
-    def stop_daemon(self) -> None:
-        """Stops the daemon, and returns once it is gone."""
-        stopping.stop(self.connect(for_work=False))
+    def stop_daemon(self, any_user: bool = False) -> None:
+        """Stops the daemon, and returns once it is gone. Interrupting others needs `any_user`."""
+        stopping.stop(self.connect(for_work=False), any_user=any_user)
 
 
 def _seconds(duration: Duration | None) -> float | None:

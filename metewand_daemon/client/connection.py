@@ -29,7 +29,7 @@ from metewand_daemon.errors import (
     version_mismatch,
 )
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.locations import INSIDE_VARIABLE, Address
+from metewand_daemon.protocol.locations import Address, enclosing_jobs
 from metewand_daemon.protocol.requests import Answer, Answers, Call, Error, Reply, Request
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
@@ -38,6 +38,7 @@ T = TypeVar("T")
 _GREETING_SECONDS = 15
 _MANY_CALLS = 32
 _GATHERING_MS = 2
+_TEXT_OR_NONE: Any = str | None
 _EVENTS, _POLLIN, _NOW = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
 _send: Callable[..., object] = zmq.backend.Socket.send  # without its costly wrapper
 _encode = msgspec.msgpack.Encoder().encode
@@ -117,6 +118,9 @@ class Connection:
             raise
         self._transport.is_admitted = True
         self.refusal = self.welcome.refusal or version_mismatch(VERSION, self.welcome.version)
+        self._why_not_to_wait = None
+        if not self.refusal and (inside := enclosing_jobs()):
+            self._why_not_to_wait = self.ask(requests.JoinTurn(inside=inside), _TEXT_OR_NONE)
 
     def _greet(self) -> requests.Welcome:
         hello = requests.Hello(protocol=PROTOCOL_VERSION, version=VERSION)
@@ -139,13 +143,9 @@ class Connection:
         return self.trusts_any_user or bool(self._transport.is_own_user)
 
     def refuse_to_wait_from_inside(self) -> None:
-        """Raises UsageError in a process that this daemon started."""
-        if self.welcome.daemon in os.environ.get(INSIDE_VARIABLE, ""):
-            raise UsageError(
-                "This process was started by the daemon that it wants to wait for, which could "
-                "deadlock. Inside a job, use `fan_out`, or `submit` and `wait`, from "
-                "metewand_worker."
-            )
+        """Raises UsageError if this process is part of a job that must not wait for the daemon."""
+        if self._why_not_to_wait:
+            raise UsageError(self._why_not_to_wait)
 
     def ask(self, request: Request, kind: type[T]) -> T:
         """Sends a request, and returns its reply as a `kind`."""

@@ -10,10 +10,11 @@ from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.overview import Overview
 
 
-def stop(connection: Connection, only_if_idle: bool = False) -> None:
+def stop(connection: Connection, only_if_idle: bool = False, any_user: bool = False) -> None:
     """Stops the daemon, and returns once it is gone."""
+    any_user &= connection.welcome.version != "0.1.0"  # which stops for anyone
     with contextlib.suppress(DaemonUnavailable):  # which comes in place of a reply
-        connection.tell(requests.Stop(only_if_idle=only_if_idle))
+        connection.tell(requests.Stop(only_if_idle=only_if_idle, any_user=any_user))
     connection.close()
     while not connection.address.is_remote and _is_running(connection.welcome.pid):
         time.sleep(0.005)  # its socket has closed, so only the interpreter's exit is left

@@ -1,5 +1,6 @@
 """Where a daemon keeps its things, and which daemon a client means."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -13,7 +14,8 @@ SYSTEM_RUNTIME_DIR = Path("/run/metewand")
 SYSTEM_STATE_DIR = Path("/var/lib/metewand")
 SYSTEM_CONFIG = Path("/etc/metewand/config.toml")
 
-# Set for whatever a daemon starts: the ids of the daemons above it, separated by spaces.
+# Set for whatever a daemon starts: the ids of the daemons above it, separated by spaces. For a
+# command, "job=ID" follows its daemon's.
 INSIDE_VARIABLE = "METEWAND_INSIDE_DAEMON"
 
 # How `daemon serve` ends when it doesn't get to serve.
@@ -27,6 +29,20 @@ class Address(Struct, frozen=True):
     @property
     def is_remote(self) -> bool:
         return self.socket.startswith("tcp://")
+
+
+def enclosing_jobs() -> str:
+    """Gives `INSIDE_VARIABLE`, from an ancestor if a program such as tox or sudo has dropped it."""
+    if INSIDE_VARIABLE in os.environ:
+        return os.environ[INSIDE_VARIABLE]
+    pid, start = os.getppid(), f"{INSIDE_VARIABLE}=".encode()
+    with contextlib.suppress(OSError):  # at the first of another user's, or above init
+        while True:
+            for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                if entry.startswith(start):
+                    return os.fsdecode(entry.removeprefix(start))
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return ""
 
 
 def user_state_dir() -> Path:

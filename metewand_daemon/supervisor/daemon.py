@@ -16,7 +16,7 @@ from metewand_daemon.cpus import read_cpus
 from metewand_daemon.dispatch.jobs import Closed, Jobs, Paused
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
-from metewand_daemon.protocol.locations import INSIDE_VARIABLE
+from metewand_daemon.protocol.locations import INSIDE_VARIABLE, enclosing_jobs
 from metewand_daemon.protocol.requests import Request, Welcome
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
@@ -31,7 +31,7 @@ from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
 from metewand_daemon.supervisor.jobs.finish_hook import FinishHook
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
-from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE, MachineLock
+from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
@@ -305,12 +305,12 @@ def _base_environment(daemon_id: str, state_dir: StateDir) -> dict[str, str]:
     user = user_name(os.geteuid())
     inherited = {
         name: os.environ[name]
-        for name in ("HOME", "PATH", "METEWAND_MACHINE_LOCK", HELD_VARIABLE)
+        for name in ("HOME", "PATH", "METEWAND_MACHINE_LOCK")
         if name in os.environ
     }
     return inherited | {
         "USER": user,
         "LOGNAME": user,
         "METEWAND_STATE_DIR": str(state_dir.path),
-        INSIDE_VARIABLE: f"{os.environ.get(INSIDE_VARIABLE, '')} {daemon_id}".lstrip(),
+        INSIDE_VARIABLE: f"{enclosing_jobs()} {daemon_id}".lstrip(),
     }

@@ -5,7 +5,7 @@ import time
 import typer
 
 from metewand_daemon.analysis.units import format_size
-from metewand_daemon.cli.options import ConfigOption, OutputOption
+from metewand_daemon.cli.options import AnyUserOption, ConfigOption, OutputOption
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import format_duration, say, say_fields
 from metewand_daemon.client import Client
@@ -70,7 +70,7 @@ def status(output: OutputOption = Output.human) -> int:
 
 
 @daemon.command()
-def stop(output: OutputOption = Output.human) -> int:
+def stop(any_user: AnyUserOption = False, output: OutputOption = Output.human) -> int:
     """Stop the daemon, and return once it is gone."""
     with Client(start=False) as client:
         try:
@@ -78,6 +78,6 @@ def stop(output: OutputOption = Output.human) -> int:
         except NotRunning:
             output.result({"stopped": False, "pid": None}, "No daemon is running.")
             return 0
-        client.stop_daemon()
+        client.stop_daemon(any_user)
     output.result({"stopped": True, "pid": pid}, f"Stopped the daemon (PID {pid}).")
     return 0

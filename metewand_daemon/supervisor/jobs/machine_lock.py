@@ -1,31 +1,32 @@
 """The lock by which the daemons of one host take turns with the machine.
 
 A run or a command needs it exclusively, and tasks need a share of it. It is an `flock` on a file.
-But cleaners of /tmp delete files, so a daemon also marks the file's directory, with a read lock on
-a byte in one of three ranges: one for each mode, and one for the daemon that is next. Whoever has
-the machine sees from the last that it is wanted, and can't take it back before that daemon has had
-its turn. The byte's place in the range is the daemon's user id. In a fourth range, each holder
-marks its own id.
+But cleaners of /tmp delete files, so a daemon also marks the file's directory, with read locks on
+single bytes. Each kind of mark has a range, and the byte's place in that range is its value:
+
+    exclusive, shared, waiting    the user of a daemon that has the lock, or waits for it
+    holder                        the id of a daemon that has it
+    arrival                       when a daemon began to wait. It goes after all earlier ones.
 """
 
 import contextlib
 import fcntl
 import os
 import struct
+import time
 import zlib
 from typing import Literal
 
 from metewand_daemon.errors import SetupError
-from metewand_daemon.protocol.locations import INSIDE_VARIABLE
+from metewand_daemon.protocol.locations import enclosing_jobs
 
 DEFAULT_PATH = "/tmp/metewand-machine.lock"  # the one place where every user may make it
-HELD_VARIABLE = "METEWAND_HAS_THE_MACHINE"  # set for the processes of a job that holds it
 
 Mode = Literal["exclusive", "shared"]
 
-_RANGES = ("exclusive", "shared", "next", "holder")
+_RANGES = ("exclusive", "shared", "waiting", "holder", "arrival")
 _RANGE_BYTES = 1 << 32
-_RIVALS = {"exclusive": ("exclusive", "shared"), "shared": ("exclusive",), "next": ("next",)}
+_RIVALS = {"exclusive": ("exclusive", "shared"), "shared": ("exclusive",)}
 _FLOCKS = {"exclusive": fcntl.LOCK_EX, "shared": fcntl.LOCK_SH}
 _F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # which not every build of Python names
 _FLOCK = struct.Struct("hhqqi0q")  # struct flock
@@ -35,18 +36,19 @@ class MachineLock:
     def __init__(self, daemon_id: str) -> None:
         self.path = os.path.abspath(os.environ.get("METEWAND_MACHINE_LOCK") or DEFAULT_PATH)
         self.mode: Mode | None = None
-        self._is_held_above = INSIDE_VARIABLE in os.environ  # by the job that started this daemon
+        self._is_held_above = bool(enclosing_jobs())  # by the job that started this daemon
         self._daemon_id = daemon_id
         self._first_range = len(_RANGES) * (_hash(os.path.basename(self.path)) >> 4)
+        self._arrival = 0
         self._held: contextlib.ExitStack | None = None  # the lock, or the place in line for it
 
     def try_to_take(self, mode: Mode) -> bool:
-        """Takes the lock if it is free. If not, this daemon may be next until `release`."""
+        """Takes the lock if it is free. If not, this daemon stays in line until `release`."""
         try:
             if not self._is_held_above:
                 if not self._held:
-                    self._exchange_for("next")
-                self._exchange_for(mode)
+                    self._join_line()
+                self._take(mode)
         except BlockingIOError:
             return False
         except OSError as error:
@@ -61,7 +63,7 @@ class MachineLock:
 
     def is_wanted(self) -> bool:
         """Whether another daemon waits for the lock that this one holds."""
-        return bool(self._held) and self._look_up("next") is not None
+        return bool(self._held) and self._look_up("waiting") is not None
 
     def is_held_by(self, daemon_id: str) -> bool:
         """Whether that daemon has the lock, and so can keep this one from taking it."""
@@ -69,7 +71,9 @@ class MachineLock:
 
     def user_ahead(self) -> int | None:
         """Gives the user id of a daemon that this one waits for."""
-        marks = ("exclusive", "shared") if self._held and not self.mode else ("exclusive", "next")
+        marks = (
+            ("exclusive", "shared") if self._held and not self.mode else ("exclusive", "waiting")
+        )
         return next((user for user in map(self._look_up, marks) if user is not None), None)
 
     def release(self) -> None:
@@ -77,16 +81,24 @@ class MachineLock:
             self._held.close()
         self.mode = self._held = None
 
-    def _exchange_for(self, mark: str) -> None:
-        """Takes `mark` in place of what is held, or raises BlockingIOError and keeps that."""
+    def _join_line(self) -> None:
+        self._arrival = 1 + int(time.monotonic() * 100) % (_RANGE_BYTES - 1)
+        self._held = contextlib.ExitStack()
+        directory = self._open_directory(self._held)
+        self._mark(directory, "arrival", self._arrival)
+        self._mark(directory, "waiting", os.geteuid())
+
+    def _take(self, mode: Mode) -> None:
+        """Exchanges the place in line for the lock, or raises BlockingIOError and keeps that."""
         with contextlib.ExitStack() as opened:
             directory = self._open_directory(opened)
-            if mark in _FLOCKS:
-                opened.callback(os.close, file := self._open_file())
-                fcntl.flock(file, _FLOCKS[mark] | fcntl.LOCK_NB)
-                self._mark(directory, "holder", _hash(self._daemon_id))
-            self._mark(directory, mark, os.geteuid())
-            if any(self._find(directory, rival) is not None for rival in _RIVALS[mark]):
+            if self._find(directory, "arrival", 0, self._arrival) is not None:
+                raise BlockingIOError
+            opened.callback(os.close, file := self._open_file())
+            fcntl.flock(file, _FLOCKS[mode] | fcntl.LOCK_NB)
+            self._mark(directory, "holder", _hash(self._daemon_id))
+            self._mark(directory, mode, os.geteuid())
+            if any(self._find(directory, rival) is not None for rival in _RIVALS[mode]):
                 raise BlockingIOError
             self.release()
             self._held = opened.pop_all()

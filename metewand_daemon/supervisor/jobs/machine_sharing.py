@@ -2,6 +2,7 @@
 
 - Tasks and chores, such as `clean`, run only while the daemon holds a share of the machine lock.
 - When another daemon waits for the lock, this one starts nothing new, and lets go once it is idle.
+  But workers that are starting get to run a first task, or a slow start would lose every turn.
 - Idle workers are suspended meanwhile, since a finished task may have left a thread running.
 - Jobs inside a command's turn need no lock of their own.
 """
@@ -28,6 +29,7 @@ class MachineSharing:
         self._timer: asyncio.TimerHandle | None = None
         self._has_share = asyncio.Event()
         self._chores: list[str] = []  # their names
+        self._has_used_share = False
         self._waiting_chores = 0
         queue.holds_tasks = True
 
@@ -49,6 +51,7 @@ class MachineSharing:
             if queue.innermost.uses_pools:
                 self._pools.resume(spares_stray_threads=True)
             return None
+        self._has_used_share |= bool(queue.running)
         if lock.mode == "exclusive":
             self._pools.suspend()  # those that worked inside the turn
             lock.release()
@@ -67,6 +70,7 @@ class MachineSharing:
         elif lock.mode is None and (self._waiting_chores or queue.has_due_tasks()):
             self._look_again()
             if lock.try_to_take("shared"):
+                self._has_used_share = False
                 self._pools.resume()
                 self._hold_new_work(False)
                 self._pools.dispatch()
@@ -99,7 +103,8 @@ class MachineSharing:
     def _look(self) -> None:
         self._timer = None
         if self._lock.mode == "shared":
-            is_wanted = self._lock.is_wanted()
+            is_owed_a_task = not self._has_used_share and self._pools.is_starting_workers
+            is_wanted = not is_owed_a_task and self._lock.is_wanted()
             self._hold_new_work(is_wanted)
             is_busy = self._queue.running or self._chores
             is_needed = self._queue.has_due_tasks() or self._pools.has_stray_threads

@@ -108,6 +108,10 @@ class PoolManager:
         """Whether a finished task has left a thread in some worker."""
         return any(worker.has_stray_threads for worker in self._driver.workers.values())
 
+    @property
+    def is_starting_workers(self) -> bool:
+        return any(place.state == "starting" for place in self._driver.workers)
+
     def suspend(self) -> bool:
         """Stops the idle workers from running, and says whether they are out of the way yet.
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from metewand_daemon.protocol.captures import Capture
+from metewand_daemon.protocol.locations import INSIDE_VARIABLE
 from metewand_daemon.supervisor.processes import warden
 from metewand_worker.outcomes import describe_exit
 
@@ -162,6 +163,7 @@ class Spawner:
                 stdin=subprocess.DEVNULL,
                 pass_fds=inherited,
                 cwd="/",
+                env=os.environ | self._inside(None),  # for a descendant that has dropped its own
                 start_new_session=True,
             )
         self._socket.setblocking(False)
@@ -182,6 +184,7 @@ class Spawner:
         name: str | None = None,
         cpus: Sequence[int] = (),
         respects_permissions: bool = False,
+        turn_of: int | None = None,
         files: Mapping[int, int] = {},
         splits_output: bool = False,
     ) -> Process:
@@ -201,7 +204,7 @@ class Spawner:
         order = {
             "name": name,
             "command": command,
-            "environment": {**self.base_environment, **variables},
+            "environment": {**self.base_environment, **variables, **self._inside(turn_of)},
             "directory": directory,
             "cpus": cpus,
             "files": [*others],
@@ -223,6 +226,11 @@ class Spawner:
         self._socket.close()
         self._warden.wait()
         warden.kill_leftovers(spared=())
+
+    def _inside(self, turn_of: int | None) -> dict[str, str]:
+        """Gives the variable that tells a process's clients which daemon and command it is in."""
+        daemons = self.base_environment[INSIDE_VARIABLE]
+        return {INSIDE_VARIABLE: f"{daemons} job={turn_of}" if turn_of else daemons}
 
     def _flush(self) -> None:
         while self._unsent:

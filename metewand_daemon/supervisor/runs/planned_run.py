@@ -14,7 +14,6 @@ from metewand_daemon.planning.schedule import schedule, schedule_blocks
 from metewand_daemon.protocol.jobs import Interpreter, Part, RunSetup, RunSpec
 from metewand_daemon.quantities import parse_duration
 from metewand_daemon.supervisor import path_checks
-from metewand_daemon.supervisor.jobs.machine_lock import HELD_VARIABLE
 from metewand_daemon.supervisor.pools.runtimes import variables_or_own
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
@@ -58,7 +57,7 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
         self, environment: str, experiment: ExperimentPlan | None = None, lane: int = 0
     ) -> Launch:
         """Says how to start a worker. Without an experiment, no policy's controls apply."""
-        variables = self.variables(environment, experiment) | {HELD_VARIABLE: "1"}
+        variables = self.variables(environment, experiment)
         cpus = self.controls[experiment.name].cpus_of(lane) if experiment else ()
         is_confined = not self.spec.command_lines  # which are the caller's, and not a manifest's
         return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined)

@@ -64,7 +64,7 @@ def test_a_command_gets_exactly_the_callers_variables(farm):
 
     for output in printed(farm):
         seen = dict(entry.split("=", 1) for entry in os.fsdecode(output).split("\0")[:-1])
-        ours = {"METEWAND_INSIDE_DAEMON", "METEWAND_HAS_THE_MACHINE"}
+        ours = {"METEWAND_INSIDE_DAEMON"}
         assert {name: seen[name] for name in seen.keys() - ours - {"SHLVL", "_"}} == given
     assert len(printed(farm)) == 2
 

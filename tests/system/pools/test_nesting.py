@@ -1,7 +1,6 @@
 """The reclaiming wait, on real workers."""
 
 import os
-import sys
 from pathlib import Path
 
 import psutil
@@ -10,7 +9,7 @@ import pytest
 from metewand_daemon import JobFailed
 from metewand_daemon.errors import UsageError
 from tests.harness import is_gone, until
-from tests.system.pools.tools import holder, notes, output_of, release, start, write_manifest
+from tests.system.pools.tools import holder, notes, release, start, write_manifest
 
 
 def tasks_counted(farm, *pools):
@@ -123,8 +122,6 @@ def test_the_rules_for_parents_and_children_on_one_worker(farm):
             run("wait_for_own_daemon", how)
     assert run("wait_for_own_daemon", "no") == ""
     until(lambda: notes().count("from inside") == 3)
-    command = client.exec([sys.executable, "-c", "import work; work.wait_for_own_daemon('result')"])
-    assert command.wait().exit_status == 1 and b"fan_out" in output_of(command)
 
 
 def test_a_crash_a_timeout_or_a_cancellation_ends_the_whole_tree_and_nothing_else(farm):
