@@ -36,7 +36,7 @@ class OutputWriter:
         global _has_told_of_a_wait
         if not _has_told_of_a_wait:
             _has_told_of_a_wait = True
-            notice = f"metewand: waiting for {reason}.\n".encode()
+            notice = f"metewand: waiting for {reason}. See `metewand status`.\n".encode()
             self._thread.add(functools.partial(self._print, 2, notice))
 
     def _write(self, stream: int, data: bytes) -> None:
