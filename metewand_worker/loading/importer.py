@@ -203,7 +203,9 @@ def _execute(spec: ModuleSpec, *names: str) -> ModuleType:
     module.__name__ = names[-1]
     sys.modules.update(dict.fromkeys(names, module))
     try:
-        if spec.loader is not None:
+        if spec.name not in names:  # a script, which its loader would refuse under another name
+            exec(spec.loader.get_code(spec.name), vars(module))  # type: ignore[union-attr]
+        elif spec.loader is not None:
             spec.loader.exec_module(module)
     except BaseException:
         for name, earlier in before.items():

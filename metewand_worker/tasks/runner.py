@@ -10,8 +10,8 @@ from typing import Any
 from metewand_worker.link.connection import Link
 from metewand_worker.link.messages import Finished, Outcome, Resume, RunTask, Submit, Threw
 from metewand_worker.link.shared_status import SharedStatus
-from metewand_worker.loading import importer
-from metewand_worker.loading.sources import FunctionRef
+from metewand_worker.loading import importer, initialized
+from metewand_worker.loading.sources import PICKLED, FunctionRef
 from metewand_worker.process_state import ProcessState, has_children
 from metewand_worker.tasks.frames import Frame, mark_as_worker
 
@@ -36,7 +36,8 @@ class Runner:
         function, arguments = order.initializer
 
         def call(*positional: Any) -> None:
-            _load(function, order.directory)(*positional)
+            found = _load(function, order.directory)
+            initialized.call(*(positional if function.module == PICKLED else (found, *positional)))
 
         self._status.count_task()  # so that a crash in it is not tried again for ever
         _buffer_lines()

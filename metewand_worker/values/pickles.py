@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 from msgspec import msgpack
 
-from metewand_worker.loading import importer, main_script, references
+from metewand_worker.loading import importer, initialized, main_script, references
 from metewand_worker.values.format import (
     DIRECTORY_MARK,
     MAX_BYTES,
@@ -157,10 +157,12 @@ class _Unpickler(pickle.Unpickler):
                 )
                 raise
             return operator.attrgetter(name)(home)
-        if name != "_class_setstate" or not module.startswith("cloudpickle"):
-            return found
-        # A class that comes home keeps its own methods, which see this program's globals.
-        return lambda kind, state: _is_original.setdefault(kind, False) or found(kind, state)
+        if module.startswith("cloudpickle") and name == "_function_setstate":
+            return lambda function, state: (found(function, state), initialized.show_to(function))
+        if module.startswith("cloudpickle") and name == "_class_setstate":
+            # A class that comes home keeps its own methods, which see this program's globals.
+            return lambda kind, state: _is_original.setdefault(kind, False) or found(kind, state)
+        return found
 
 
 class _ViewFile(io.RawIOBase):

@@ -73,7 +73,7 @@ from metewand_worker import fan_out
 spec = importlib.util.spec_from_file_location("plugin", "../elsewhere/by-path.py")
 plugin = sys.modules["plugin"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(plugin)
-RATE = 2
+RATE, TABLE, CACHE = 2, None, {}
 
 @dataclasses.dataclass
 class Price:
@@ -87,6 +87,7 @@ class Declined(OSError):
 
 def total(prices): return Price(sum(fan_out(lambda price: price.gross(), prices)))
 def decline(card): raise Declined(card or threading.Lock(), "empty")
+def load(): global TABLE; TABLE = CACHE[1] = "loaded"
 def fill(box): box[0][:] = 1; return box[0].sum()
 
 with Client() as farm:
@@ -95,7 +96,8 @@ with Client() as farm:
     assert job.result() == Price(6) and job.info().title.endswith(":total")
     RATE = 3
     assert Price(1).gross() == 3
-    pool = farm.executor()
+    pool = farm.executor(initializer=load)
+    assert pool.submit(lambda: (TABLE, CACHE, RATE)).result() == ("loaded", {1: "loaded"}, 3)
     error = pool.submit(decline, "visa").exception()
     assert (type(error), error.card, error.errno) == (Declined, "visa", 13)
     assert str(error) == "[Errno 13] visa is empty"
@@ -105,20 +107,22 @@ with Client() as farm:
 """
 
 
-def python(farm, *words, program=sys.executable):
-    return farm.cli(*words, program=[program]).stdout
+def python(farm, *words, **options):
+    return farm.cli(*words, program=[sys.executable], **options).stdout
 
 
 def test_a_script_or_a_module_gives_the_answers_of_a_spawn_pool(farm):
     farm.configure("[pools.default]\nsize = 1")
     farm.write("settings.py", "SCALE = 1\ndef scale(): return SCALE")
     farm.write("package/__init__.py", "")
-    for name in ("the-script.py", "package/tool.py"):
+    for name in ("the-script.py", "package/tool.py", "../site-packages/installed.py"):
         farm.write(name, PROGRAM)
     expected = python(farm, "the-script.py", "spawn")
     assert expected.startswith("10\nTrue True __mp_main__") and "False" not in expected
     assert python(farm, "the-script.py", "ours") == expected
     assert python(farm, "-m", "package.tool", "ours") == expected
+    installed = {"PYTHONPATH": str(farm.root / "site-packages")}
+    assert python(farm, "-m", "installed", "ours", env=installed) == expected
 
 
 def test_what_has_no_importable_home_travels_by_value(farm):
