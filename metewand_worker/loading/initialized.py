@@ -24,7 +24,9 @@ def call(initializer: Callable[..., object], *arguments: Any) -> None:
     }
 
 
-def show_to(function: FunctionType) -> None:
+def restore(set_state: Callable[..., None], function: FunctionType, state: Any) -> None:
+    """Gives a copied function its state, and then what the initializer has set up."""
+    set_state(function, state)
     function.__globals__.update(_by_module.get(_module_of(function.__globals__), ()))
 
 

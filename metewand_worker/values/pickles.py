@@ -1,5 +1,6 @@
 """Pickles the values that aren't plain, and loads them. Imported only when one needs it."""
 
+import functools
 import io
 import operator
 import pickle
@@ -158,7 +159,7 @@ class _Unpickler(pickle.Unpickler):
                 raise
             return operator.attrgetter(name)(home)
         if module.startswith("cloudpickle") and name == "_function_setstate":
-            return lambda function, state: (found(function, state), initialized.show_to(function))
+            return functools.partial(initialized.restore, found)
         if module.startswith("cloudpickle") and name == "_class_setstate":
             # A class that comes home keeps its own methods, which see this program's globals.
             return lambda kind, state: _is_original.setdefault(kind, False) or found(kind, state)
