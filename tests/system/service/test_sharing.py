@@ -56,7 +56,7 @@ with Client() as farm:
             assert lines[at + 1] == f"-{line[1]}", "something started beside a command"
             assert lines[:at].count("+task") == lines[:at].count("-task"), "a task was running"
     turns = [name for name, _ in itertools.groupby(line[1:] for line in lines)]
-    assert lines.count("+task") < 2000 and "task" in turns[:-1], "one side was starved"
+    assert turns[:9] == turns[:3] * 3 and len(set(turns[:3])) == 3, "they did not take turns"
 
 
 def test_a_stop_spares_other_users_jobs_and_a_job_says_who_stopped_or_paused(machine):
