@@ -9,6 +9,7 @@ import sys
 import threading
 from typing import NoReturn
 
+from metewand_worker import import_variables
 from metewand_worker.link import messages, shared_status
 from metewand_worker.link.connection import Link
 from metewand_worker.link.messages import Done, Failed, Order, Report
@@ -75,8 +76,13 @@ class OrderHandler:
                 return materialize(order)
             case messages.Install():
                 self._pools[:] = order.pools
+                if order.arguments is not None:
+                    sys.argv[:] = map(os.fsdecode, order.arguments or sys.argv)
+                    import_variables.watch(lambda *change: self._runner.keep_variable(*change))
                 if order.sources:
-                    importer.install(order.sources, order.checkout, order.bytecode_dir)
+                    importer.install(
+                        order.sources, order.checkout, order.bytecode_dir, order.is_local
+                    )
                     for directory in (os.getcwd(), *order.importable):
                         importer.allow(directory)
                     if order.sources.subprocess_roots:
@@ -87,6 +93,8 @@ class OrderHandler:
             case messages.Describe():
                 return _describe()
             case messages.Quit():
+                with contextlib.suppress(OSError):
+                    os.chdir(self._runner.directory or ".")  # for `atexit` handlers
                 _exit()
         return Done()
 

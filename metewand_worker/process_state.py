@@ -46,6 +46,12 @@ class ProcessState:
                 self._streams[number] = _reopen(number)
         sys.stdin, sys.stdout, sys.stderr = self._streams
 
+    def set_variable(self, name: bytes, value: bytes | None) -> None:
+        if value is None:
+            self._environment.pop(name, None)
+        else:
+            self._environment[name] = value
+
     def close(self) -> None:
         for descriptor in self._owned:
             os.close(descriptor)

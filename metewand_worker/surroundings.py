@@ -1,6 +1,5 @@
 """What a process inherits from the shell that starts it, as a value that another can take on."""
 
-import contextlib
 import os
 import resource
 import signal
@@ -14,14 +13,18 @@ _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.star
 
 
 class Surroundings(Struct, frozen=True, kw_only=True):
-    """A caller's environment and process settings. They hold secrets, so they are never stored."""
+    """A caller's environment and process settings. They hold secrets, so no record has them."""
 
-    variables: dict[bytes, bytes]
-    umask: int
-    cpus: list[int]
-    niceness: int
-    ignored_signals: list[int]
-    limits: dict[int, tuple[int, int]]  # soft and hard, by the number of the resource
+    program: str = ""  # any token for one run of the caller's program
+    arguments: list[bytes] = []  # its `sys.argv`
+    variables: dict[bytes, bytes] = {}
+    added: dict[bytes, bytes] = {}  # those that the job was given by name
+    is_whole: bool = False  # `variables` are all that the caller has, and the settings below count
+    umask: int = 0o022
+    cpus: list[int] = []
+    niceness: int = 0
+    ignored_signals: list[int] = []
+    limits: dict[int, tuple[int, int]] = {}  # soft and hard, by the number of the resource
 
     def __repr__(self) -> str:
         return "<Surroundings>"
@@ -34,6 +37,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
         signals = sorted(map(int, signal.valid_signals() - _NOT_PASSED_ON))
         return cls(
             variables=own_variables(),
+            is_whole=True,
             umask=umask,
             cpus=sorted(os.sched_getaffinity(0)),
             niceness=os.getpriority(os.PRIO_PROCESS, 0),
@@ -44,7 +48,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     def environment(self) -> dict[bytes, bytes]:
         """Returns the caller's variables, and those by which a daemon knows its own processes."""
         ours = {name: it for name, it in os.environb.items() if name.startswith(b"METEWAND_")}
-        return self.variables | ours
+        return self.variables | self.added | ours
 
     def adopt(self) -> None:
         """Takes on the umask, CPUs and ignored signals, which children then inherit."""
@@ -52,15 +56,6 @@ class Surroundings(Struct, frozen=True, kw_only=True):
         os.sched_setaffinity(0, self.cpus)
         for number in self.ignored_signals:
             signal.signal(number, signal.SIG_IGN)
-
-    def limit(self, pid: int) -> None:
-        """Gives a process the niceness and the limits, but no more than the daemon's own allow."""
-        with contextlib.suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, pid, self.niceness)
-        for number, wanted in self.limits.items():
-            most = resource.getrlimit(number)[1]
-            soft, hard = (min(it, most, key=lambda limit: limit % 2**64) for it in wanted)
-            resource.prlimit(pid, number, (soft, hard))  # "unlimited" is -1, and the largest
 
 
 def own_variables() -> dict[bytes, bytes]:

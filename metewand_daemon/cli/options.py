@@ -23,6 +23,10 @@ AfterOption = Annotated[
     list[str] | None,
     Option(metavar="JOB", help="Start only once this job has succeeded. May be repeated."),
 ]
+EnvOption = Annotated[
+    list[str] | None,
+    Option(metavar="NAME[=VALUE]", help="Give the job this variable too. May be repeated."),
+]
 PriorityOption = Annotated[int, Option(metavar="N", help="Higher goes first.")]
 LabelOption = Annotated[str | None, Option(metavar="TEXT", help="A note to show beside the job.")]
 TimeoutOption = Annotated[

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.runs import Bundle
-from metewand_daemon.client.surroundings import share_surroundings
+from metewand_daemon.client.surroundings import is_trusted
 from metewand_daemon.client.transfer import digest_of
 from metewand_daemon.planning import builtin
 from metewand_daemon.planning.encoding import encode_manifest
@@ -25,7 +25,7 @@ class _CallersBundle(Bundle):
 
     def upload(self, connection: Connection) -> RunSpec:
         spec = super().upload(connection)
-        return replace(spec, needs_surroundings=share_surroundings(connection))
+        return replace(spec, needs_surroundings=is_trusted(connection.address))
 
 
 def bundle_commands(

@@ -11,10 +11,10 @@ from metewand_daemon.client import forks, stopping, submitting
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.connector import Connector
 from metewand_daemon.client.job import Job, JobRefs, ids_of
+from metewand_daemon.client.surroundings import Env, variables_in
 from metewand_daemon.client.transfer import store_blob
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import locations, requests
-from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import (
     ExecSpec,
     JobInfo,
@@ -53,6 +53,7 @@ class Client(Connector):
         pool: str = "default",
         timeout: Duration | None = None,
         retries: int = 0,
+        env: Env = None,
         after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
@@ -65,7 +66,7 @@ class Client(Connector):
         `submission_key` are one job. Other keywords go to the function.
         """
         make_specs = _task_spec_maker(function, [args], kwargs, pool, timeout, retries)
-        return self._submit(make_specs, after, priority, label, submission_key)[0]
+        return self._submit(make_specs, env, after, priority, label, submission_key)[0]
 
     def submit_many(
         self,
@@ -75,6 +76,7 @@ class Client(Connector):
         pool: str = "default",
         timeout: Duration | None = None,
         retries: int = 0,
+        env: Env = None,
         after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
@@ -82,7 +84,7 @@ class Client(Connector):
         """Queues `function(item)` for each item: all of them, or none."""
         rows = [(item,) for item in items]
         make_specs = _task_spec_maker(function, rows, {}, pool, timeout, retries)
-        return self._submit(make_specs, after, priority, label, None)
+        return self._submit(make_specs, env, after, priority, label, None)
 
     def exec(
         self,
@@ -92,6 +94,7 @@ class Client(Connector):
         awaits_input: bool = False,
         merge_output: bool = False,
         timeout: Duration | None = None,
+        env: Env = None,
         after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
@@ -113,14 +116,13 @@ class Client(Connector):
             awaits_input=awaits_input,
             merge_output=merge_output,
             directory=None if self.address.is_remote else os.getcwd(),
-            variables=allowed_variables(self.address.is_remote),
             timeout=_seconds(timeout),
         )
 
         def make_specs(connection: Connection) -> list[ExecSpec]:
             return [replace(spec, input=store_blob(connection, content)) if content else spec]
 
-        return self._submit(make_specs, after, priority, label, submission_key)[0]
+        return self._submit(make_specs, env, after, priority, label, submission_key)[0]
 
     def run(
         self,
@@ -131,6 +133,7 @@ class Client(Connector):
         fail_if_slower: str | None = None,
         cluster: str | None = None,
         attached: bool = False,
+        env: Env = None,
         after: JobRefs = (),
         priority: int = 0,
         label: str | None = None,
@@ -165,18 +168,22 @@ class Client(Connector):
         if attached:
             self.connect().refuse_to_wait_from_inside()
         return self._submit(
-            lambda to: [bundle.upload(to)], after, priority, label, submission_key, attached
+            lambda to: [bundle.upload(to)], env, after, priority, label, submission_key, attached
         )[0]
 
     def check(
-        self, manifest: str | os.PathLike[str] = "metewand.yaml", *, after: JobRefs = ()
+        self,
+        manifest: str | os.PathLike[str] = "metewand.yaml",
+        *,
+        env: Env = None,
+        after: JobRefs = (),
     ) -> Job:
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
         with forks.no_fork:
             from metewand_daemon.client import runs
 
         bundle = runs.bundle_file(Path(manifest), (), self.connect, check_only=True)
-        return self.run(bundle, after=after)
+        return self.run(bundle, env=env, after=after)
 
     def executor(self, *args: Any, **options: Any) -> "Executor":
         """Makes an `Executor`, from the same arguments, whose calls end if this client closes."""
@@ -190,6 +197,7 @@ class Client(Connector):
     def _submit(
         self,
         make_specs: submitting.SpecMaker,
+        env: Env,
         after: JobRefs,
         priority: int,
         label: str | None,
@@ -197,7 +205,14 @@ class Client(Connector):
         attached: bool = False,
     ) -> list[Job]:
         connection, ids = submitting.submit(
-            self.connect, make_specs, priority, label, key, attached, ids_of(after)
+            self.connect,
+            make_specs,
+            priority,
+            label,
+            key,
+            attached,
+            ids_of(after),
+            variables_in(env),
         )
         return [self._handle(job, connection) for job in ids]
 

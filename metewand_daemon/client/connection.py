@@ -85,7 +85,7 @@ class Connection:
         self.address = address
         self.lost: MetewandError | None = None
         self.trusts_any_user = False
-        self.stored_runtimes: dict[object, str] = {}
+        self.stored_runtimes: dict[object, tuple[str, object]] = {}
         # Two threads, so that a callback may wait for another call's large result.
         self.download_thread = SerialThread("metewand-downloads")
         self.callback_thread = SerialThread("metewand-callbacks")

@@ -20,15 +20,16 @@ from typing import Any, ParamSpec, TypeVar
 from metewand_daemon.client import forks, tasks, transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.connector import Connector
+from metewand_daemon.client.surroundings import Env, surroundings_for, variables_in
 from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, SetupError
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE
 from metewand_worker import values
 from metewand_worker.loading.references import leading_arguments
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure
+from metewand_worker.surroundings import Surroundings
 from metewand_worker.tasks import exceptions, frames
 from metewand_worker.values import shared_objects
 
@@ -171,6 +172,7 @@ class Executor(concurrent.futures.Executor):
         *,
         max_tasks_per_child: int | None = None,
         pool: str | None = None,
+        env: Env = None,
         client: Connector | None = None,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
@@ -187,7 +189,8 @@ class Executor(concurrent.futures.Executor):
             max_workers=max_workers and operator.index(max_workers),
             max_tasks_per_worker=max_tasks_per_child,
         )
-        self._variables = allowed_variables(self._client.address.is_remote)
+        self._added = variables_in(env)
+        self._surroundings: Surroundings | None = None  # as they are at the first call
         self._is_shut_down = self._closes_when_finished = False
         self._breakage: str | None = None
         self.reset_after_fork()
@@ -206,7 +209,7 @@ class Executor(concurrent.futures.Executor):
         connection.refuse_to_wait_from_inside()
         request = copy.copy(self._opening)
         if self._initializer:
-            _, request.initializer = tasks.register(connection, self._initializer, self._variables)
+            _, request.initializer = tasks.register(connection, self._initializer)
             leading = leading_arguments(request.initializer, self._initializer)
             with shared_objects.as_if_inherited():
                 request.initargs = tasks.send_arguments(connection, leading + self._initargs, {})
@@ -234,7 +237,8 @@ class Executor(concurrent.futures.Executor):
             with self._opening_lock:
                 if connection is not self._connection:
                     self._open(connection)
-        return connection, *tasks.register(connection, fn, self._variables)
+        self._surroundings = self._surroundings or surroundings_for(connection.address, self._added)
+        return connection, *tasks.register(connection, fn, self._surroundings)
 
     def _require_open(self) -> None:
         if self._breakage:

@@ -8,7 +8,7 @@ import msgspec
 
 from metewand_daemon.client import forks, transfer
 from metewand_daemon.client.connection import Connection, Pending
-from metewand_daemon.client.surroundings import share_surroundings
+from metewand_daemon.client.surroundings import Env, surroundings_for, variables_in
 from metewand_daemon.errors import JobFailed, SetupError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
@@ -167,11 +167,12 @@ class Job:
         """Stops a run at once, but so that it can be resumed."""
         return self._connect().ask(requests.Cancel(job=self.id, resumable=True), JobInfo)
 
-    def resume(self, attached: bool = False) -> JobInfo:
-        """Queues an interrupted run again. One of `time` gets this process's environment."""
+    def resume(self, attached: bool = False, env: Env = None) -> JobInfo:
+        """Queues an interrupted run again. Its private variables come from this process."""
         connection = self._connect()
-        share_surroundings(connection)
-        return connection.ask(requests.Resume(job=self.id, attached=attached), JobInfo)
+        surroundings = surroundings_for(connection.address, variables_in(env))
+        request = requests.Resume(job=self.id, attached=attached, surroundings=surroundings)
+        return connection.ask(request, JobInfo)
 
 
 JobRefs = Job | str | int | Iterable[Job | str | int]  # one or several, as handles or ids

@@ -4,8 +4,11 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.surroundings import surroundings_for
 from metewand_daemon.errors import DaemonUnavailable, StorageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import JobSpec, Parcel, Submission, TaskSpec
@@ -24,6 +27,7 @@ def submit(
     key: str | None,
     attached: bool,
     after: list[str],
+    added: dict[str, str],
 ) -> tuple[Connection, list[str]]:
     """Returns the session that took the jobs, and their ids. A lost daemon gets a second try."""
     prefix, directory = os.urandom(12).hex(), os.getcwd()
@@ -31,7 +35,7 @@ def submit(
     def send_to(connection: Connection) -> tuple[Connection, list[str]]:
         submissions = (
             Submission(
-                spec=spec,
+                spec=replace(spec, needs_variables=[*added]) if added else spec,
                 key=key or f"{prefix}-{index}",
                 priority=priority,
                 label=label,
@@ -39,7 +43,11 @@ def submit(
             )
             for index, spec in enumerate(make_specs(connection))
         )
-        return connection, _send(connection, submissions, attached, after)
+        surroundings = surroundings_for(connection.address, added)
+        request = requests.Submit(
+            jobs=[], attached=attached, after=after, surroundings=surroundings
+        )
+        return connection, _send(connection, submissions, request)
 
     connection = connect()
     try:
@@ -50,7 +58,7 @@ def submit(
 
 
 def _send(
-    connection: Connection, submissions: Iterable[Submission], attached: bool, after: list[str]
+    connection: Connection, submissions: Iterable[Submission], request: requests.Submit
 ) -> list[str]:
     """Sends the first group of jobs in the request, and the others ahead of it as parcels."""
     arguments: list[Parcel] = []
@@ -60,8 +68,7 @@ def _send(
         first = next(groups, [])
         for group in groups:
             more_jobs.append(transfer.upload(connection, [connection.encode(group)]))
-        request = requests.Submit(jobs=first, more_jobs=more_jobs, attached=attached, after=after)
-        return connection.ask(request, list[str])
+        return connection.ask(replace(request, jobs=first, more_jobs=more_jobs), list[str])
     except BaseException:
         with contextlib.suppress(DaemonUnavailable):  # a session's parcels end with it
             for parcel in arguments + more_jobs:

@@ -1,19 +1,48 @@
-"""Gives a daemon the caller's whole environment, if it may be trusted with it."""
+"""Gives a daemon as much of this process's surroundings as it may be trusted with."""
 
 import os
+import sys
+from collections.abc import Iterable, Mapping
 
-from metewand_daemon.client.connection import Connection
-from metewand_daemon.protocol import requests
+from msgspec.structs import replace
+
+from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.environment import allowed_variables
+from metewand_daemon.protocol.locations import Address
 from metewand_worker.surroundings import Surroundings
 
+# Variables to add: values by name, or words "NAME=VALUE". Without a value, it is this process's.
+Env = Mapping[str, str | None] | Iterable[str] | None
 
-def share_surroundings(connection: Connection) -> bool:
-    """Sends this process's surroundings for the session's jobs, and tells whether it did.
+_THIS_RUN = os.urandom(12).hex()
 
-    They hold secrets, so a daemon of another user or on another machine never gets them.
-    """
-    address = connection.address
-    if address.is_remote or os.stat(address.socket).st_uid != os.geteuid():
-        return False
-    connection.tell(requests.SetSurroundings(surroundings=Surroundings.of_this_process()))
-    return True
+
+def is_trusted(address: Address) -> bool:
+    """Tells whether the daemon is this user's own on this machine, and so may get secrets."""
+    return not address.is_remote and os.stat(address.socket).st_uid == os.geteuid()
+
+
+def surroundings_for(address: Address, added: Mapping[str, str]) -> Surroundings:
+    if is_trusted(address):
+        inherited = Surroundings.of_this_process()
+    else:
+        inherited = Surroundings(variables=_as_bytes(allowed_variables(address.is_remote)))
+    arguments = [os.fsencode(str(word)) for word in sys.argv]
+    return replace(inherited, program=_THIS_RUN, arguments=arguments, added=_as_bytes(added))
+
+
+def variables_in(env: Env) -> dict[str, str]:
+    """Gives the value of each variable that `env=` or `--env` names."""
+    if not isinstance(env, Mapping):
+        words = (it.partition("=") for it in ([env] if isinstance(env, str) else env or ()))
+        env = {name: value if equals else None for name, equals, value in words}
+    for name, value in env.items():
+        if value is None and name not in os.environ:
+            raise UsageError(f'The variable "{name}" is not set. Export it, or give {name}=VALUE.')
+        if not isinstance(value, str | os.PathLike | None):
+            raise UsageError(f'The value of "{name}" in `env` is no text. Convert it with `str`.')
+    return {name: os.environ[name] if value is None else value for name, value in env.items()}
+
+
+def _as_bytes(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}

@@ -2,8 +2,8 @@
 
 import bisect
 import itertools
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 
@@ -19,6 +19,9 @@ class Line(Generic[T]):
         self.length = 0
         self._priorities: list[int] = []  # ascending
         self._by_priority: dict[int, OrderedDict[T, None]] = {}
+        # From a call of `first_with` until the line is empty.
+        self._key: Callable[[T], Hashable] | None = None
+        self._by_key: defaultdict[Hashable, OrderedDict[T, None]] = defaultdict(OrderedDict)
 
     def add(self, item: T, at_front: bool = False) -> None:
         """`at_front` of those with its priority, for an item that is put back."""
@@ -30,6 +33,9 @@ class Line(Generic[T]):
         if at_front:
             peers.move_to_end(item, last=False)
         self.length += 1
+        if self._key:
+            self._by_key[self._key(item)][item] = None
+            self._by_key[self._key(item)].move_to_end(item, last=not at_front)
 
     def add_near_front(self, item: T, stays_ahead: Callable[[T], bool]) -> None:
         """Behind just those at the front of its priority for which `stays_ahead` holds."""
@@ -45,9 +51,22 @@ class Line(Generic[T]):
             del self._by_priority[item.priority]
             del self._priorities[bisect.bisect_left(self._priorities, item.priority)]
         self.length -= 1
+        if self._key:
+            del self._by_key[key := self._key(item)][item]
+            if not self._by_key[key]:
+                del self._by_key[key]
+            self._key = self._key if self.length else None
 
     def first(self) -> T | None:
         return next(iter(self._by_priority[self._priorities[-1]])) if self.length else None
+
+    def first_with(self, key: Callable[[T], Hashable], value: Hashable) -> T | None:
+        """Gives the first item whose `key` is `value`. Every call must pass the same `key`."""
+        if self.length and not self._key:
+            self._key = key
+            for item in self:
+                self._by_key[key(item)][item] = None
+        return next(iter(self._by_key.get(value, ())), None)
 
     def __iter__(self) -> Iterator[T]:
         for priority in reversed(self._priorities):

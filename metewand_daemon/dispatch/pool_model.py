@@ -1,5 +1,6 @@
 """The things that `pools.py` moves about, and the instructions that it gives."""
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Hashable
 from typing import Any, Literal
@@ -15,6 +16,8 @@ class PoolSettings(Struct, frozen=True):
     size: int
     queue: int | None = None  # None is unbounded; a bounded one falls back to the caller
     refuses_to_nest: bool = False
+    reuses_across_programs: bool = False
+    idle_seconds: float = math.inf  # after which a worker retires
 
 
 class Pool:
@@ -34,14 +37,16 @@ class Pool:
 
 
 class PoolWorker:
-    __slots__ = ("job", "pool", "runtime", "stack", "state")
-
-    def __init__(self, pool: Pool | None, runtime: Hashable) -> None:
+    def __init__(self, pool: Pool | None, runtime: Hashable, now: float = 0.0) -> None:
         self.pool = pool  # None for a guest: a lane's implementation process
         self.runtime = runtime
         self.state: Literal["starting", "idle", "busy", "stopping"] = "starting"
         self.stack: list[Task] = []  # each descends from the one before it
         self.job: TaskJob | None = None
+        self.started_at = self.idle_since = now
+        self.priority = 0  # of its last task
+        self.start_cost: float | None = None  # the time until its first task ended, with imports
+        self.slice_ends = 0.0
 
 
 class TaskJob(Place):
@@ -116,6 +121,13 @@ class StartWorker(Struct, frozen=True):
 
 class StopWorker(Struct, frozen=True):
     worker: PoolWorker
+    is_idle: bool = False  # so it can be asked to exit
+
+
+class Wake(Struct, frozen=True):
+    """Call `woken` at this time, and not at any that was asked for before."""
+
+    at: float
 
 
 class StartTask(Struct, frozen=True):
@@ -145,5 +157,5 @@ class WarnOfSaturation(Struct, frozen=True):
 
 
 Instruction = (
-    StartWorker | StopWorker | StartTask | ResumeTask | PutBack | EndJob | WarnOfSaturation
+    StartWorker | StopWorker | StartTask | ResumeTask | PutBack | EndJob | WarnOfSaturation | Wake
 )

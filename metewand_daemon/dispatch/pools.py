@@ -11,12 +11,17 @@ A waiter whose child is still queued runs that child itself, rather than sleep.
 - A crash anywhere in a tree ends the whole tree, whoever happened to be running what.
 - A pool starts workers on demand, up to its size. A worker serves one runtime; when the work in
   line needs another and there is no room, the worker that has idled longest makes way.
+- But a new worker first gets a time slice, several times as long as its start took. During that
+  it takes its runtime's jobs ahead of others of equal priority, and idles a moment for the next.
+  So competing programs spend a small share of their time on starts, and each waits a bounded time.
 - When the system refuses a process, the pool makes do with those that it has, and blames no job.
 """
 
 import heapq
+import math
+import operator
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from metewand_daemon.dispatch.pool_model import (
@@ -34,6 +39,7 @@ from metewand_daemon.dispatch.pool_model import (
     StopWorker,
     Task,
     TaskJob,
+    Wake,
     WarnOfSaturation,
 )
 from metewand_daemon.dispatch.queue import JobQueue
@@ -41,14 +47,24 @@ from metewand_worker.outcomes import Failure
 
 WARNING_INTERVAL = 60.0
 _STARTS_PER_JOB = 2  # one worker killed as it starts says nothing about the job
+_SLICE_PER_START = 8
+_MOST_START_COST = 2.0  # seconds, since a long first task looks like a slow start
+_PRIORITY_AND_RUNTIME = operator.attrgetter("priority", "runtime")
 
 
 class Pools:
     """Each public method is an event. `take_instructions` gives what the events called for."""
 
-    def __init__(self, settings: Mapping[str, PoolSettings], queue: JobQueue) -> None:
+    def __init__(
+        self,
+        settings: Mapping[str, PoolSettings],
+        queue: JobQueue,
+        clock: Callable[[], float] = lambda: 0.0,
+    ) -> None:
         self.pools = {name: Pool(name, each) for name, each in settings.items()}
         self._queue = queue
+        self._clock = clock
+        self._wake_at = math.inf
         self._instructions: list[Instruction] = []
 
     def take_instructions(self) -> list[Instruction]:
@@ -119,6 +135,24 @@ class Pools:
             for worker in pool.idle.copy():
                 self._stop(worker)
 
+    def retire(self, is_unwanted: Callable[[Any], bool]) -> None:
+        """Stops the workers without a task whose runtime nobody will ask for again."""
+        for pool in self.pools.values():
+            for worker in pool.workers:
+                if worker.state != "busy" and is_unwanted(worker.runtime):
+                    self._stop(worker)
+
+    def woken(self) -> None:
+        """Retires the workers that have idled too long, and ends time slices."""
+        self._wake_at = math.inf
+        for pool in self.pools.values():
+            for worker in pool.idle.copy():
+                if (due := worker.idle_since + pool.settings.idle_seconds) <= self._clock():
+                    self._stop(worker)
+                else:
+                    self._wake_by(due)
+        self.queue_changed()
+
     def submitted(
         self, worker: PoolWorker, children: Iterable[ChildSpec], wait_for: Sequence[int], now: float
     ) -> None:
@@ -165,6 +199,9 @@ class Pools:
             return
         if worker.pool:
             worker.pool.completed += 1
+        if worker.start_cost is None:
+            worker.start_cost = min(self._clock() - worker.started_at, _MOST_START_COST)
+            worker.slice_ends = self._clock() + _SLICE_PER_START * worker.start_cost
         if left_processes:
             self._stop(worker)
         else:
@@ -296,11 +333,35 @@ class Pools:
                 self._start_worker(pool, runtime)
             elif coming[_VACANCY]:
                 coming[_VACANCY] -= 1
-            elif pool.idle:
-                self._stop(pool.idle[0])
+            elif spare := next((it for it in pool.idle if not self._stays_for(it, task)), None):
+                self._stop(spare)
             else:
-                break
+                return self._use_a_slice(pool, task)
         return False
+
+    def _stays_for(self, worker: PoolWorker, waiting: Task) -> float:
+        """Gives the time until which an idle worker need not make way, or 0 if it must now."""
+        if worker.start_cost is None or waiting.priority > worker.priority:
+            return 0
+        until = worker.slice_ends
+        if not self._next_for(worker, waiting.priority):
+            until = min(until, worker.idle_since + worker.start_cost)
+        return until if until > self._clock() else 0
+
+    def _use_a_slice(self, pool: Pool, waiting: Task) -> bool:
+        """Starts a job ahead of the waiting task, on an idle worker that stays."""
+        for worker in pool.idle:
+            if job := self._next_for(worker, waiting.priority):
+                self._hand_over(pool, cast(Task, job.root), worker)
+                return True
+            self._wake_by(self._stays_for(worker, waiting))
+        return False
+
+    def _next_for(self, worker: PoolWorker, priority: int) -> TaskJob | None:
+        assert worker.pool
+        kind = priority, worker.runtime
+        job = self._queue.next_with(worker.pool.name, _PRIORITY_AND_RUNTIME, kind)
+        return cast("TaskJob | None", job)
 
     def _line_of(self, pool: Pool) -> Iterator[Task]:
         """Gives the pool's waiting tasks in order. Only a higher priority overtakes a child."""
@@ -315,27 +376,33 @@ class Pools:
         else:
             self._queue.start(task.job)
         pool.idle.remove(worker)
-        worker.state, worker.job = "busy", task.job
+        worker.state, worker.job, worker.priority = "busy", task.job, task.priority
         task.job.workers.append(worker)
         self._run(worker, task)
 
     def _start_worker(self, pool: Pool, runtime: Hashable) -> None:
-        worker = PoolWorker(pool, runtime)
+        worker = PoolWorker(pool, runtime, self._clock())
         pool.workers.add(worker)
         self._instructions.append(StartWorker(worker))
 
     def _rest(self, worker: PoolWorker) -> None:
-        worker.state = "idle"
+        worker.state, worker.idle_since = "idle", self._clock()
         if worker.pool:
             worker.pool.idle.append(worker)
+            self._wake_by(worker.idle_since + worker.pool.settings.idle_seconds)
             self._dispatch(worker.pool)
+
+    def _wake_by(self, time: float) -> None:
+        if time < self._wake_at:
+            self._wake_at = time
+            self._instructions.append(Wake(time))
 
     def _stop(self, worker: PoolWorker) -> None:
         if worker.state == "idle" and worker.pool:
             worker.pool.idle.remove(worker)
         if worker.state != "stopping":
+            self._instructions.append(StopWorker(worker, worker.state == "idle"))
             worker.state = "stopping"
-            self._instructions.append(StopWorker(worker))
 
     def _blame_start(self, pool: Pool, runtime: Hashable, how: str) -> None:
         """Counts a failed start against a job, or a broken interpreter would be tried for ever."""

@@ -12,7 +12,7 @@
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from metewand_daemon.dispatch.line import Line
 
@@ -118,6 +118,13 @@ class JobQueue:
 
     def next_in(self, pool: str) -> Place | None:
         job = self.innermost.lines[pool].first()
+        return job if job and not self.is_held(job) and self._admits(job) else None
+
+    def next_with(
+        self, pool: str, key: Callable[[Place], Hashable], value: Hashable
+    ) -> Place | None:
+        """Gives the pool's first job whose `key` is `value`, if it lacks only a worker."""
+        job = self.innermost.lines[pool].first_with(key, value)
         return job if job and not self.is_held(job) and self._admits(job) else None
 
     def admitted(self, pool: str) -> Iterator[Place]:

@@ -40,6 +40,7 @@ class TaskSpec(Struct, frozen=True, kw_only=True, tag="task"):
     pool: str = "default"
     timeout: float | None = None
     retries: int = 0
+    needs_variables: list[str] = []  # the names that its surroundings must have
 
 
 class ExecSpec(Struct, frozen=True, kw_only=True, tag="exec"):
@@ -51,6 +52,7 @@ class ExecSpec(Struct, frozen=True, kw_only=True, tag="exec"):
     input: str | None = None  # the digest of its stdin
     awaits_input: bool = False  # from `give_input`
     merge_output: bool = False  # stdout and stderr share a pipe, which keeps their order
+    needs_variables: list[str] = []  # the names that its surroundings must have
 
 
 class Code(Struct, frozen=True, kw_only=True):
@@ -120,7 +122,8 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     variables: dict[str, str] = {}
     command_directory: str | None = None  # where commands run, if not in a private directory
     command_lines: dict[str, CommandLine] = {}  # by implementation
-    needs_surroundings: bool = False  # its commands get those of the session that queues it
+    needs_surroundings: bool = False  # its commands get its submitter's whole ones
+    needs_variables: list[str] = []  # those of its submitter's that its workers get
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None

@@ -116,15 +116,10 @@ class RegisterRuntime(Request, kw_only=True):
     """Prepares a runtime whose sources have been stored: its name."""
 
     runtime: Runtime
+    surroundings: Surroundings | None = None  # for calls; a job gets those of its `Submit`
 
 
 # Jobs
-
-
-class SetSurroundings(Request, kw_only=True):
-    """Gives the caller's surroundings to the jobs that this session queues from now on: nil."""
-
-    surroundings: Surroundings
 
 
 JobGroup = Annotated[list[Submission], Meta(max_length=10_000)]
@@ -137,6 +132,7 @@ class Submit(Request, kw_only=True):
     more_jobs: list[Parcel] = []  # each holds an encoded `JobGroup`
     attached: bool = False  # this session is the event sink of the runs among them
     after: list[str] = []  # jobs that must succeed before any of these starts
+    surroundings: Surroundings | None = None
 
 
 class GetJob(Request, kw_only=True):
@@ -247,6 +243,7 @@ class Resume(JobRequest, kw_only=True):
     """Queues an interrupted run again: `JobInfo`."""
 
     attached: bool = False
+    surroundings: Surroundings | None = None
 
 
 class Deliver(JobRequest, kw_only=True):

@@ -36,7 +36,7 @@ _INFO = (
     "id, kind, state, title, label, user, directory, priority, pool, submitted_at, started_at, "
     "finished_at, failure, exit_status, total, finished, failed"
 )
-_QUEUED = "id, kind, title, user, priority, pool, runtime, retries_left"
+_QUEUED = "id, kind, title, user, priority, pool, runtime, retries_left, surroundings"
 
 
 class NewJob(Struct, frozen=True):
@@ -44,6 +44,7 @@ class NewJob(Struct, frozen=True):
     kind: JobKind
     title: str
     total: int | None = None  # a run's measured slots
+    surroundings: str | None = None  # the name of their file
 
 
 class QueuedJob(Struct, frozen=True, gc=False):
@@ -57,6 +58,7 @@ class QueuedJob(Struct, frozen=True, gc=False):
     pool: str | None
     runtime: str | None
     retries_left: int
+    surroundings: str | None = None
 
 
 def setting(connection: sqlite3.Connection, name: str) -> Any:
@@ -105,12 +107,21 @@ def _add(
     pool, runtime, retries = (
         (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)
     )
-    queued = (job.kind, job.title, user, submission.priority, pool, runtime, retries)
+    queued = (
+        job.kind,
+        job.title,
+        user,
+        submission.priority,
+        pool,
+        runtime,
+        retries,
+        job.surroundings,
+    )
     origin = (submission.key, submission.label, submission.directory, now)
     job_id = connection.execute(
-        "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, key, label, "
-        "directory, submitted_at, attached, total, state) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
+        "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, "
+        "surroundings, key, label, directory, submitted_at, attached, total, state) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
         (*queued, *origin, attached, job.total),
     ).lastrowid
     assert job_id
@@ -154,13 +165,15 @@ def end(connection: sqlite3.Connection, job: int, ending: Ending) -> None:
     outputs.add(connection, job, ending.outputs)
 
 
-def requeue(connection: sqlite3.Connection, job: int, attached: bool) -> QueuedJob:
+def requeue(
+    connection: sqlite3.Connection, job: int, attached: bool, surroundings: str | None
+) -> QueuedJob:
     connection.execute(
         "UPDATE jobs SET state = 'queued', finished_at = NULL, failure = NULL, attached = ?, "
-        "resumes_at_start = 0, deaths_in_set_up = 0, "
+        "surroundings = ?, resumes_at_start = 0, deaths_in_set_up = 0, "
         # Still set if the disk was too full to record the run's end.
         "cut_offs = cut_offs + is_dispatching, is_dispatching = 0 WHERE id = ?",
-        (attached, job),
+        (attached, surroundings, job),
     )
     return QueuedJob(*_row(connection, _QUEUED, job))
 

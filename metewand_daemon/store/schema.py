@@ -92,6 +92,8 @@ MIGRATIONS: Sequence[str] = (
         x'd923' || 'metewand_worker.measuring.workloads' || x'aa' || 'fixed_work') AS BLOB)
     WHERE job IN (SELECT id FROM jobs WHERE kind = 'run');
 
+    ALTER TABLE jobs ADD COLUMN surroundings TEXT;  -- the name of their private file
+
     -- A prerequisite that is listed here, and is gone from `jobs`, did not succeed.
     CREATE TABLE prerequisites (
         job INTEGER REFERENCES jobs ON DELETE CASCADE,

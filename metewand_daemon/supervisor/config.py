@@ -32,6 +32,8 @@ class _PoolTable(Struct):
     queue: Positive | Literal["unbounded"] = 1024
     saturation: Literal["caller_runs", "none"] | None = None  # None is the one that fits `queue`
     nesting: Literal["reclaim", "refuse"] = "reclaim"
+    reuse: Literal["program", "user"] = "program"
+    idle_time: _Quantity = "2 min"
 
 
 class _RemoteTable(Struct):
@@ -233,6 +235,8 @@ def _pool(name: str, table: object) -> PoolSettings:
         size=pool.size or max(len(read_cpus().usable), 2),
         queue=None if pool.queue == "unbounded" else pool.queue,
         refuses_to_nest=pool.nesting == "refuse",
+        reuses_across_programs=pool.reuse == "user",
+        idle_seconds=_duration(pool.idle_time, f"{place}.idle_time"),
     )
 
 

@@ -36,6 +36,7 @@ from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
+from metewand_daemon.supervisor.pools.callers import Caller, Callers
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
@@ -169,6 +170,7 @@ class Daemon:
         pools = self._pools = PoolManager(
             config.pools, queue, workers, spawn, config.max_job_time, config.max_executor_workers
         )
+        callers = Callers(state_dir.surroundings, state_dir.homes, pools.retire)
         lock = MachineLock(self._id)
         sharing = MachineSharing(queue, pools, lock)
         recorder = self._recorder = JobRecorder(database, queue, state_dir.started_tasks)
@@ -189,19 +191,21 @@ class Daemon:
         self._scheduler, report = scheduler, scheduler.apply
 
         def make_job(
-            stored: jobs.QueuedJob, runtime: TaskRuntime | None, attached: bool
+            stored: jobs.QueuedJob, caller: Caller, runtime: TaskRuntime | None, attached: bool
         ) -> LiveJob:
             if runtime:
-                return DurableTask(stored, report, spawn, pools, blobs, runtime)
-            exclusive = stored, report, spawn, config.max_job_time
+                return DurableTask(stored, caller, report, spawn, pools, blobs, runtime)
+            exclusive = stored, caller, report, spawn, config.max_job_time
             if stored.kind == "exec":
                 return ExecJob(*exclusive, spawner, blobs, logs, state_dir.new_path("command"))
             return RunJob(*exclusive, attached, database, preparation, spawner, self._id)
 
-        self._admission = Admission(config, database, blobs, runtimes, pools, scheduler, make_job)
+        self._admission = Admission(
+            config, database, blobs, runtimes, callers, pools, scheduler, make_job
+        )
         self._handlers = Handlers(
             Queries(scheduler, queue, pools, database, logs, self._welcome()),
-            Content(blobs, runtimes),
+            Content(blobs, runtimes, callers),
             self._admission,
             JobControl(scheduler, database, blobs),
             ExecutorCalls(

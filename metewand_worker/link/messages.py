@@ -67,6 +67,8 @@ class Install(Message):
     bytecode_dir: str
     importable: list[str]  # directories that are the job's own, and no live tree
     pools: list[str]  # the names that `submit` accepts
+    arguments: list[bytes] | None = None  # the `sys.argv` of a pool's worker's program
+    is_local: bool = False  # that program is on this machine, so `__file__` is the user's own
 
 
 class Describe(Message):

@@ -66,7 +66,8 @@ def _has_changed(path: str, since: int) -> bool:
 class SnapshotFinder:
     """Serves imports from a snapshot's checkout, and remembers one that it could not serve."""
 
-    def __init__(self, sources: Sources, directory: str, bytecode_dir: str) -> None:
+    def __init__(self, sources: Sources, directory: str, bytecode_dir: str, is_local: bool) -> None:
+        self._is_local = is_local
         self.sources = sources
         self.directory = os.path.realpath(directory)  # as Path(__file__).resolve() will give it
         self.bytecode_dir = os.path.abspath(bytecode_dir)
@@ -107,6 +108,10 @@ class SnapshotFinder:
         """Returns the user's own name for a path in the checkout; None for any other path."""
         inside = (path + "/").startswith(self.directory + "/")
         return path[len(self.directory) :] or "/" if inside else None
+
+    def name_file(self, module: ModuleType, path: str) -> None:
+        """Sets `__file__`: to the user's own path, if that means something on this machine."""
+        module.__file__ = (self._is_local and self.user_path(path)) or path
 
     def is_live(self, path: str) -> bool:
         return self.user_path(path) is None and not is_installed(path, self._libraries)
@@ -242,6 +247,10 @@ class _Loader(machinery.SourceFileLoader):
     def __init__(self, name: str, path: str, snapshot: SnapshotFinder) -> None:
         super().__init__(name, path)
         self._snapshot = snapshot
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._snapshot.name_file(module, self.path)
+        super().exec_module(module)
 
     def get_code(self, fullname: str | None) -> CodeType | None:
         file = self._snapshot.sources.files.get(self._snapshot.user_path(self.path) or "")

@@ -21,12 +21,12 @@ _loading_main = False
 main_ref: FunctionRef | None = None  # the script that is this worker's `__main__`
 
 
-def install(sources: Sources, checkout: str, bytecode_dir: str) -> None:
+def install(sources: Sources, checkout: str, bytecode_dir: str, is_local: bool = False) -> None:
     """Has local code imported only from `checkout`, which holds each file at its own path."""
     global _snapshot
     if _snapshot is not None:
         raise RuntimeError("this process already serves a source snapshot")
-    _snapshot = SnapshotFinder(sources, checkout, bytecode_dir)
+    _snapshot = SnapshotFinder(sources, checkout, bytecode_dir, is_local)
     _snapshot.install()
 
 
@@ -204,6 +204,7 @@ def _execute(spec: ModuleSpec, *names: str) -> ModuleType:
     sys.modules.update(dict.fromkeys(names, module))
     try:
         if spec.name not in names:  # a script, which its loader would refuse under another name
+            _installed().name_file(module, spec.origin or "")
             exec(spec.loader.get_code(spec.name), vars(module))  # type: ignore[union-attr]
         elif spec.loader is not None:
             spec.loader.exec_module(module)

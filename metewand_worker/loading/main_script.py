@@ -25,7 +25,7 @@ def _read(module: ModuleType) -> MainScript | None:
     import ast
     import warnings
 
-    file = getattr(module, "__file__", None) or ""
+    file = getattr(module.__spec__, "origin", None) or getattr(module, "__file__", None) or ""
     if not os.path.isfile(file) or os.path.dirname(file) == os.path.dirname(sys.executable):
         return None
     try:

@@ -26,7 +26,7 @@ def refer(function: Any) -> FunctionRef:
     if module.__name__ in main_script.NAMES and importer.main_ref:
         ref = replace(importer.main_ref, name=name)
     else:
-        path = importer.user_path(getattr(module, "__file__", None) or "")
+        path = importer.user_path(getattr(module.__spec__, "origin", None) or "")
         ref = FunctionRef(module.__name__, name, path)
     if type(function).__hash__ is not None:
         _references[function] = ref

@@ -13,6 +13,7 @@ import shutil
 import socket
 import subprocess
 
+from metewand_worker import process_limits
 from metewand_worker.link.messages import Command
 from metewand_worker.measuring.failures import OrderFailed
 from metewand_worker.surroundings import own_variables
@@ -43,7 +44,7 @@ def fork_waiting(command: Command, stdout: int, stderr: int) -> tuple[int, socke
     if not (announced := ours.recv(32)):
         raise ChildProcessError(f"/bin/sh could not fork it, and exited with status {status}")
     if caller:
-        caller.limit(int(announced))
+        process_limits.impose(int(announced), caller.niceness, caller.limits.items())
     return int(announced), ours
 
 

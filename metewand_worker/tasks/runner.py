@@ -28,6 +28,7 @@ class Runner:
         self._baseline = baseline
         self._states = [baseline]  # and then those of the waiters, from the outermost
         self._pools = pools
+        self.directory: str | None = None  # of the last task
         self._recursion_limit = sys.getrecursionlimit()
 
     def initialize(self, order: RunTask) -> Threw | None:
@@ -52,6 +53,11 @@ class Runner:
             sys.setrecursionlimit(self._recursion_limit)
         return Finished(outcome, has_children(), left_threads=_thread._count() > 0)
 
+    def keep_variable(self, name: bytes, value: bytes | None) -> None:
+        """Makes a change to the environment last, in every state that a task may go back to."""
+        for state in self._states:
+            state.set_variable(name, value)
+
     def exchange(self, request: Submit) -> Resume:
         """Sends a task's request, and runs whatever tasks come before the answer."""
         try:
@@ -74,6 +80,7 @@ class Runner:
     def _run(self, order: RunTask) -> Outcome:
         if not order.initializer:  # which has counted it
             self._status.count_task()
+        self.directory = order.directory
         if order.splits_output:
             _buffer_lines()
         else:

@@ -6,7 +6,13 @@ from typing import Annotated, Any
 from typer import Option
 
 from metewand_daemon.analysis.units import format_count
-from metewand_daemon.cli.options import DEFAULT_MANIFEST, AfterOption, ManifestOption, OutputOption
+from metewand_daemon.cli.options import (
+    DEFAULT_MANIFEST,
+    AfterOption,
+    EnvOption,
+    ManifestOption,
+    OutputOption,
+)
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import one_line, say
 from metewand_daemon.errors import UsageError
@@ -19,12 +25,13 @@ def check(
     workers: Annotated[
         bool, Option("--workers", help="Also load each function, and run the reference cases.")
     ] = False,
+    env: EnvOption = None,
     after: AfterOption = None,
     output: OutputOption = Output.human,
 ) -> int:
     """Validate a manifest."""
-    if after and not workers:
-        raise UsageError("--after needs --workers, since a plain check queues no job.")
+    if (after or env) and not workers:
+        raise UsageError("--after and --env need --workers, since a plain check queues no job.")
     content = read_manifest(manifest)
     slots = sum(count_slots(content, [experiment.name]) for experiment in content.experiments)
     result = {
@@ -36,20 +43,25 @@ def check(
     counts = format_count(len(content.experiments), "experiment"), format_count(slots, "slot")
     sentence = f"{one_line(str(manifest))} is valid: {' with '.join(counts)} to measure."
     if workers:
-        return _check_workers(manifest, after or [], result, sentence, output)
+        return _check_workers(manifest, env, after or [], result, sentence, output)
     output.result(result, sentence)
     return 0
 
 
 def _check_workers(
-    manifest: Path, after: list[str], result: dict[str, Any], sentence: str, output: Output
+    manifest: Path,
+    env: list[str] | None,
+    after: list[str],
+    result: dict[str, Any],
+    sentence: str,
+    output: Output,
 ) -> int:
     from metewand_daemon.cli import following
     from metewand_daemon.cli.rendering.progress import showing_progress
     from metewand_daemon.client import Client
 
     with Client() as client:
-        job = following.pinned(client, client.check(manifest, after=after))
+        job = following.pinned(client, client.check(manifest, env=env, after=after))
         try:
             with showing_progress(job):
                 info = job.wait()

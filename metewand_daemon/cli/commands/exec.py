@@ -10,6 +10,7 @@ from typer import Argument
 from metewand_daemon.cli import following, late_input, standard_input
 from metewand_daemon.cli.options import (
     AfterOption,
+    EnvOption,
     LabelOption,
     OutputOption,
     PriorityOption,
@@ -25,6 +26,7 @@ from metewand_daemon.errors import UsageError
 def exec(
     command: Annotated[list[str], Argument(metavar="COMMAND", help="Run without a shell.")],
     timeout: TimeoutOption = None,
+    env: EnvOption = None,
     after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
@@ -48,6 +50,7 @@ def exec(
             awaits_input=stdin is None,
             merge_output=wait and output.is_human and _outputs_are_one(),
             timeout=timeout,
+            env=env,
             after=after or (),
             priority=priority,
             label=label,

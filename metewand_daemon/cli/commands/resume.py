@@ -3,6 +3,7 @@
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
     DetachOption,
+    EnvOption,
     JobArgument,
     OutputOption,
 )
@@ -11,12 +12,15 @@ from metewand_daemon.client import Client
 
 
 def resume(
-    id: JobArgument, detach: DetachOption = False, output: OutputOption = Output.human
+    id: JobArgument,
+    env: EnvOption = None,
+    detach: DetachOption = False,
+    output: OutputOption = Output.human,
 ) -> int:
     """Continue an interrupted run, with the code that it began with."""
     with Client() as client:
         job = following.pinned(client, client.job(id))
-        progress = job.resume(attached=not detach).progress
+        progress = job.resume(attached=not detach, env=env).progress
         if detach:
             return following.announce(job, output)
         kept = progress.finished if progress else 0

@@ -9,6 +9,7 @@ from metewand_daemon.cli.options import (
     DEFAULT_MANIFEST,
     AfterOption,
     DetachOption,
+    EnvOption,
     ExperimentsOption,
     LabelOption,
     ManifestOption,
@@ -37,6 +38,7 @@ def run(
         str | None, Option(metavar="ADDRESS", help="Measure on this Dask scheduler's machines.")
     ] = None,
     detach: DetachOption = False,
+    env: EnvOption = None,
     after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
@@ -56,6 +58,7 @@ def run(
             fail_if_slower=fail_if_slower,
             cluster=cluster,
             attached=not detach,
+            env=env,
             after=after or (),
             priority=priority,
             label=label,

@@ -1,5 +1,6 @@
 """`metewand submit`."""
 
+import sys
 from typing import Annotated
 
 from typer import Argument, Option
@@ -7,6 +8,7 @@ from typer import Argument, Option
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
     AfterOption,
+    EnvOption,
     LabelOption,
     OutputOption,
     PriorityOption,
@@ -28,6 +30,7 @@ def submit(
     retries: Annotated[
         int, Option(metavar="N", min=0, help="Further tries, if it fails or is cut off.")
     ] = 0,
+    env: EnvOption = None,
     after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
@@ -41,6 +44,7 @@ def submit(
     if function.startswith("--"):
         parse_argument(function)  # an unknown option lands here, and this says so
     values = [parse_argument(word) for word in arguments or ()]
+    sys.argv = [function.rpartition(":")[0]]  # for the task, which must not parse our options
     with Client() as client:
         if wait:
             client.connect().refuse_to_wait_from_inside()
@@ -50,6 +54,7 @@ def submit(
             pool=pool,
             timeout=timeout,
             retries=retries,
+            env=env,
             after=after or (),
             priority=priority,
             label=label,

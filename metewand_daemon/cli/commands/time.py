@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from metewand_daemon.cli import following, standard_input
-from metewand_daemon.cli.options import AfterOption, OutputOption
+from metewand_daemon.cli.options import AfterOption, EnvOption, OutputOption
 from metewand_daemon.cli.rendering.output import Output
 from metewand_daemon.cli.rendering.terminal import tell
 from metewand_daemon.cli.shell_words import words_of
@@ -32,6 +32,7 @@ def time(
     shell: Annotated[
         bool, Option("--shell", help="Run them with `sh -c`, and time that too.")
     ] = False,
+    env: EnvOption = None,
     after: AfterOption = None,
     output: OutputOption = Output.human,
 ) -> int:
@@ -47,7 +48,9 @@ def time(
 
         def measure(given: bytes | Path) -> tuple[Job, JobInfo]:
             bundle = bundle_commands(named, before, given, count, warmup, client.connect())
-            job = following.pinned(client, client.run(bundle, attached=True, after=after or ()))
+            job = following.pinned(
+                client, client.run(bundle, attached=True, env=env, after=after or ())
+            )
             return job, following.follow_attached(job, output)
 
         job, info = measure(stdin or b"")

@@ -16,7 +16,7 @@ from metewand_daemon.supervisor.deadlines import Deadline
 from metewand_daemon.supervisor.jobs.command_output import OutputPipes
 from metewand_daemon.supervisor.jobs.exclusive import ExclusiveJob
 from metewand_daemon.supervisor.jobs.live_job import Report
-from metewand_daemon.supervisor.pools.runtimes import variables_or_own
+from metewand_daemon.supervisor.pools.callers import Caller
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_worker.outcomes import Failure
 
@@ -32,6 +32,7 @@ class ExecJob(ExclusiveJob):
     def __init__(
         self,
         stored: QueuedJob,
+        caller: Caller,
         report: Report,
         spawn: Spawn,
         max_job_time: float | None,
@@ -40,7 +41,7 @@ class ExecJob(ExclusiveJob):
         logs: Logs,
         private_directory: Path,
     ) -> None:
-        super().__init__(stored, report, spawn, max_job_time)
+        super().__init__(stored, caller, report, spawn, max_job_time)
         self._spawner = spawner
         self._blobs = blobs
         self._logs = logs
@@ -56,13 +57,20 @@ class ExecJob(ExclusiveJob):
             self._private_directory.mkdir()
             clean_up.push_async_callback(remove_soon, self._private_directory)
         directory = spec.directory or str(self._private_directory)
-        variables = variables_or_own(spec.variables)
+        variables = self.caller.variables(spec.variables)
         log = self._logs.create(self.id)
         clean_up.push_async_callback(asyncio.to_thread, log.close)
         pipes = OutputPipes(spec.merge_output, clean_up)
         files = pipes.files | self._open_input(spec, clean_up)
         words = [*map(os.fsdecode, spec.exact_command)] or spec.command
-        process = self._spawner.spawn(words, variables, directory, turn_of=self.id, files=files)
+        process = self._spawner.spawn(
+            words,
+            variables,
+            directory,
+            turn_of=self.id,
+            files=files,
+            surroundings=self.caller.surroundings,
+        )
         recording = asyncio.create_task(pipes.record(log, process.ended, self._note_output))
         clean_up.push_async_callback(lambda: recording)
         clean_up.push_async_callback(process.terminate, _GRACE_SECONDS)

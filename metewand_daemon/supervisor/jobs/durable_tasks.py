@@ -13,6 +13,7 @@ from metewand_daemon.store.jobs import QueuedJob
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.failures import failure_from
 from metewand_daemon.supervisor.jobs.live_job import LiveJob, Report
+from metewand_daemon.supervisor.pools.callers import Caller
 from metewand_daemon.supervisor.pools.driver import Send, TaskTree
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
@@ -28,13 +29,14 @@ class DurableTask(LiveJob):
     def __init__(
         self,
         stored: QueuedJob,
+        caller: Caller,
         report: Report,
         spawn: Spawn,
         pools: PoolManager,
         blobs: Blobs,
         runtime: TaskRuntime,
     ) -> None:
-        super().__init__(stored, report)
+        super().__init__(stored, caller, report)
         assert stored.pool
         self._pool = stored.pool
         self._spawn = spawn
@@ -43,8 +45,8 @@ class DurableTask(LiveJob):
         self._runtime = runtime
 
     def new_place(self) -> "_Try":
-        runtime = self._runtime
-        tree = _Try(self._pool, self.priority, runtime.worker_key(), self.title, runtime.directory)
+        key = self._pools.worker_key(self._pool, self._runtime, self.caller)
+        tree = _Try(self._pool, self.priority, key, self.title, self._runtime.directory)
         tree.job = self
         return tree
 

@@ -15,6 +15,7 @@ from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.deadlines import Deadline, job_limit
 from metewand_daemon.supervisor.failures import failure_from, log
 from metewand_daemon.supervisor.jobs.live_job import LiveJob, Report
+from metewand_daemon.supervisor.pools.callers import Caller
 
 
 class ExclusiveJob(LiveJob):
@@ -23,12 +24,13 @@ class ExclusiveJob(LiveJob):
     def __init__(
         self,
         stored: QueuedJob,
+        caller: Caller,
         report: Report,
         spawn: Spawn,
         max_job_time: float | None,
         is_attached: bool = False,
     ) -> None:
-        super().__init__(stored, report, is_attached)
+        super().__init__(stored, caller, report, is_attached)
         self._spawn = spawn
         self._max_job_time = max_job_time
         self._cancel_scope: asyncio.Timeout | None = None

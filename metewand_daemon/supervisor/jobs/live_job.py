@@ -8,7 +8,7 @@ from metewand_daemon.dispatch.jobs import JobEvent, TrackedJob
 from metewand_daemon.protocol.captures import Capture, KeptOutput
 from metewand_daemon.protocol.jobs import JobSpec
 from metewand_daemon.store.jobs import QueuedJob
-from metewand_worker.surroundings import Surroundings
+from metewand_daemon.supervisor.pools.callers import Caller
 
 Report = Callable[[JobEvent], None]  # `Scheduler.apply`
 
@@ -16,14 +16,17 @@ Report = Callable[[JobEvent], None]  # `Scheduler.apply`
 class LiveJob(TrackedJob, ABC):
     """A job that has not ended, with its output so far and those who wait for news of it."""
 
-    __slots__ = ("_watchers", "capture", "report", "surroundings", "title", "user")
+    __slots__ = ("_watchers", "caller", "capture", "report", "title", "user")
 
-    def __init__(self, stored: QueuedJob, report: Report, is_attached: bool = False) -> None:
+    def __init__(
+        self, stored: QueuedJob, caller: Caller, report: Report, is_attached: bool = False
+    ) -> None:
         super().__init__(stored.id, stored.kind, stored.priority, stored.retries_left, is_attached)
         self.title, self.user = stored.title, stored.user
         self.report = report
         self.capture: Capture | None = None  # output that isn't in the store yet
-        self.surroundings: Surroundings | None = None  # its submitter's, which are never stored
+        self.caller = caller
+        caller.hold()  # until the scheduler announces its end
         self._watchers: list[asyncio.Future[None]] = []
 
     @abstractmethod

@@ -104,6 +104,8 @@ class Scheduler:
                 if job.kind in ("run", "exec"):
                     self._hook.wake()
             case jobs.AnnounceEnd():
+                if not (job.ending and job.ending.resumes_at_start):
+                    job.caller.release()
                 job.notify()
             case jobs.RecordRequeued(outputs=outputs):
                 self._recorder.requeue(job, outputs)

@@ -75,6 +75,8 @@ class PoolDriver:
         self.pools = pools
         self.workers: dict[pool_model.PoolWorker, Worker] = {}
         self.after_each_event: Callable[[], None] = lambda: None
+        self.dismiss: Callable[[Worker], None] = lambda worker: worker.process.kill()  # an idle one
+        self.wake_at: Callable[[float], None] = lambda _: None
         self._start_worker = start_worker
         self._replaces_untidy_workers = replaces_untidy_workers
         self._is_acting = False
@@ -113,8 +115,12 @@ class PoolDriver:
             case pool_model.StartWorker():
                 self._start_worker(instruction.worker)
             case pool_model.StopWorker():
-                if worker := self.workers.get(instruction.worker):
+                if (worker := self.workers.get(instruction.worker)) and instruction.is_idle:
+                    self.dismiss(worker)
+                elif worker:
                     worker.process.kill()
+            case pool_model.Wake():
+                self.wake_at(instruction.at)
             case pool_model.PutBack():
                 tree = cast(TaskTree, instruction.job)
                 tree.stop_clock()

@@ -5,6 +5,7 @@ import errno
 import functools
 import itertools
 import signal
+import time
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import cast
 
@@ -20,8 +21,9 @@ from metewand_daemon.supervisor import installation, open_files
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.deadlines import Deadline, job_limit
 from metewand_daemon.supervisor.failures import explain, log
+from metewand_daemon.supervisor.pools.callers import Caller, Program
 from metewand_daemon.supervisor.pools.driver import PoolDriver, TaskTree
-from metewand_daemon.supervisor.pools.runtimes import WorkerKey
+from metewand_daemon.supervisor.pools.runtimes import TaskRuntime, WorkerKey
 from metewand_daemon.supervisor.processes.workers import FILES_LOST, Worker, WorkerLost, Workers
 from metewand_worker.outcomes import Failure
 
@@ -43,14 +45,17 @@ class PoolManager:
         self._max_executor_workers = max_executor_workers
         self._names_for_executors = (f"executor-{number}" for number in itertools.count(1))
         self._queue = queue
-        self._machine = Pools(settings, queue)
+        self._machine = Pools(settings, queue, time.monotonic)
         self._driver = PoolDriver(self._machine, self._start_worker)
+        self._driver.dismiss, self._driver.wake_at = self._dismiss, self._wake_at
         self._workers = workers
         self._spawn = spawn
         self._max_job_time = max_job_time
         self._suspended: set[PoolWorker] = set()
         self._has_met_shortage = False
         self._next_try: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._put_off: list[Callable[[], None]] = []  # until the measurement is over
 
     def after_each_dispatch(self, callback: Callable[[], None]) -> None:
         self._driver.after_each_event = callback
@@ -86,8 +91,19 @@ class PoolManager:
             self._driver.act()
             await asyncio.gather(*(process.gone() for process in processes))
 
+    def worker_key(self, pool: str, runtime: TaskRuntime, caller: Caller) -> WorkerKey:
+        """Says which workers may serve a tree of tasks that is queued in this pool now."""
+        return runtime.worker_key(caller, self._machine.pools[pool].settings.reuses_across_programs)
+
+    def retire(self, program: Program) -> None:
+        """Ends the workers of a program that has no session and no job any more."""
+        event = functools.partial(self._machine.retire, lambda key: key.program == program)
+        asyncio.get_running_loop().call_soon(self._tidy, event)
+
     def dispatch(self) -> None:
         """Starts whatever the queue allows now."""
+        while self._put_off and not self._is_measuring:
+            self._put_off.pop()()
         self._machine.queue_changed()
         self._driver.act()
 
@@ -122,9 +138,10 @@ class PoolManager:
             self._driver.carry_out()
             return False
         for place in self._driver.workers.keys() - self._suspended:
-            self._driver.workers[place].process.signal(signal.SIGSTOP)
+            if not (worker := self._driver.workers[place]).is_quitting:
+                worker.process.signal(signal.SIGSTOP)
         self._suspended = set(self._driver.workers)
-        return True
+        return not any(worker.is_quitting for worker in self._driver.workers.values())
 
     def resume(self, spares_stray_threads: bool = False) -> None:
         """Lets the workers run again, or all but the idle ones in which a thread was left."""
@@ -161,6 +178,27 @@ class PoolManager:
             for name, pool in self._machine.pools.items()
         ]
 
+    @property
+    def _is_measuring(self) -> bool:
+        return bool(self._queue.has_the_machine) and not self._queue.innermost.uses_pools
+
+    def _wake_at(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_at(when, self._tidy, self._machine.woken)
+
+    def _tidy(self, event: Callable[[], None]) -> None:
+        """Applies an event that may end workers, but not while that would disturb a job."""
+        self._put_off.append(event)
+        if not self._is_measuring:
+            self.dispatch()
+
+    def _dismiss(self, worker: Worker) -> None:
+        """Lets a worker exit by itself, so that its `atexit` handlers run and its files close."""
+        worker.is_quitting = True
+        worker.process.signal(signal.SIGCONT)
+        self._spawn(worker.quit(None))
+
     def _time_out(self, tree: TaskTree, failure: Failure) -> None:
         running = dict.fromkeys(worker.stack[-1].name for worker in tree.workers if worker.stack)
         message = f"{failure.message} It was running {', '.join(running)}."
@@ -171,7 +209,7 @@ class PoolManager:
         try:
             if len(self._driver.workers) >= open_files.most_workers():
                 raise OSError(errno.EMFILE, "the daemon's `ulimit -n` allows no more workers")
-            worker = self._workers.start(key.launch, splits_output=True)
+            worker = self._workers.start(key.launch, splits_output=True, caller=key.surroundings)
         except OSError as error:
             is_short = error.errno in _SHORTAGES
             how = (
@@ -189,7 +227,7 @@ class PoolManager:
         how = None
         try:
             await worker.greet(None)
-            await worker.install(key.checkout, pools=list(self._configured))
+            await worker.install(key.checkout, (), list(self._configured), key.is_local)
         except WorkerLost as lost:
             how = f"was stopped. {lost.kill_reason.message}" if lost.kill_reason else lost.how
         except OSError as error:

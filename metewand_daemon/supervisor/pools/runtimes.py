@@ -10,14 +10,15 @@ from dataclasses import dataclass
 import msgspec
 
 from metewand_daemon.errors import LimitExceeded, StorageError, UsageError
-from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Runtime, blobs_of
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.checkouts import Checkout, Checkouts, check_paths
+from metewand_daemon.supervisor.pools.callers import Caller, Program
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.state.file_watcher import FileWatcher, Watch
 from metewand_worker.loading.sources import Sources
+from metewand_worker.surroundings import Surroundings
 
 _OWN_SITES = (*site.getsitepackages(), site.getusersitepackages())
 
@@ -28,12 +29,15 @@ class WorkerKey:
 
     launch: Launch
     checkout: Checkout
+    surroundings: Surroundings
+    program: Program | None  # None if it serves all of a user's that have those surroundings
+    is_local: bool  # the user's own paths mean something here
 
 
 @dataclass(eq=False)
 class TaskRuntime:
     name: str
-    worker_key: Callable[[], WorkerKey]  # for a job that is queued now
+    worker_key: Callable[[Caller, bool], WorkerKey]  # now, and if workers outlast programs
     directory: str | None
     pins: Pins
     watch: Watch  # on its blobs
@@ -94,20 +98,25 @@ class Runtimes:
 
     async def _remember(self, name: str, runtime: Runtime, pins: Pins) -> TaskRuntime:
         watch = await asyncio.to_thread(self._watcher.watch, map(self._blobs.path, pins.digests))
-        variables = tuple(sorted(variables_or_own(runtime.variables).items()))
-        launch = Launch(path_checks.interpreter_path(runtime.python), variables)
+        python = path_checks.interpreter_path(runtime.python)
         # Only jobs and workers hold a key, so old checkouts leave the disk.
         in_use: weakref.WeakValueDictionary[object, WorkerKey] = weakref.WeakValueDictionary()
 
-        def worker_key() -> WorkerKey:
+        def worker_key(caller: Caller, outlasts_program: bool) -> WorkerKey:
             # A client that names no interpreter can't see what is installed for the daemon's.
             stamp = _own_packages() if runtime.python is None else None
-            if (found := in_use.get(stamp)) is None:
+            if (found := in_use.get((caller, outlasts_program, stamp))) is None:
+                launch = Launch(python, tuple(sorted(caller.variables(runtime.variables).items())))
                 checkout = self._checkouts.of(runtime.sources or Sources("", {}))
-                key = launch, id(checkout), runtime.packages, stamp
-                found = in_use[stamp] = self._worker_keys.setdefault(
-                    key, WorkerKey(launch, checkout)
+                program = None if outlasts_program else caller.program
+                new = WorkerKey(
+                    launch, checkout, caller.surroundings, program, runtime.directory is not None
                 )
+                settings = msgspec.structs.replace(new.surroundings, program="", variables={})
+                owner = caller.user, program, msgspec.msgpack.encode(settings)
+                key = launch, id(checkout), runtime.packages, stamp, new.is_local, owner
+                found = self._worker_keys.setdefault(key, new)
+                in_use[caller, outlasts_program, stamp] = found
             return found
 
         new = TaskRuntime(name, worker_key, runtime.directory, pins, watch)
@@ -119,11 +128,6 @@ class Runtimes:
 def _own_packages() -> tuple[int, ...]:
     """Gives a token that changes with each install, which touches the site directory."""
     return tuple(os.stat(each).st_ctime_ns for each in _OWN_SITES if os.access(each, os.F_OK))
-
-
-def variables_or_own(variables: dict[str, str]) -> dict[str, str]:
-    """Gives the client's variables, or the daemon's if it sent none, as a remote one does."""
-    return variables or allowed_variables(is_remote=False)
 
 
 def check_sources(sources: Sources, limit: int, blobs: Blobs, pins: Pins) -> None:

@@ -18,6 +18,7 @@ from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE
 from metewand_daemon.supervisor.processes import warden
 from metewand_worker.outcomes import describe_exit
+from metewand_worker.surroundings import Surroundings
 
 # When a machine shuts down, a worker may get its SIGTERM a moment before the supervisor does.
 _SHUTDOWN_GRACE_SECONDS = 1.0
@@ -184,6 +185,7 @@ class Spawner:
         name: str | None = None,
         cpus: Sequence[int] = (),
         respects_permissions: bool = False,
+        surroundings: Surroundings | None = None,
         turn_of: int | None = None,
         files: Mapping[int, int] = {},
         splits_output: bool = False,
@@ -211,6 +213,10 @@ class Spawner:
             "umask": self._umask,
             "respects_permissions": respects_permissions,
         }
+        if surroundings and surroundings.is_whole:
+            order |= _settings_from(surroundings)
+            ours = {it: value for it, value in self.base_environment.items() if "METEWAND_" in it}
+            order["environment"] = {**variables, **ours, **self._inside(turn_of)}
         self.send(order, [writer, *others.values()])
         return process
 
@@ -276,3 +282,13 @@ class Spawner:
                 self.loop.call_later(_SHUTDOWN_GRACE_SECONDS, ended.finish)
             else:
                 ended.finish()
+
+
+def _settings_from(caller: Surroundings) -> dict[str, Any]:
+    """Gives the part of an order that makes a process like its caller, within the daemon's CPUs."""
+    return {
+        "cpus": [*os.sched_getaffinity(0).intersection(caller.cpus)],
+        "umask": caller.umask,
+        "ignored_signals": caller.ignored_signals,
+        "limits": [caller.niceness, [*caller.limits.items()]],
+    }

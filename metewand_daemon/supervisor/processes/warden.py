@@ -26,7 +26,7 @@ from typing import Any, NoReturn
 if __name__ == "__main__":  # started without site-packages, so say where our own packages are
     sys.path.append(__file__.rsplit("/", 4)[0])
 
-from metewand_worker import descendants
+from metewand_worker import descendants, process_limits
 
 _SET_PARENT_DEATH_SIGNAL, _DROP_CAPABILITY, _SET_CHILD_SUBREAPER = 1, 24, 36
 _CAP_DAC_OVERRIDE = 1
@@ -152,7 +152,8 @@ def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain
     try:
         signal.set_wakeup_fd(-1)
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_DFL)
+            is_ignored = number in order.get("ignored_signals", ())
+            signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
         os.setsid()
         become_subreaper()
         _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
@@ -175,6 +176,8 @@ def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain
             os.dup2(descriptor, target)
         for descriptor in descriptors:
             os.close(descriptor)
+        if "limits" in order:
+            process_limits.impose(0, *order["limits"])
         os.execvpe(order["command"][0], order["command"], order["environment"])
     except BaseException as error:
         reason = getattr(error, "errno", None), getattr(error, "strerror", None) or str(error)

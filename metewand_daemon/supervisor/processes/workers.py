@@ -20,6 +20,7 @@ from metewand_daemon.supervisor.state.directory import StateDir
 from metewand_worker.link import messages, shared_status
 from metewand_worker.link.messages import Order, Report, Spilled, Value
 from metewand_worker.outcomes import Failure
+from metewand_worker.surroundings import Surroundings
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 HELLO_SECONDS = 60.0
@@ -55,10 +56,13 @@ class WorkerLost(Exception):
 class Worker:
     """One worker process, which answers each order with a report."""
 
-    def __init__(self, workers: "Workers", launch: Launch, splits_output: bool) -> None:
+    def __init__(
+        self, workers: "Workers", launch: Launch, splits_output: bool, caller: Surroundings | None
+    ) -> None:
         self.name = workers.spawner.new_name()
         self.id = os.urandom(12).hex()  # unique across daemons too, unlike its name and pid
         self.launch = launch
+        self._arguments = caller.arguments if caller else None
         self.kill_reason: Failure | None = None
         # Takes the reports of a task's exchanges, which don't answer an `ask`.
         self.on_task_report: Callable[[messages.Submit | messages.Finished], None] | None = None
@@ -90,6 +94,7 @@ class Worker:
             name=self.name,
             cpus=launch.cpus,
             respects_permissions=launch.is_confined,
+            surroundings=caller,
             files={3: self._status},
             splits_output=splits_output,
         )
@@ -119,14 +124,21 @@ class Worker:
             raise WorkerLost("is of another version", self.kill_reason)
 
     async def install(
-        self, checkout: Checkout | None, importable: Sequence[str] = (), pools: Sequence[str] = ()
+        self,
+        checkout: Checkout | None,
+        importable: Sequence[str] = (),
+        pools: Sequence[str] = (),
+        is_local: bool = False,
     ) -> None:
         self._checkout = checkout  # whose files stay for as long as it is held
         if checkout:
             self.watches.append(await checkout.make())
         sources, path = (checkout.sources, str(checkout.path)) if checkout else (None, "")
         bytecode = str(self._workers.state_dir.bytecode)
-        await self.ask(messages.Install(sources, path, bytecode, list(importable), list(pools)))
+        order = messages.Install(
+            sources, path, bytecode, [*importable], [*pools], self._arguments, is_local
+        )
+        await self.ask(order)
 
     def tell(self, order: Order) -> None:
         if not self.process.was_killed:  # or it might begin the order before the signal arrives
@@ -229,9 +241,11 @@ class Workers:
         state_dir.kept.keep(socket, lambda: self.router.bind_path(socket, 0o600))
         state_dir.watcher.listeners.append(self._kill_those_without_files)
 
-    def start(self, launch: Launch, splits_output: bool = False) -> Worker:
+    def start(
+        self, launch: Launch, splits_output: bool = False, caller: Surroundings | None = None
+    ) -> Worker:
         self.state_dir.watcher.catch_up()
-        worker = Worker(self, launch, splits_output)
+        worker = Worker(self, launch, splits_output, caller)
         self.by_peer[worker.name.encode()] = worker
         return worker
 

@@ -96,10 +96,11 @@ class AttemptRecords:
             name = self._run.manifest.implementations[implementation].environment
             installed = self._run.setup.environments[name]
             variables = self._run.variables(name, experiment)
+            shown = variables | dict.fromkeys(self._run.added, "(hidden)")
             packages = hashlib.sha256(msgspec.json.encode(installed.packages)).hexdigest()
             self._surroundings[key] = (
                 _host(self._daemon_id, installed.python.split()[0]),
-                Environment(name, installed.path, variables, packages),
+                Environment(name, installed.path, shown, packages),
                 self._run.controls[experiment.name].record(variables),
             )
         return self._surroundings[key]

@@ -17,6 +17,7 @@ from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.failures import explain, log
 from metewand_daemon.supervisor.jobs.exclusive import ExclusiveJob
 from metewand_daemon.supervisor.jobs.live_job import Report
+from metewand_daemon.supervisor.pools.callers import Caller
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.runs import cluster
 from metewand_daemon.supervisor.runs.attached_client import AttachedClient
@@ -28,11 +29,6 @@ from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
 from metewand_worker.outcomes import Failure
 
-_NO_SURROUNDINGS = (
-    "Its commands need their caller's environment, which is never stored, and which only the "
-    "daemon's own user can give again."
-)
-
 _MOST_LOSSES = 5  # the run's own code may be what deletes the files
 
 
@@ -42,6 +38,7 @@ class RunJob(ExclusiveJob):
     def __init__(
         self,
         stored: QueuedJob,
+        caller: Caller,
         report: Report,
         spawn: Spawn,
         max_job_time: float | None,
@@ -51,7 +48,7 @@ class RunJob(ExclusiveJob):
         spawner: Spawner,
         daemon_id: str,
     ) -> None:
-        super().__init__(stored, report, spawn, max_job_time, is_attached)
+        super().__init__(stored, caller, report, spawn, max_job_time, is_attached)
         self.events = EventLog(database, stored.id, self.notify)
         self.client = AttachedClient() if is_attached else None
         self._database = database
@@ -86,8 +83,6 @@ class RunJob(ExclusiveJob):
     async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
         """Does the run. If its files are deleted, it sets up again and repeats the batch."""
         assert isinstance(spec, RunSpec)
-        if spec.needs_surroundings and self.surroundings is None:
-            return interruption(self.id, self.kind, True, 0, _NO_SURROUNDINGS)
         here = await clean_up.enter_async_context(AsyncExitStack())
         losses = Counter[int | None]()  # by the position of the batch that each cut off
         while True:
@@ -116,9 +111,7 @@ class RunJob(ExclusiveJob):
     async def _set_up_and_measure(
         self, spec: RunSpec, here: AsyncExitStack, clean_up: AsyncExitStack
     ) -> Ending:
-        prepared = await self._preparation.prepare(
-            self.id, spec, self.surroundings, here, self._status
-        )
+        prepared = await self._preparation.prepare(self.id, spec, self.caller, here, self._status)
         if isinstance(prepared, Ending):
             return prepared
         if spec.cluster:

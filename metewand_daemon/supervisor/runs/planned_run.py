@@ -14,7 +14,7 @@ from metewand_daemon.planning.schedule import schedule, schedule_blocks
 from metewand_daemon.protocol.jobs import Interpreter, Part, RunSetup, RunSpec
 from metewand_daemon.quantities import parse_duration
 from metewand_daemon.supervisor import path_checks
-from metewand_daemon.supervisor.pools.runtimes import variables_or_own
+from metewand_daemon.supervisor.pools.callers import Caller, variables_or_own
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
 from metewand_worker.surroundings import Surroundings
@@ -25,6 +25,8 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
 
     spec: RunSpec
     surroundings: Surroundings | None  # for its commands
+    added: dict[str, str]  # the variables that it was given by name, which no record may show
+    home: dict[str, str]
     manifest: Manifest
     plan: Plan
     entries: Entries
@@ -45,7 +47,7 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
 
     def variables(self, environment: str, experiment: ExperimentPlan | None) -> dict[str, str]:
         submitted = variables_or_own(self.spec.variables)
-        declared = self.manifest.environments[environment].environment_variables
+        declared = self.manifest.environments[environment].environment_variables | self.added
         if self.spec.interpreters.get(environment, Interpreter()).project:
             programs = os.path.dirname(self.pythons[environment])  # its `python` and its scripts
             submitted = submitted | {"PATH": f"{programs}:{submitted.get('PATH', os.defpath)}"}
@@ -60,10 +62,11 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
         variables = self.variables(environment, experiment)
         cpus = self.controls[experiment.name].cpus_of(lane) if experiment else ()
         is_confined = not self.spec.command_lines  # which are the caller's, and not a manifest's
+        variables = variables if is_confined else self.home | variables
         return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined)
 
 
-def plan_run(spec: RunSpec, surroundings: Surroundings | None = None) -> PlannedRun:
+def plan_run(spec: RunSpec, caller: Caller | None = None) -> PlannedRun:
     """Expands a run's manifest. That can take seconds, so call it off the loop."""
     manifest, cpus = decode_manifest(spec.manifest), read_cpus()
     plan = Plan(manifest.name, "", []) if spec.check_only else make_plan(manifest, spec.experiments)
@@ -78,7 +81,9 @@ def plan_run(spec: RunSpec, surroundings: Surroundings | None = None) -> Planned
     limits = manifest.worker_timeouts
     return PlannedRun(
         spec=spec,
-        surroundings=surroundings if spec.needs_surroundings else None,
+        surroundings=caller.surroundings if caller and spec.needs_surroundings else None,
+        added=caller.named(spec.needs_variables) if caller else {},
+        home=caller.home if caller else {},
         manifest=manifest,
         plan=plan,
         entries=entries,

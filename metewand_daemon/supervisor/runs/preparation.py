@@ -15,6 +15,7 @@ from metewand_daemon.store import runs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.checkouts import Checkouts
+from metewand_daemon.supervisor.pools.callers import Caller
 from metewand_daemon.supervisor.processes.workers import Workers
 from metewand_daemon.supervisor.runs.built_code import prefer_build
 from metewand_daemon.supervisor.runs.calibration import calibrate
@@ -26,7 +27,6 @@ from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
 from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
 from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure
-from metewand_worker.surroundings import Surroundings
 
 _CHANGES_NAMED = 10
 
@@ -62,12 +62,12 @@ class Preparation:
         self,
         job: int,
         spec: RunSpec,
-        surroundings: Surroundings | None,
+        caller: Caller,
         clean_up: AsyncExitStack,
         status: RunStatus,
     ) -> tuple[PreparedRun, WorkerGroup] | Ending:
         """Gives the run and its workers, or its ending if there is nothing to measure."""
-        run = await asyncio.to_thread(plan_run, spec, surroundings)
+        run = await asyncio.to_thread(plan_run, spec, caller)
         workers = WorkerGroup(self._workers, self._checkouts, run.timeouts, self._datasets_dir)
         datasets = Datasets(self._datasets_dir, self._blobs, workers, status.outputs)
         clean_up.push_async_callback(datasets.close)

@@ -24,7 +24,7 @@ from metewand_daemon.protocol.jobs import (
     TaskSpec,
     blobs_of,
 )
-from metewand_daemon.store import jobs, prerequisites
+from metewand_daemon.store import jobs, prerequisites, runs
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import NewJob, QueuedJob
@@ -34,6 +34,7 @@ from metewand_daemon.supervisor.config import Config
 from metewand_daemon.supervisor.failures import failure_from
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
+from metewand_daemon.supervisor.pools.callers import Caller, Callers
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.runs.job import RunJob
@@ -49,8 +50,8 @@ _MAX_COMMAND_BYTES = 100_000
 _MAX_NUMBER = 1_000_000_000  # for priorities, retries and timeouts
 _RESUMABLE_FAILURES = ("storage_failure", "timeout", "internal_error", "repeatedly_interrupted")
 
-# From a stored job, its runtime if it is a task, and whether a client is attached to it.
-MakeJob = Callable[[QueuedJob, TaskRuntime | None, bool], LiveJob]
+# From a stored job, its caller, its runtime if it is a task, and whether a client is attached.
+MakeJob = Callable[[QueuedJob, Caller, TaskRuntime | None, bool], LiveJob]
 _RuntimesByName = dict[str | None, TaskRuntime]
 
 
@@ -61,6 +62,7 @@ class Admission:
         database: Database,
         blobs: Blobs,
         runtimes: Runtimes,
+        callers: Callers,
         pools: PoolManager,
         scheduler: Scheduler,
         make_job: MakeJob,
@@ -69,6 +71,7 @@ class Admission:
         self._database = database
         self._blobs = blobs
         self._runtimes = runtimes
+        self._callers = callers
         self._pools = pools
         self._scheduler = scheduler
         self._make_job = make_job
@@ -84,21 +87,26 @@ class Admission:
                 runtime = await self._runtimes.find(stored.runtime) if stored.runtime else None
                 if stored.pool:
                     self._pools.require_pool(stored.pool)
-            except MetewandError as error:
+                caller = self._callers.recover(stored.user, stored.surroundings)
+            except (MetewandError, OSError) as error:
                 await self._database.write(
                     jobs.end, stored.id, Ending("failed", failure_from(error))
                 )
             else:
-                made[stored.id] = self._make_job(stored, runtime, False)
+                made[stored.id] = self._make_job(stored, caller, runtime, False)
+        self._callers.delete_unrecovered()
         after = await self._database.read(prerequisites.of_queued)
         others = set().union(*after.values()) - made.keys()
         known = made | await self._database.read(prerequisites.as_ended, others, True)
         return [Submitted(job, [known[it] for it in after.get(id, ())]) for id, job in made.items()]
 
-    async def set_surroundings(self, session: Session, request: requests.SetSurroundings) -> None:
-        session.surroundings = request.surroundings
-
     async def submit(self, session: Session, request: requests.Submit) -> list[str]:
+        with session.caller(self._callers, request.surroundings) as caller:
+            return await self._submit(session, caller, request)
+
+    async def _submit(
+        self, session: Session, caller: Caller, request: requests.Submit
+    ) -> list[str]:
         """Checks each group of jobs, stores them all in one commit, and then queues them.
 
         The groups that came as parcels wait on disk, so a submission may be larger than memory.
@@ -112,7 +120,9 @@ class Admission:
 
             async def check(group: list[Submission]) -> list[NewJob]:
                 held.callback(self._give_back_room, await self._take_room(session.user, group))
-                return [await self._validate(session, each, pins, runtimes) for each in group]
+                return [
+                    await self._validate(session, caller, each, pins, runtimes) for each in group
+                ]
 
             first = await check(request.jobs)
             for parcel in request.more_jobs:
@@ -127,7 +137,7 @@ class Admission:
         for submission in request.jobs:
             if isinstance(submission.spec, RunSpec | ExecSpec):
                 session.pins.digests.difference_update(blobs_of(submission.spec))
-        await self._queue_all(session, added, runtimes, request.attached, after, turn)
+        await self._queue_all(session, caller, added, runtimes, request.attached, after, turn)
         return [str(each if isinstance(each, int) else each.id) for each in added]
 
     async def wait_until_queued(self) -> None:
@@ -147,12 +157,18 @@ class Admission:
             raise UsageError(f"Job {job} is {info.state}. Only an interrupted run can be resumed.")
         self._resuming.add(job)
         try:
-            after_ids = await self._database.read(prerequisites.of, job)
-            after = await self._find_prerequisites(after_ids, may_be_cleaned=True)
-            stored = await self._database.write(jobs.requeue, job, request.attached or bool(turn))
+            with session.caller(self._callers, request.surroundings) as caller:
+                file = await caller.store_for((await self._database.read(runs.details, job)).spec)
+                after_ids = await self._database.read(prerequisites.of, job)
+                after = await self._find_prerequisites(after_ids, may_be_cleaned=True)
+                stored = await self._database.write(
+                    jobs.requeue, job, request.attached or bool(turn), file
+                )
+                self._enqueue(
+                    session, [self._make_job(stored, caller, None, request.attached)], after, turn
+                )
         finally:
             self._resuming.remove(job)
-        self._enqueue(session, [self._make_job(stored, None, request.attached)], after, turn)
         return self._scheduler.describe(await self._database.read(jobs.info, job))
 
     async def _find_prerequisites(
@@ -188,6 +204,7 @@ class Admission:
     async def _queue_all(
         self,
         session: Session,
+        caller: Caller,
         added: list[QueuedJob | int],
         runtimes: _RuntimesByName,
         attached: bool,
@@ -203,39 +220,50 @@ class Admission:
                     await asyncio.sleep(0)
                 some = new[start : start + _JOBS_PER_TURN]
                 self._give_back_room(len(some))
-                made = [self._make_job(it, runtimes.get(it.runtime), attached) for it in some]
+                made = [
+                    self._make_job(it, caller, runtimes.get(it.runtime), attached) for it in some
+                ]
                 self._enqueue(session, made, after, turn)
 
     def _enqueue(
         self, session: Session, new: list[LiveJob], after: list[TrackedJob], turn: Turn | None
     ) -> None:
-        for job in new:
-            job.surroundings = session.surroundings
         self._scheduler.apply(*(Submitted(job, after, turn) for job in new))
         for job in new:
             if job.is_attached and isinstance(job, RunJob):
                 session.attach(job)
 
     async def _validate(
-        self, session: Session, submission: Submission, pins: Pins, runtimes: _RuntimesByName
+        self,
+        session: Session,
+        caller: Caller,
+        submission: Submission,
+        pins: Pins,
+        runtimes: _RuntimesByName,
     ) -> NewJob:
         spec = submission.spec
         check_priority(submission.priority)
         for name in ("key", "label", "directory"):
             if len(getattr(submission, name) or "") > _MAX_TEXT:
                 raise LimitExceeded(f"A job's {name} may have {_MAX_TEXT} characters at most.")
+        file = await caller.store_for(spec)
         if isinstance(spec, RunSpec):
             async with session.threads:
                 title, total = await asyncio.to_thread(
                     validate_run, spec, self._config.max_snapshot_bytes, self._blobs, pins
                 )
-            return NewJob(submission, "check" if spec.check_only else "run", title, total)
+            return NewJob(submission, "check" if spec.check_only else "run", title, total, file)
         if spec.timeout is not None:
             _check_number("timeout", spec.timeout, math.ulp(0))
         if isinstance(spec, ExecSpec):
             if spec.input and not await asyncio.to_thread(self._blobs.has, spec.input, pins):
                 raise StorageError("The command's input is not in the store. Submit it again.")
-            return NewJob(submission, "exec", await asyncio.to_thread(_validate_command, spec))
+            return NewJob(
+                submission,
+                "exec",
+                await asyncio.to_thread(_validate_command, spec),
+                surroundings=file,
+            )
         _check_number("retries", spec.retries, 0)
         self._pools.require_pool(spec.pool)
         if spec.runtime not in runtimes:
@@ -243,7 +271,7 @@ class Admission:
         if isinstance(spec.arguments, Parcel):
             spec = await self._keep_arguments(session, spec, spec.arguments, pins)
             submission = msgspec.structs.replace(submission, spec=spec)
-        return NewJob(submission, "task", _title_of(spec))
+        return NewJob(submission, "task", _title_of(spec), surroundings=file)
 
     async def _keep_arguments(
         self, session: Session, spec: TaskSpec, parcel: Parcel, pins: Pins

@@ -4,14 +4,16 @@ import asyncio
 
 from metewand_daemon.protocol import requests
 from metewand_daemon.store.blobs import Blobs
+from metewand_daemon.supervisor.pools.callers import Callers
 from metewand_daemon.supervisor.pools.runtimes import Runtimes
 from metewand_daemon.supervisor.server.sessions import Session
 
 
 class Content:
-    def __init__(self, blobs: Blobs, runtimes: Runtimes) -> None:
+    def __init__(self, blobs: Blobs, runtimes: Runtimes, callers: Callers) -> None:
         self._blobs = blobs
         self._runtimes = runtimes
+        self._callers = callers
 
     async def find_missing(self, session: Session, request: requests.FindMissing) -> list[str]:
         async with session.threads:
@@ -39,5 +41,7 @@ class Content:
     async def register_runtime(self, session: Session, request: requests.RegisterRuntime) -> str:
         async with session.threads:
             runtime = await self._runtimes.register(request.runtime)
-            session.runtimes[runtime.name] = runtime
-            return runtime.name
+        caller = session.caller(self._callers, request.surroundings)
+        name = f"{runtime.name}-{caller.file.name}" if request.surroundings else runtime.name
+        session.runtimes[name] = runtime, caller
+        return name

@@ -225,20 +225,21 @@ class _SessionCalls:
             asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._watch, looks)
 
     def _tree_for(self, call: Call) -> "_CallTree":
-        runtime = self._session.runtimes.get(call.runtime)
-        if runtime is None:
+        runtime, caller = self._session.runtimes.get(call.runtime, (None, None))
+        if runtime is None or caller is None:
             raise UsageError("A call's runtime must be registered in the same session.")
         if call.number in self._unanswered:
             raise UsageError(f"Call {call.number} is already under way.")
         if len(self._unanswered) >= (limit := self._limit):
             raise LimitExceeded(f"This client has {limit:,} calls queued (`max_queued_jobs`).")
         if executor := self.executors.get(call.executor):
-            pool, key = executor.pool, executor.worker_key(runtime.worker_key())
+            pool = executor.pool
+            key = executor.worker_key(self.pools.worker_key(pool, runtime, caller))
         elif call.executor:
             raise UsageError(f"Executor {call.executor} is not open in this session.")
         else:
             self.pools.require_pool(call.pool)
-            pool, key = call.pool, runtime.worker_key()
+            pool, key = call.pool, self.pools.worker_key(call.pool, runtime, caller)
         tree = _CallTree(pool, 0, key, call.function.name, runtime.directory)
         tree.calls, tree.number, tree.executor = self, call.number, executor
         if executor:

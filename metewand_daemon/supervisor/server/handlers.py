@@ -73,7 +73,6 @@ class Handlers:
             requests.KeepParcel: content.keep_parcel,
             requests.Discard: content.discard,
             requests.RegisterRuntime: content.register_runtime,
-            requests.SetSurroundings: admission.set_surroundings,
             requests.Submit: admission.submit,
             requests.Resume: admission.resume,
             requests.Cancel: control.cancel,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import weakref
 from collections import deque
@@ -24,6 +25,7 @@ from metewand_daemon.protocol.requests import AnyRequest, Error, Hello, Request
 from metewand_daemon.store.blobs import Pins
 from metewand_daemon.supervisor import installation, open_files
 from metewand_daemon.supervisor.path_checks import user_name
+from metewand_daemon.supervisor.pools.callers import Caller, Callers, Program
 from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
 from metewand_daemon.supervisor.router import Router
 from metewand_daemon.supervisor.runs.job import RunJob
@@ -62,8 +64,7 @@ class Session:
         self.is_open = True
         self.pins = Pins()
         self.transfers = listener.new_transfers()
-        self.runtimes: dict[str, TaskRuntime] = {}
-        self.surroundings: Surroundings | None = None
+        self.runtimes: dict[str, tuple[TaskRuntime, Caller]] = {}  # for its calls
         self.find_turn: Callable[[], Turn | None] = lambda: None  # of the job that it is part of
         self.on_close: list[Callable[[], None]] = []
         self.requests: dict[asyncio.Future[Any], int] = {}  # under way, with their sizes
@@ -71,6 +72,8 @@ class Session:
         self.threads = asyncio.Semaphore(2)  # its share of those that do the daemon's file work
         self.reads: set[asyncio.Future[Any]] = set()  # those to drop if the client leaves
         self._attached: weakref.WeakValueDictionary[str, RunJob] = weakref.WeakValueDictionary()
+        self._no_surroundings = Surroundings(program=os.urandom(12).hex())
+        self._programs: set[Program] = set()
         self._listener = listener
         self._peer = peer
         self._unsent: deque[bytes] = deque()
@@ -78,6 +81,15 @@ class Session:
         self._has_sent_all = asyncio.Event()
         self._has_sent_all.set()
         self._large_replies = asyncio.Semaphore(4)  # that are being read from the store
+
+    def caller(self, callers: Callers, surroundings: Surroundings | None) -> Caller:
+        """Gives a request's caller, whose program counts as running until the session ends."""
+        caller = callers.of(self.user, surroundings or self._no_surroundings)
+        if self.is_open and caller.program not in self._programs:
+            self._programs.add(caller.program)
+            callers.hold(caller.program)
+            self.on_close.append(functools.partial(callers.release, caller.program))
+        return caller
 
     def attach(self, run: RunJob) -> None:
         """Makes this the client of a foreground run, which is interrupted when the session ends."""

@@ -31,6 +31,8 @@ class StateDir:
         self.reserve = Reserve(path / "reserve")
         self.started_tasks = path / "started-tasks"
         self.environments = path / "environments"
+        self.surroundings = path / "surroundings"  # of the jobs that have not ended
+        self.homes = path / "homes"  # of the other users who submit
         self.scratch = path / "metewand-scratch"  # whatever dies with the daemon
         self.worker_socket = self.scratch / "workers.sock"
         self.bytecode = self.scratch / "bytecode"
@@ -54,7 +56,7 @@ class StateDir:
         self.wardens_locks = directory_lock, processes_lock
         self.may_have_orphans = self.scratch.exists()  # which an orderly stop removes
         directories.remove(str(self.scratch))
-        for directory in (self.scratch, self.bytecode):
+        for directory in (self.scratch, self.bytecode, self.surroundings):
             self.kept.keep(directory, functools.partial(directory.mkdir, exist_ok=True))
 
     def new_path(self, kind: str) -> Path:

@@ -139,15 +139,7 @@ def test_variables_are_kept_nowhere_and_resume_gives_the_present_ones(farm):
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
 
-    # A detached run goes on in the next daemon, but this one must not without its variables.
-    client = farm.client()
-    job = client.latest_job()
-    client.pause()
-    job.resume()
-    client.stop_daemon()
-    client.unpause()
-    assert f"metewand resume {job.id}" in job.wait().failure.message
-
+    job = farm.client().latest_job()
     farm.write("go", "")
     farm.cli("resume", job.id, env={"TOKEN": f"new-{SECRET}"})
     assert seen.read_text() == f"{SECRET} input\n" + f"new-{SECRET} input\n" * 2

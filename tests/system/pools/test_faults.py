@@ -135,7 +135,7 @@ def test_a_task_gets_its_submitters_surroundings_and_leaves_none_of_its_own(farm
     client = start(farm, size=1)
     clean = client.submit("work.py:state").result()
     assert clean[0] == str(farm.project)
-    assert clean[1]["OMP_NUM_THREADS"] == "3" and "SECRET" not in clean[1]
+    assert clean[1]["OMP_NUM_THREADS"] == "3" and clean[1]["SECRET"] == "1"
 
     client.submit("work.py:vandalize").result()
     after = client.submit("work.py:state")
@@ -150,7 +150,7 @@ def test_a_task_gets_its_submitters_surroundings_and_leaves_none_of_its_own(farm
     assert client.submit("../work.py:state").result()[0] == str(farm.project / "sub")
     command = client.exec(["sh", "-c", 'echo "$(pwd -P) $OMP_NUM_THREADS [$SECRET]"'])
     command.wait()
-    assert output_of(command).decode() == f"{farm.project}/sub 3 []\n"
+    assert output_of(command).decode() == f"{farm.project}/sub 3 [1]\n"
 
 
 def test_an_odd_value_or_exception_fails_its_task_and_spares_the_worker(farm):

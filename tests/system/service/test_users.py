@@ -67,7 +67,7 @@ def machine():
             directory.mkdir(exist_ok=True)
             directory.chmod(0o750)
             os.chown(directory, SERVICE, SERVICE)
-        machine.configure('access = "group"')
+        machine.configure('access = "group"\npools.warm = {size = 3, reuse = "user"}')
         machine.variables["METEWAND_MACHINE_LOCK"] = str(root / "run/machine.lock")
         daemon = machine.popen("daemon", "serve", umask=0o007, **machine.become(SERVICE))
         until((root / "run/daemon.sock").exists)
@@ -171,7 +171,7 @@ def test_time_gives_another_users_daemon_its_input_but_only_the_usual_variables(
     with machine.write("input", "input").open() as stdin:
         machine.cli("time", "--shell", script, "--runs", 1, stdin=stdin, **member)
     logged = machine.cli("logs", **member).stdout
-    assert f"[] UTC+3 {machine.root}/home{SERVICE} input" in logged
+    assert f"[] UTC+3 {machine.state}/homes/{MEMBER} input" in logged
 
 
 def test_a_client_loads_no_pickle_from_another_users_daemon_unless_it_trusts_it(machine):
@@ -204,3 +204,34 @@ assert os.path.exists(MARK)
     member, home = machine.become(MEMBER), machine.root / f"home{MEMBER}"
     member["program"] = [member["program"][0], "-P", "-c", script]
     machine.cli(home / "loaded", **member)
+
+
+def test_members_share_no_globals_home_or_variables_even_where_workers_are_reused(machine):
+    machine.write(
+        "mine.py",
+        """
+        import os
+        from pathlib import Path
+        CALLS = []
+        def look():
+            CALLS.append(1)
+            Path.home().joinpath(os.environ.get("NOTE", "none")).touch()
+            return [len(CALLS), os.listdir(Path.home()), os.environ.get("TOKEN")]
+        """,
+    )
+
+    def look(user, *words):
+        options = machine.become(user, TOKEN=f"of {user}", NOTE=f"by {user}")
+        options["program"] = machine.become(SERVICE)["program"]  # so that only the user differs
+        words = "submit", "mine.py:look", "--pool", "warm", "--wait", *words
+        calls, files, token = machine.json(*words, **options)["value"]
+        return calls, set(files), token
+
+    assert look(MEMBER) == (1, {"none"}, None)
+    assert look(MEMBER) == (2, {"none"}, None)
+    assert look(COLLEAGUE) == (1, {"none"}, None)
+    given = look(MEMBER, "--env", "NOTE", "--env", "TOKEN")
+    assert given == (1, {"none", f"by {MEMBER}"}, f"of {MEMBER}")
+    assert look(COLLEAGUE)[1:] == ({"none"}, None)
+    words = "exec", "--wait", "--", "sh", "-c", 'ls "$HOME"; echo "[$TOKEN]"'
+    assert machine.cli(*words, **machine.become(COLLEAGUE, TOKEN="x")).stdout == "none\n[]\n"
