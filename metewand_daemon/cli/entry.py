@@ -1,12 +1,13 @@
 """Starts the CLI, and turns every error into a message and an exit status."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from metewand_daemon.cli.rendering.output import Output
-from metewand_daemon.cli.rendering.terminal import printable, tell
+from metewand_daemon.cli.rendering.terminal import STDERR, printable, tell
 from metewand_daemon.errors import MetewandError, StorageError, UsageError
 from metewand_worker.values import UnsupportedValue
 
@@ -14,6 +15,8 @@ INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.__stderr__ is None:  # it was closed, and the next file to be opened would get its text
+        os.dup2(os.open(os.devnull, os.O_WRONLY), STDERR)
     words = list(sys.argv[1:] if arguments is None else arguments)
     output, rest = _split_output(words)
     try:

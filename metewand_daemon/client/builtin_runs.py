@@ -1,5 +1,7 @@
 """Bundles the runs that have no manifest file: those of `time` and `doctor --calibrate`."""
 
+import hashlib
+import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +11,6 @@ from msgspec.structs import replace
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.runs import Bundle
 from metewand_daemon.client.surroundings import is_trusted
-from metewand_daemon.client.transfer import digest_of
 from metewand_daemon.planning import builtin
 from metewand_daemon.planning.encoding import encode_manifest
 from metewand_daemon.planning.manifest import Manifest
@@ -41,7 +42,8 @@ def bundle_commands(
     bundle = bundle_in_place(manifest, connection)
     files = {}
     if stdin:
-        digest = digest_of(stdin)
+        with stdin.open("rb") if isinstance(stdin, Path) else io.BytesIO(stdin) as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
         bundle.contents[digest] = stdin
         files[builtin.DATASET] = {builtin.STDIN_FILE: File(digest)}
     lines = {

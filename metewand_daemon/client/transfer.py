@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import io
+import itertools
 import mmap
 import os
 from collections import deque
@@ -85,15 +85,12 @@ def load_value(connection: Connection, encoded: bytes | memoryview) -> Any:
     return value
 
 
-def digest_of(content: bytes | Path) -> str:
-    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def store_blob(connection: Connection, content: bytes | Path) -> str:
-    """Uploads the content unless the daemon has it, and returns its digest."""
-    store_blobs(connection, {(digest := digest_of(content)): content})
-    return digest
+    """Uploads the content in one reading, as at least one chunk, and returns its digest."""
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        rest = iter(functools.partial(file.read, CHUNK_BYTES), b"")
+        parcel = upload(connection, itertools.chain([file.read(CHUNK_BYTES)], rest))
+    return connection.ask(requests.KeepParcel(parcel=parcel), str)
 
 
 def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) -> None:
@@ -105,10 +102,7 @@ def store_blobs(connection: Connection, contents: Mapping[str, bytes | Path]) ->
         with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
             start = file.read(INLINE_BYTES + 1)
             if len(start) > INLINE_BYTES:
-                file.seek(0)
-                parcel = upload(connection, iter(functools.partial(file.read, CHUNK_BYTES), b""))
-                stored = connection.ask(requests.KeepParcel(parcel=parcel), str)
-                _check_unchanged(digest, stored, contents)
+                _check_unchanged(digest, store_blob(connection, content), contents)
                 continue
         small[digest] = start
         small_bytes += len(start) + 8

@@ -13,6 +13,7 @@ forks quick. Messages are JSON, one per packet; `spawner.py` is the other end.
 
 import contextlib
 import ctypes
+import errno
 import json
 import os
 import select
@@ -178,12 +179,21 @@ def _become(order: dict[str, Any], descriptors: list[int], warden: int, complain
             os.close(descriptor)
         if "limits" in order:
             process_limits.impose(0, *order["limits"])
-        os.execvpe(order["command"][0], order["command"], order["environment"])
+        _execute(order["command"], order["environment"])
     except BaseException as error:
         reason = getattr(error, "errno", None), getattr(error, "strerror", None) or str(error)
         os.write(complain, json.dumps(reason).encode())
     finally:
         os._exit(127)
+
+
+def _execute(words: list[str], variables: dict[str, str]) -> NoReturn:
+    try:
+        os.execvpe(words[0], words, variables)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:  # a script without `#!`, which a shell runs itself
+            raise
+    os.execve("/bin/sh", ["sh", "-c", '"$0" "$@"', *words], variables)
 
 
 def main() -> None:

@@ -47,6 +47,9 @@ def test_a_pipe_gets_each_streams_exact_bytes_and_a_terminal_gets_text(farm):
     with open(screen, "rb", 0) as file:
         assert file.read(100).startswith(rb"\x1b[2J")
 
+    farm.write("script", "echo no first line; echo unheard >&2").chmod(0o755)
+    assert shell(farm, "m exec --wait ./script 2>&-").stdout == b"no first line\n"
+
     assert shell(farm, "m exec --wait yes | head -1", status=74).stdout == b"y\n"
     assert farm.client().latest_job().state == "cancelled"
 
@@ -88,6 +91,9 @@ def test_input_arrives_whole_however_late_and_a_silent_pipe_holds_nothing_up(far
     slow = farm.popen("exec", "--wait", "cat", stdin=subprocess.PIPE)
     until(lambda: any(it.title == "cat" and it.state == "running" for it in client.jobs()))
     assert slow.communicate("late\n") == ("late\n", "")
+    empty = farm.popen("exec", "--wait", "wc", stdin=subprocess.PIPE)
+    until(lambda: any(it.title == "wc" and it.state == "running" for it in client.jobs()))
+    assert empty.communicate("")[0].split() == ["0"] * 3
     assert silent.wait() == 0 and silent.communicate() == ("done\n", "")
 
     client.pause()
