@@ -1,6 +1,7 @@
 """A handle on a durable job."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from metewand_daemon.client.connection import Connection, Pending
 from metewand_daemon.client.surroundings import Env, surroundings_for, variables_in
 from metewand_daemon.errors import JobFailed, SetupError, UsageError
 from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker import values
@@ -162,6 +164,19 @@ class Job:
         """Moves a queued job to where it would be if it had been submitted with this priority."""
         request = requests.SetPriority(job=self.id, priority=priority, any_user=any_user)
         return self._connect().ask(request, JobInfo)
+
+    def retry(self, *, after: "JobRefs" = (), env: Env = None, any_user: bool = False) -> "Job":
+        """Queues an ended job again, as a new one with this process's environment."""
+        connection = self._connect()
+        request = requests.Retry(
+            job=self.id,
+            surroundings=surroundings_for(connection.address, variables_in(env)),
+            variables=allowed_variables(connection.address.is_remote),
+            directory=os.getcwd(),
+            after=ids_of(after),
+            any_user=any_user,
+        )
+        return Job(connection.ask(request, str), self._connect)
 
     def interrupt(self) -> JobInfo:
         """Stops a run at once, but so that it can be resumed."""

@@ -31,6 +31,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
     directory: str | None = None  # None is the worker's private directory
     sources: Sources | None = None
     packages: str = ""  # any token that changes with the installed packages
+    arguments: list[bytes] = []  # the `sys.argv` for tasks that are queued again by `retry`
 
 
 class TaskSpec(Struct, frozen=True, kw_only=True, tag="task"):

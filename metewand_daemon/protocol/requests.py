@@ -246,6 +246,16 @@ class Resume(JobRequest, kw_only=True):
     surroundings: Surroundings | None = None
 
 
+class Retry(JobRequest, kw_only=True):
+    """Queues an ended job again, as a new job with these surroundings: its id."""
+
+    surroundings: Surroundings
+    variables: dict[str, str] = {}  # in place of a run's
+    directory: str = ""
+    after: list[str] = []
+    any_user: bool = False
+
+
 class Deliver(JobRequest, kw_only=True):
     """From a cluster run's coordinator: commits an encoded `Delivery`: nil."""
 

@@ -25,7 +25,7 @@ _JOBS_PER_COMMIT = 50
 _ROWS_PER_COMMIT = 100
 _PAGES_PER_COMMIT = 100
 _SIZES = (
-    "total(200 + coalesce(length(value), 0)) FROM jobs WHERE id",  # with its indexes
+    "total(400 + coalesce(length(value), 0)) FROM jobs WHERE id",  # with its indexes
     "total(length(spec)) + total(length(setup)) FROM specs WHERE job",
     "total(length(record)) FROM attempts WHERE job",
     "total(length(head) + length(tail)) FROM outputs WHERE job",

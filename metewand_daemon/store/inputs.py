@@ -4,10 +4,9 @@ import sqlite3
 
 import msgspec
 
-from metewand_daemon.store.jobs import decode_spec
+from metewand_daemon.store.jobs import spec_of
 
 
 def add(connection: sqlite3.Connection, job: int, digest: str) -> None:
-    (stored,) = connection.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
-    spec = msgspec.msgpack.encode(msgspec.structs.replace(decode_spec(stored), input=digest))
+    spec = msgspec.msgpack.encode(msgspec.structs.replace(spec_of(connection, job), input=digest))
     connection.execute("UPDATE specs SET spec = ? WHERE job = ?", (spec, job))

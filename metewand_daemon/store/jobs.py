@@ -134,7 +134,13 @@ def start(connection: sqlite3.Connection, job: int) -> JobSpec:
         "UPDATE jobs SET state = 'running', started_at = coalesce(started_at, ?) WHERE id = ?",
         (time.time(), job),
     )
+    return spec_of(connection, job)
+
+
+def spec_of(connection: sqlite3.Connection, job: int) -> JobSpec:
     row = connection.execute("SELECT spec FROM specs WHERE job = ?", (job,)).fetchone()
+    if row is None:
+        raise no_such_job(job)
     spec: JobSpec = decode_spec(row[0])
     return spec
 

@@ -207,7 +207,7 @@ class Daemon:
             Queries(scheduler, queue, pools, database, logs, self._welcome()),
             Content(blobs, runtimes, callers),
             self._admission,
-            JobControl(scheduler, database, blobs),
+            JobControl(scheduler, self._admission, database, blobs),
             ExecutorCalls(
                 queue, pools, scheduler, spawn, state_dir.new_path, config.max_queued_jobs
             ),

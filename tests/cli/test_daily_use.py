@@ -173,3 +173,43 @@ def test_the_finish_hook_hears_of_each_end_between_measurements_and_wedges_nothi
     assert last.result() == 0
     until(lambda: len(ends()) == 5 and "passed `on_finish_timeout`" in farm.log)
     assert ends()[3:] == [(cut_off.id, "interrupted"), (last.id, "succeeded")]
+
+
+def test_retry_keeps_the_job_and_takes_the_present_environment(farm):
+    farm.write(
+        "program.py",
+        """
+        import os, sys
+        from metewand_daemon import Client
+
+        def report(large):
+            return [sys.argv[1:], len(large), os.environ["MODE"], os.environ["PWD"], os.getcwd()]
+
+        if __name__ == "__main__":
+            print(Client().submit(report, bytes(300_000), label="again", priority=2).id)
+        """,
+    )
+    client, here = farm.client(), str(farm.project)
+    task = client.job(farm.cli("program.py", "-x", program=[sys.executable]).stdout.strip())
+    assert "MODE" in task.wait().failure.message
+    farm.write("program.py", "raise SystemExit")
+    elsewhere = {"cwd": farm.root, "env": {"MODE": "new", "PWD": str(farm.root)}}
+    again = client.job(farm.cli("retry", task.id, **elsewhere).stdout.strip())
+    assert again.result() == [["-x"], 300_000, "new", here, here] and task.state == "failed"
+    assert (again.info().label, again.info().priority) == ("again", 2)
+
+    script = 'cat; echo " $KEY"'
+    command = client.exec(["sh", "-c", script], input="in", env={"KEY": "old"}, after=task)
+    assert command.wait().failure.code == "dependency_failed"
+    with pytest.raises(UsageError, match="--env KEY="):
+        command.retry()
+    client.pause()
+    run = client.run()
+    with pytest.raises(UsageError, match="has not ended"):
+        run.retry()
+    run.cancel()
+    command = command.retry(env={"KEY": "new"}, after=(run := run.retry()))
+    assert command.info().waiting_for == f"job {run.id}"
+    client.unpause()
+    assert command.result() == 0 and len(run.result()) == 4
+    assert b"".join(piece.data for piece in command.output()) == b"in new\n"

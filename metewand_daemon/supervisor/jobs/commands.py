@@ -23,7 +23,7 @@ from metewand_worker.outcomes import Failure
 _GRACE_SECONDS = 5  # from SIGTERM to SIGKILL
 _PROMISE_SECONDS = 10  # for which a promise of input holds
 
-_BROKEN_INPUT = Failure("setup_failure", "The command's input broke off. Submit it again.")
+BROKEN_INPUT = Failure("setup_failure", "The command's input broke off. Submit it again.")
 
 
 class ExecJob(ExclusiveJob):
@@ -124,7 +124,7 @@ class ExecJob(ExclusiveJob):
                 await copier.gone()
                 is_whole = copier.status == 0
         if not is_whole:
-            self.report(Aborted(self, Ending("failed", _BROKEN_INPUT)))
+            self.report(Aborted(self, Ending("failed", BROKEN_INPUT)))
             await asyncio.Future()
 
     def _give_up_input(self) -> None:

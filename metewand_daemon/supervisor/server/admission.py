@@ -276,6 +276,8 @@ class Admission:
     async def _keep_arguments(
         self, session: Session, spec: TaskSpec, parcel: Parcel, pins: Pins
     ) -> TaskSpec:
+        if parcel.name in session.pins.digests:  # it is a blob already, as for `retry`
+            return spec
         if parcel.size > values.MAX_BYTES:
             raise LimitExceeded("A task's arguments may take 4 GiB at most.")
         digest = await asyncio.to_thread(self._blobs.take, session.transfers.take(parcel), pins)

@@ -23,7 +23,7 @@ from metewand_worker.outcomes import Failure
 MAX_REQUESTS_UNDER_WAY = 4096
 MAX_BYTES_UNDER_WAY = 256 << 20
 
-_NEW_WORK = {requests.RegisterRuntime, requests.Submit, requests.Resume}
+_NEW_WORK = {requests.RegisterRuntime, requests.Submit, requests.Resume, requests.Retry}
 
 Handler = Callable[[Session, Any], Awaitable[object]]
 
@@ -78,6 +78,7 @@ class Handlers:
             requests.Cancel: control.cancel,
             requests.CancelJobs: control.cancel_jobs,
             requests.SetPriority: control.set_priority,
+            requests.Retry: control.retry,
             requests.GiveInput: control.give_input,
             requests.Deliver: control.deliver,
             requests.SetPaused: control.set_paused,

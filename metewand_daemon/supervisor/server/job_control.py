@@ -1,4 +1,4 @@
-"""The requests that change jobs which are under way: cancel, move, pause and deliver."""
+"""The requests that act on jobs which exist: cancel, move, retry, pause and deliver."""
 
 import asyncio
 import os
@@ -15,14 +15,18 @@ from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.runs.job import RunJob
-from metewand_daemon.supervisor.server.admission import check_priority
+from metewand_daemon.supervisor.server.admission import Admission, check_priority
 from metewand_daemon.supervisor.server.queries import job_id
+from metewand_daemon.supervisor.server.retries import resubmission
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker.outcomes import Failure
 
 
 class JobControl:
-    def __init__(self, scheduler: Scheduler, database: Database, blobs: Blobs) -> None:
+    def __init__(
+        self, scheduler: Scheduler, admission: Admission, database: Database, blobs: Blobs
+    ) -> None:
+        self._admission = admission
         self._scheduler = scheduler
         self._database = database
         self._blobs = blobs
@@ -69,6 +73,16 @@ class JobControl:
         await self._database.write(jobs.set_priority, job, request.priority)
         self._scheduler.apply(Reprioritized(live, request.priority))
         return self._scheduler.describe_listed([await self._database.read(jobs.info, job)])[0]
+
+    async def retry(self, session: Session, request: requests.Retry) -> str:
+        job = job_id(request.job)
+        await self._require_own([job], session.user, request.any_user, "retry")
+        if self._scheduler.find(job):
+            raise UsageError(f"Job {job} has not ended. Wait for it, or `metewand cancel {job}`.")
+        info = await self._database.read(jobs.info, job)
+        spec = await self._database.read(jobs.spec_of, job)
+        again = await resubmission(info, spec, request, self._blobs, session.pins)
+        return (await self._admission.submit(session, again))[0]
 
     async def give_input(self, session: Session, request: requests.GiveInput) -> bool:
         job = job_id(request.job)
