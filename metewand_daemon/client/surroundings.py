@@ -26,9 +26,9 @@ def surroundings_for(address: Address, added: Mapping[str, str]) -> Surroundings
     if is_trusted(address):
         inherited = Surroundings.of_this_process()
     else:
-        inherited = Surroundings(variables=_as_bytes(allowed_variables(address.is_remote)))
+        inherited = Surroundings(variables=as_bytes(allowed_variables(address.is_remote)))
     arguments = [os.fsencode(str(word)) for word in sys.argv]
-    return replace(inherited, program=_THIS_RUN, arguments=arguments, added=_as_bytes(added))
+    return replace(inherited, program=_THIS_RUN, arguments=arguments, added=as_bytes(added))
 
 
 def variables_in(env: Env) -> dict[str, str]:
@@ -44,5 +44,5 @@ def variables_in(env: Env) -> dict[str, str]:
     return {name: os.environ[name] if value is None else value for name, value in env.items()}
 
 
-def _as_bytes(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+def as_bytes(variables: Mapping[str, str]) -> dict[bytes, bytes]:
     return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}

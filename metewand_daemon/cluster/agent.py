@@ -29,6 +29,7 @@ from metewand_daemon.planning.plan import select_experiments
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import JobInfo, Submission, blobs_of
+from metewand_worker.surroundings import Surroundings
 from metewand_worker.version import VERSION
 
 _CANCELLATION_CHECK_SECONDS = 1.0
@@ -69,7 +70,9 @@ def _measure(assignment: Assignment, daemon: Client, worker: Any) -> AnyReply:
     with placement.confined(ours, placement.spare_cpus(connection.welcome.cpus, policies)):
         # Attached, so that it stops with this process; its attempts are read only at its end.
         submission = Submission(spec=spec, label=assignment.label)
-        (job_id,) = connection.ask(requests.Submit(jobs=[submission], attached=True), list[str])
+        given = Surroundings(added=assignment.added)
+        request = requests.Submit(jobs=[submission], attached=True, surroundings=given)
+        (job_id,) = connection.ask(request, list[str])
         job = Job(job_id, lambda: connection)
         info = _follow(job, connection, worker, assignment.queue_timeout)
     if info.state == "queued":

@@ -16,6 +16,7 @@ class Assignment(Struct, frozen=True):
     label: str
     spec: RunSpec  # with a `part`
     queue_timeout: float  # seconds in a machine's queue, after which an idle machine should have it
+    added: dict[bytes, bytes] = {}  # the values of the spec's `needs_variables`
 
 
 class AgentReply(Struct, frozen=True, tag=True):

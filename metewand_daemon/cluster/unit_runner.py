@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.surroundings import as_bytes
 from metewand_daemon.cluster import agent
 from metewand_daemon.cluster.messages import (
     AnyReply,
@@ -27,6 +28,7 @@ from metewand_daemon.planning.identities import attempt_id
 from metewand_daemon.planning.parts import spec_for_part
 from metewand_daemon.planning.plan import Plan
 from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.environment import PASSED_ON_PREFIX
 from metewand_daemon.protocol.jobs import Delivery, Output, RunSetup, RunSpec
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker.version import VERSION
@@ -65,7 +67,8 @@ class UnitRunner:
         experiment = self._experiments[unit[0].experiment]
         spec = spec_for_part(self._spec, self._setup, experiment, [each.block for each in unit])
         label = f"part of job {self._job} on {os.uname().nodename}"
-        assignment = Assignment(VERSION, name, label, spec, self._queue_timeout)
+        added = {it: os.environ[PASSED_ON_PREFIX + it] for it in spec.needs_variables}
+        assignment = Assignment(VERSION, name, label, spec, self._queue_timeout, as_bytes(added))
         message = msgspec.msgpack.encode(assignment)
         reply = self._ask(message, workers)
         while isinstance(reply, MissingBlobs):

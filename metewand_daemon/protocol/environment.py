@@ -3,6 +3,9 @@
 import os
 import site
 
+# Before the name of each variable that a cluster run's coordinator only passes on.
+PASSED_ON_PREFIX = "METEWAND_PASS_ON_"
+
 _NAMES = frozenset(
     {
         "PATH",

@@ -13,6 +13,7 @@ import msgspec
 from metewand_daemon.dispatch.jobs import Ending
 from metewand_daemon.errors import DaemonUnavailable, SetupError, UsageError
 from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.environment import PASSED_ON_PREFIX
 from metewand_daemon.protocol.jobs import Cluster, Delivery
 from metewand_daemon.protocol.records import Attempt
 from metewand_daemon.store.runs import AttemptRow
@@ -23,6 +24,7 @@ from metewand_worker.outcomes import Failure
 async def coordinate(
     job: int,
     cluster: Cluster,
+    added: dict[str, str],
     spawner: Spawner,
     clean_up: AsyncExitStack,
     outputs: list[KeptOutput],
@@ -30,6 +32,7 @@ async def coordinate(
     """Runs the coordinator. Gives None once every attempt has been delivered."""
     command = [sys.executable, "-P", "-m", "metewand_daemon.cluster", str(job)]
     own = {"DASK_CONFIG": path} if (path := os.environ.get("DASK_CONFIG")) else {}
+    own |= {PASSED_ON_PREFIX + name: value for name, value in added.items()}
     process = spawner.spawn(command, own | cluster.variables, "/")
     capture = process.capture
     assert capture

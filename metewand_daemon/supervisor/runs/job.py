@@ -137,8 +137,9 @@ class RunJob(ExclusiveJob):
         self._status.activity = "the cluster's machines"
         self.report(WentRemote(self))
         await self._database.write(runs.begin_dispatch, self.id)
+        added = self.caller.named(spec.needs_variables)
         return await cluster.coordinate(
-            self.id, spec.cluster, self._spawner, clean_up, self._status.outputs
+            self.id, spec.cluster, added, self._spawner, clean_up, self._status.outputs
         )
 
     async def _count_failures(self) -> Ending:

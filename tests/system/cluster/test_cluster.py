@@ -23,7 +23,7 @@ FUNCTIONS = """
         return context.parameters["n"], str(context.dataset_dir / "big")
 
     def solve(data, context):
-        print("measuring")
+        print(os.environ.get("WORD", "measuring"))
         here = Path(os.environ["METEWAND_STATE_DIR"])
         (here / "measuring").write_text(str(os.getpid()))
         while (here / "hold").exists():
@@ -105,7 +105,8 @@ def test_a_cluster_run_is_the_local_run_with_whole_blocks_on_each_machine(farm, 
     for machine in machines:
         machine.wait_until_joined()
 
-    lines = farm.cli("run", "--cluster", cluster.address, "--output", "jsonl").stdout.splitlines()
+    words = "run", "--cluster", cluster.address, "--env", "WORD=given", "--output", "jsonl"
+    lines = farm.cli(*words).stdout.splitlines()
 
     *events, result = (json.loads(line)["data"] for line in lines)
     job = client.job(result["job"])
@@ -120,7 +121,7 @@ def test_a_cluster_run_is_the_local_run_with_whole_blocks_on_each_machine(farm, 
     for kind in ("attempt_started", "attempt_finished"):
         slots = [event["slot"] for event in events if event["event"] == kind]
         assert sorted(slots) == sorted(each.slot for each in local)
-    assert [each.data for each in job.output()] == [b"measuring\n"] * 20
+    assert [each.data for each in job.output()] == [b"given\n"] * 20
     assert len(result["comparisons"]) == 2
     table = farm.cli("compare").stdout
     assert all(f"/{daemon[:6]}" in table for daemon in set.union(*blocks.values()))
