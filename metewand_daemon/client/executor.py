@@ -148,7 +148,7 @@ class Executor(concurrent.futures.Executor):
     changes nothing. Without a `client`, it finds the daemon as `Client()` does.
     """
 
-    def __new__(cls, *args: Any, pool: str | None = None, **options: Any) -> Any:
+    def __new__(cls, *args: Any, pool: str | None = None, env: Env = None, **options: Any) -> Any:
         """Gives a task a `ProcessPoolExecutor`, since its wait for the daemon could deadlock."""
         is_spawned_in_job = (
             "--multiprocessing-fork" in sys.orig_argv and INSIDE_VARIABLE in os.environ

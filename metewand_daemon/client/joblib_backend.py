@@ -26,13 +26,17 @@ def _client_of(_: locations.Address) -> Client:
 
 
 class ExecutorBackend(BatchingBackend):
-    supports_retrieve_callback = True
+    """Runs a program's batches on a pool, with the limits on BLAS threads that loky would set."""
+
+    supports_retrieve_callback = supports_inner_max_num_threads = True
 
     def configure(self, n_jobs: int, parallel: Any, **_: Any) -> int:
         self.parallel = parallel
         if (size := self.effective_n_jobs(n_jobs)) > 1:
             client = _client_of(locations.find_daemon())
-            self._executor = client.executor(size, pool=self.pool or "default")
+            self._executor = client.executor(
+                size, pool=self.pool or "default", env=self._prepare_worker_env(size)
+            )
         return size
 
     def submit(self, func: Callable[[], Any], callback: Callable[..., None]) -> Future[Any]:

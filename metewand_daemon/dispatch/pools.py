@@ -178,8 +178,18 @@ class Pools:
         family.is_blocked = True
         self._advance(worker, now)
 
-    def finished(self, worker: PoolWorker, outcome: Any, left_processes: bool, now: float) -> None:
-        """The task on top of the worker's stack has ended, after all its children."""
+    def finished(
+        self,
+        worker: PoolWorker,
+        outcome: Any,
+        left_processes: bool,
+        now: float,
+        is_last: bool = False,
+    ) -> None:
+        """The task on top of the worker's stack has ended, after all its children.
+
+        If it `is_last` that the worker may take, the worker exits.
+        """
         if worker.state != "busy":
             return
         task = worker.stack.pop()
@@ -204,6 +214,10 @@ class Pools:
             worker.slice_ends = self._clock() + _SLICE_PER_START * worker.start_cost
         if left_processes:
             self._stop(worker)
+        elif is_last:
+            self._release(worker)
+            worker.state = "stopping"
+            self._instructions.append(StopWorker(worker, True))
         else:
             self._release(worker)
             self._rest(worker)

@@ -194,12 +194,12 @@ class PoolDriver:
             is_untidy = report.left_processes and self._replaces_untidy_workers
             if len(place.stack) == 1:
                 worker.tasks_from_pool += 1
-                is_untidy |= bool(tree.setup and tree.setup.max_tasks == worker.tasks_from_pool)
                 worker.has_stray_threads = report.left_threads
                 worker.process.drain()
                 if not report.left_processes:
                     worker.process.capture = worker.process.on_output = None
-            self.pools.finished(place, outcome, is_untidy, now)
+            is_last = bool(tree.setup and tree.setup.max_tasks == worker.tasks_from_pool)
+            self.pools.finished(place, outcome, is_untidy, now, is_last)
         self.act()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import functools
 import itertools
+import math
 import signal
 import time
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -73,10 +74,12 @@ class PoolManager:
         return sum(it.state == "starting" and it.runtime is tree.runtime for it in workers)
 
     def add_pool(self, size: int) -> str:
-        """Makes a pool for one executor, like the default one but for its size, and names it."""
+        """Makes a pool for one executor, whose workers stay as long as it does, and names it."""
         name = next(it for it in self._names_for_executors if it not in self._configured)
         size = min(size, self._max_executor_workers)
-        self._machine.add_pool(name, replace(self._configured["default"], size=size))
+        self._machine.add_pool(
+            name, replace(self._configured["default"], size=size, idle_seconds=math.inf)
+        )
         return name
 
     def remove_pool(self, name: str) -> None:

@@ -18,7 +18,7 @@ def look_up(key):
 
 
 if __name__ == "__main__":
-    for size in (5, 50):
-        with ProcessPoolExecutor(2, initializer=load, initargs=(size,)) as pool:
+    for size, limit in (5, None), (50, 2):
+        with ProcessPoolExecutor(2, None, load, (size,), max_tasks_per_child=limit) as pool:
             print(list(pool.map(look_up, [3, 30, 300])))
     print(sorted(Path("journal.txt").read_text().split()))
