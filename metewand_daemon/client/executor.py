@@ -150,8 +150,8 @@ class Executor(concurrent.futures.Executor):
 
     def __new__(cls, *args: Any, pool: str | None = None, env: Env = None, **options: Any) -> Any:
         """Gives a task a `ProcessPoolExecutor`, since its wait for the daemon could deadlock."""
-        is_spawned_in_job = (
-            "--multiprocessing-fork" in sys.orig_argv and INSIDE_VARIABLE in os.environ
+        is_spawned_in_job = "--multiprocessing-fork" in sys.orig_argv and os.environ.get(
+            INSIDE_VARIABLE
         )
         if (
             cls is not Executor
