@@ -103,6 +103,7 @@ class Client(Connector):
         """Queues a command, to run without a shell and with the machine to itself.
 
         `input` is its stdin: bytes, text, or the `Path` of a file, which is copied now.
+        With `awaits_input`, stdin is a pipe that the wire protocol's `give_input` fills.
         `merge_output` gives stdout and stderr one pipe, which keeps their exact order.
         """
         if isinstance(command, str | bytes) or not command:
