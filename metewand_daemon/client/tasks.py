@@ -31,9 +31,7 @@ def register(
     snapshots = _snapshots(connection.welcome.max_snapshot_bytes, is_remote)
     reference, snapshot = snapshots.take(function, is_call=surroundings is not None)
     directory = None if is_remote else os.getcwd()
-    # Stored for `retry`. The CLI names its functions, and its own words may hold `--env` values.
-    is_stored = surroundings is None and not isinstance(function, str)
-    arguments = [os.fsencode(str(word)) for word in sys.argv] if is_stored else []
+    arguments = [] if surroundings else [os.fsencode(str(word)) for word in sys.argv]  # for retry
     key = (snapshot.key, directory, id(surroundings), *arguments)
     if (known := connection.stored_runtimes.get(key)) is None:
         transfer.store_blobs(connection, snapshot.contents)

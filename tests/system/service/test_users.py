@@ -100,7 +100,9 @@ def test_a_member_runs_from_its_own_environment_and_learns_how_to_open_a_closed_
 def test_other_peoples_jobs_are_touched_only_with_any_user(machine):
     member, colleague = machine.become(MEMBER), machine.become(COLLEAGUE)
     job = machine.json("exec", "--", "sleep", "600", **colleague)["job"]
-    assert "--any-user" in machine.cli("cancel", job, status=2, **member).stderr
+    for refused in (["cancel", job], ["priority", job, 1], ["retry", job]):
+        assert "--any-user" in machine.cli(*refused, status=2, **member).stderr
+    assert machine.json("cancel", "--all", **member)["cancelled"] == []
     assert machine.json("cancel", job, "--any-user", **member)["state"] == "cancelled"
     machine.cli("clean", "--older-than", "0s", **member)
     assert json.dumps(job) in machine.cli("jobs", "--output", "json", **member).stdout
