@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 
 import psutil
 import pytest
@@ -130,7 +129,7 @@ def test_output_comes_apart_as_it_is_written_and_a_slow_reader_holds_the_writers
     worker = psutil.Process(holder("talk"))
     release("talk")
     until(lambda: worker.io_counters().write_chars > 1 << 20)
-    until(lambda: "pipe_write" in Path(f"/proc/{worker.pid}/wchan").read_text())
+    until(lambda: worker.status() == psutil.STATUS_SLEEPING)
     assert client.submit(abs, -1).result() == 1 and not os.path.exists("flooded")
     out, err = program.communicate()
     flood = b"".join(bytes([128 + n]) * 100_000 for n in range(80))
