@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import sqlite3
+from threading import Lock
 
 import pytest
 
@@ -34,7 +35,7 @@ def nothing_is_left(farm, client):
 
 @pytest.mark.parametrize(
     ("items", "error"),
-    [([LARGE, *range(2500)], LimitExceeded), ([LARGE, *range(2400), object()], TypeError)],
+    [([LARGE, *range(2500)], LimitExceeded), ([LARGE, *range(2400), Lock()], TypeError)],
 )
 def test_a_late_refusal_queues_nothing_and_keeps_no_room(farm, client, items, error):
     with pytest.raises(error):
