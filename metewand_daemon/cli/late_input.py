@@ -1,7 +1,7 @@
 """Passes a stdin that was silent when its command was queued on to that command.
 
-A slow producer can't be told from a pipe that nobody will write to. So the command is queued, and
-waits for input only if it reads any, as in a shell.
+The command waits for input only if it reads any, as in a shell. A pipeline's producer may take as
+long as it likes. A parent, such as a CI system, often never writes, so its silence has a limit.
 """
 
 import contextlib
@@ -17,20 +17,22 @@ from metewand_daemon.errors import DaemonUnavailable, MetewandError
 from metewand_daemon.protocol.requests import GiveInput
 
 _RENEWAL_SECONDS = 1.0
+_PARENTS_SECONDS = 10
 
 
 def pass_on(job: str, outlives_this_process: bool) -> None:
     """Starts a thread or a process that watches stdin until it ends, or the job does."""
+    patience = [_PARENTS_SECONDS] if standard_input.is_held_by_a_parent() else []
     if outlives_this_process:
-        words = [sys.executable, "-P", "-m", __name__, job]
+        words = [sys.executable, "-P", "-m", __name__, job, *map(str, patience)]
         subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     else:
-        threading.Thread(target=_promise_until_sent, args=[job], daemon=True).start()
+        threading.Thread(target=_promise_until_sent, args=[job, *patience], daemon=True).start()
 
 
-def _promise_until_sent(job: str) -> None:
+def _promise_until_sent(job: str, patience: int | None = None) -> None:
     has_begun = threading.Event()
-    sender = threading.Thread(target=_send, args=[job, has_begun], daemon=True)
+    sender = threading.Thread(target=_send, args=[job, patience, has_begun], daemon=True)
     sender.start()
     with Client(start=False) as client:
         while sender.is_alive():
@@ -41,11 +43,17 @@ def _promise_until_sent(job: str) -> None:
             sender.join(_RENEWAL_SECONDS)
 
 
-def _send(job: str, has_begun: threading.Event) -> None:
+def _send(job: str, patience: int | None, has_begun: threading.Event) -> None:
     try:
-        standard_input.is_ready(None)
-        has_begun.set()
-        content = standard_input.read_to_the_end()
+        if standard_input.is_ready(patience):
+            has_begun.set()
+            content = standard_input.read_stream()
+        else:
+            tell(
+                f"Job {job} gets no input, since stdin was silent for {patience} s. "
+                "To wait longer, put `cat |` before the command. To skip this, add `</dev/null`."
+            )
+            content = b""
         try:
             _give(job, content)
         except DaemonUnavailable:  # it was stopped meanwhile, and the job is the next one's
@@ -61,4 +69,4 @@ def _give(job: str, content: bytes | Path) -> None:
 
 
 if __name__ == "__main__":
-    _promise_until_sent(sys.argv[1])
+    _promise_until_sent(sys.argv[1], *map(int, sys.argv[2:]))

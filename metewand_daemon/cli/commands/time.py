@@ -54,11 +54,7 @@ def time(
             return job, following.follow_attached(job, output)
 
         job, info = measure(stdin or b"")
-        if (
-            stdin is None
-            and standard_input.is_ready(0)
-            and (late := standard_input.read_to_the_end())
-        ):
+        if stdin is None and standard_input.is_ready(0) and (late := standard_input.read_stream()):
             tell("Input has come on stdin after all, so the commands are measured again with it.")
             job, info = measure(late)
         return following.conclude(job, info, output)

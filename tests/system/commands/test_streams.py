@@ -118,3 +118,23 @@ def test_commands_in_one_pipeline_never_wait_for_each_other(farm):
     assert shell(farm, f"{pipeline} | m exec --wait tar xzO").stdout == b"one\ntwo\nthree\n"
     loop = "while read line; do m exec --wait wc -l; done <text"
     assert shell(farm, loop).stdout == b"2\n1\n0\n"
+
+
+def test_a_loop_that_reads_a_pipe_keeps_its_lines(farm):
+    loop = "seq 3 | while read n; do m exec --wait echo $n; done"
+    assert shell(farm, loop).stdout == b"1\n2\n3\n"
+    script = shlex.quote(f"{shlex.join(METEWAND)} exec true >/dev/null\necho next line")
+    assert shell(farm, f"echo {script} | bash").stdout == b"next line\n"
+
+
+def test_a_parents_silence_ends_the_input_and_a_pipelines_does_not(farm):
+    piped = ["-c", f"cat | {shlex.join(METEWAND)} exec cat"]
+    (client := farm.client()).pause()
+    slow = farm.popen(*piped, program=["sh"], stdin=subprocess.PIPE)
+    job = client.job(slow.stdout.readline().strip())
+    silent = farm.popen("exec", "--wait", "--priority", 1, "cat", stdin=subprocess.PIPE)
+    until(lambda: len(client.jobs()) == 2)
+    client.unpause()
+    assert silent.wait() == 0 and "gets no input" in silent.communicate()[1]
+    slow.communicate("late")
+    assert job.result() == 0 and said(job) == b"late"
