@@ -37,11 +37,11 @@ def variables_in(env: Env) -> dict[str, str]:
         words = (it.partition("=") for it in ([env] if isinstance(env, str) else env or ()))
         env = {name: value if equals else None for name, equals, value in words}
     for name, value in env.items():
-        if value is None and name not in os.environ:
+        if value is None and name and name not in os.environ:
             raise UsageError(f'The variable "{name}" is not set. Export it, or give {name}=VALUE.')
         if not isinstance(value, str | os.PathLike | None):
             raise UsageError(f'The value of "{name}" in `env` is no text. Convert it with `str`.')
-    return {name: os.environ[name] if value is None else value for name, value in env.items()}
+    return {name: os.getenv(name, "") if value is None else value for name, value in env.items()}
 
 
 def as_bytes(variables: Mapping[str, str]) -> dict[bytes, bytes]:

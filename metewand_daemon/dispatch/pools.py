@@ -154,7 +154,7 @@ class Pools:
         self.queue_changed()
 
     def submitted(
-        self, worker: PoolWorker, children: Iterable[ChildSpec], wait_for: Sequence[int], now: float
+        self, worker: PoolWorker, children: Iterable[ChildSpec], wait_for: Sequence[int]
     ) -> None:
         """The task on top of the worker's stack called `submit`, `wait` or both."""
         if worker.state != "busy":
@@ -176,14 +176,13 @@ class Pools:
             if number in family.queued:  # what it waits for is what it reclaims first
                 family.queued.move_to_end(number, last=False)
         family.is_blocked = True
-        self._advance(worker, now)
+        self._advance(worker)
 
     def finished(
         self,
         worker: PoolWorker,
         outcome: Any,
         left_processes: bool,
-        now: float,
         is_last: bool = False,
     ) -> None:
         """The task on top of the worker's stack has ended, after all its children.
@@ -203,9 +202,9 @@ class Pools:
             family.awaited.discard(task.number)
             family.outcomes[task.number] = outcome
             if family.worker is not worker and _is_parked_in(family):
-                self._advance(family.worker, now)
+                self._advance(family.worker)
         if worker.stack:
-            self._advance(worker, now)
+            self._advance(worker)
             return
         if worker.pool:
             worker.pool.completed += 1
@@ -256,13 +255,13 @@ class Pools:
 
     # The reclaiming wait
 
-    def _advance(self, worker: PoolWorker, now: float) -> None:
+    def _advance(self, worker: PoolWorker) -> None:
         """The task on top of the stack is blocked: give it a task to run, resume it, or park it."""
         waiter = worker.stack[-1]
         family = waiter.family
         assert family
         had_new_children = bool(family.unplaced)
-        if task := self._place_children(waiter, family, now):
+        if task := self._place_children(waiter, family):
             self._run(worker, task)
         elif not family.awaited:
             self._instructions.append(ResumeTask(worker, list(family.outcomes.items())))
@@ -272,7 +271,7 @@ class Pools:
         if had_new_children:
             self._offer_queued_work(waiter.job)
 
-    def _place_children(self, parent: Task, family: Family, now: float) -> Task | None:
+    def _place_children(self, parent: Task, family: Family) -> Task | None:
         """Queues the children just submitted, up to the first that the caller must run."""
         while family.unplaced:
             child = family.unplaced.popleft()
@@ -284,6 +283,7 @@ class Pools:
                 self._dispatch(pool)  # idle workers may be able to make room
             if pool.is_full:
                 pool.fallbacks += 1
+                now = self._clock()
                 if pool.last_warning is None or now - pool.last_warning >= WARNING_INTERVAL:
                     pool.last_warning = now
                     self._instructions.append(WarnOfSaturation(pool))

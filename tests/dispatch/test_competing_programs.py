@@ -62,7 +62,7 @@ class Timeline:
                 self.started[task.job.runtime].append(task.job.rank)
                 seconds = self.rng.uniform(0, 2 * CALL) + IMPORTS * (worker not in self.warm)
                 self.warm.add(worker)
-                self.later(seconds, machine.finished, worker, None, False, 0.0)
+                self.later(seconds, machine.finished, worker, None, False)
             case model.EndJob(job):
                 self.done[job.runtime] += 1
                 if self.goes_on and not job.priority:

@@ -184,7 +184,7 @@ class World:
 
     def finish_call(self):
         if self.calls:
-            self.pools.finished(self.rng.choice(list(self.calls.values())), None, False, 0)
+            self.pools.finished(self.rng.choice(list(self.calls.values())), None, False)
 
     def submit_from_a_worker(self):
         if job := self.pick([it for it in self.working if it.state == "running"]):
@@ -226,7 +226,7 @@ class World:
         if not job or (job.kind == "exec" and self.rng.random() < 0.7):  # which takes longer
             return
         if job.pool:
-            self.pools.finished(self.workers[job], self.rng.choice([SUCCESS, RAISED]), False, 0)
+            self.pools.finished(self.workers[job], self.rng.choice([SUCCESS, RAISED]), False)
         else:
             self.working.remove(job)
             was_killed = job in self.killed and self.rng.random() < 0.8

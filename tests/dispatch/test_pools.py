@@ -11,7 +11,8 @@ class Bench:
 
     def __init__(self, boots=True, **settings):
         self.queue = JobQueue(settings)
-        self.machine = Pools(settings, self.queue)
+        self.machine = Pools(settings, self.queue, lambda: self.now)
+        self.now = 0.0
         self.pools = self.machine.pools
         self.boots = boots
         self.log = []
@@ -24,15 +25,15 @@ class Bench:
         self.settle()
         return job
 
-    def submit(self, parent, *names, pool=None, wait=False, first=0, now=0.0):
+    def submit(self, parent, *names, pool=None, wait=False, first=0):
         children = [model.ChildSpec(n, pool, name, None) for n, name in enumerate(names, first)]
         awaited = [child.number for child in children] if wait else []
-        self.machine.submitted(self.worker_of[parent], children, awaited, now)
+        self.machine.submitted(self.worker_of[parent], children, awaited)
         self.settle()
 
-    def finish(self, name, left_processes=False, now=0.0):
+    def finish(self, name, left_processes=False):
         assert self.worker_of[name].stack[-1].name == name
-        self.machine.finished(self.worker_of[name], name, left_processes, now)
+        self.machine.finished(self.worker_of[name], name, left_processes)
         self.settle()
 
     def kill(self, worker, had_begun=True):
@@ -86,7 +87,7 @@ def test_a_waiter_runs_its_grandchildren_but_never_a_strangers_task():
     bench.job("parent")
     bench.submit("parent", "child")
     bench.submit("stranger", "strange child")
-    bench.machine.submitted(bench.worker_of["parent"], [], [0], 0.0)
+    bench.machine.submitted(bench.worker_of["parent"], [], [0])
     bench.settle()
     assert "strange child" not in bench.started
     bench.submit("child", "grandchild")
@@ -110,8 +111,9 @@ def test_a_full_queue_warns_the_first_time_and_then_once_a_minute():
     bench.submit("parent", "queued")
     warnings = []
     for number, now in enumerate([5.0, 6.0, 64.9, 65.0, 66.0], 1):
-        bench.submit("parent", "extra", first=number, now=now)
-        bench.finish("extra", now=now)
+        bench.now = now
+        bench.submit("parent", "extra", first=number)
+        bench.finish("extra")
         warnings.append(len(bench.all(model.WarnOfSaturation)))
     assert warnings == [1, 1, 1, 2, 2]
     assert bench.pools["default"].fallbacks == 5
@@ -134,7 +136,7 @@ def test_a_task_stays_reclaimable_until_a_worker_is_ready_for_it():
     bench.boots = False
     bench.submit("parent", "child")
     assert len(bench.all(model.StartWorker)) == 2
-    bench.machine.submitted(bench.worker_of["parent"], [], [0], 0.0)
+    bench.machine.submitted(bench.worker_of["parent"], [], [0])
     bench.settle()
     assert bench.worker_of["child"] is bench.worker_of["parent"]
 

@@ -175,9 +175,9 @@ class World:
             children, awaited = running.send(getattr(order, "outcomes", None))
         except StopIteration as end:
             process.stack.pop()
-            self.machine.finished(worker, end.value, task.payload.leaves_processes, 0.0)
+            self.machine.finished(worker, end.value, task.payload.leaves_processes)
         else:
-            self.machine.submitted(worker, children, awaited, 0.0)
+            self.machine.submitted(worker, children, awaited)
 
     def carry_out(self):
         for instruction in self.machine.take_instructions():

@@ -1,7 +1,6 @@
 """Carries a `Pools` machine's instructions to real workers, and their reports back."""
 
 import functools
-import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, cast
 
@@ -172,7 +171,6 @@ class PoolDriver:
         if place.state != "busy":
             return
         tree = cast(TaskTree, place.job)
-        now = time.monotonic()
         if isinstance(report, messages.Submit):
             children = [
                 ChildSpec(
@@ -183,7 +181,7 @@ class PoolDriver:
                 )
                 for child in report.children
             ]
-            self.pools.submitted(place, children, report.wait_for, now)
+            self.pools.submitted(place, children, report.wait_for)
         elif isinstance(threw := report.outcome, messages.Threw) and threw.in_initializer:
             raised = threw.raised
             message = f"The initializer raised {raised.class_name}: {raised.message}"
@@ -199,7 +197,7 @@ class PoolDriver:
                 if not report.left_processes:
                     worker.process.capture = worker.process.on_output = None
             is_last = bool(tree.setup and tree.setup.max_tasks == worker.tasks_from_pool)
-            self.pools.finished(place, outcome, is_untidy, now, is_last)
+            self.pools.finished(place, outcome, is_untidy, is_last)
         self.act()
 
 

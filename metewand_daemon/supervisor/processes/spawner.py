@@ -168,6 +168,7 @@ class Spawner:
                 start_new_session=True,
             )
         self._socket.setblocking(False)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 19)  # for an environment
         self.loop.add_reader(self._socket, self._receive)
 
     def new_name(self) -> str:

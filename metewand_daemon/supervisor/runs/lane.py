@@ -176,7 +176,7 @@ class LaneProcesses:
         driver.attach(guest, worker)
 
         def leave() -> None:
-            driver.pools.finished(guest, None, False, 0.0)
+            driver.pools.finished(guest, None, False)
             del driver.workers[guest]
             driver.act()
 
