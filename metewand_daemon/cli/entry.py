@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import STDERR, printable, tell
 from metewand_daemon.errors import MetewandError, StorageError, UsageError
 from metewand_worker.values import UnsupportedValue
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(output, error, MetewandError.code, MetewandError.exit_status, message)
 
 
-def _dispatch(words: list[str], output: Output, rest: list[str]) -> int:
+def _dispatch(words: list[str], output: OutputFormat, rest: list[str]) -> int:
     match rest:
         # Scripts poll `status`, and Typer's first parse takes longer than all the rest of it.
         case ["status", *job] if (
@@ -55,18 +55,18 @@ def _dispatch(words: list[str], output: Output, rest: list[str]) -> int:
     return invoke(words)
 
 
-def _split_output(words: list[str]) -> tuple[Output, list[str]]:
+def _split_output(words: list[str]) -> tuple[OutputFormat, list[str]]:
     """Returns the first `--output` and the other words, so that the parser's errors follow it."""
     for index, word in enumerate(words[: words.index("--")] if "--" in words else words):
         name, is_joined, value = word.partition("=")
         end = index + (1 if is_joined else 2)
         value = value if is_joined else "".join(words[index + 1 : end])
-        if name == "--output" and value in Output.__members__:
-            return Output(value), words[:index] + words[end:]
-    return Output.human, words
+        if name == "--output" and value in OutputFormat.__members__:
+            return OutputFormat(value), words[:index] + words[end:]
+    return OutputFormat.human, words
 
 
-def _fail(output: Output, error: BaseException, code: str, status: int, message: str) -> int:
+def _fail(output: OutputFormat, error: BaseException, code: str, status: int, message: str) -> int:
     """Prints an error with its notes, which say what became of a job that was being followed."""
     message = " ".join([message, *getattr(error, "__notes__", ())])
     tell(message if status == INTERRUPTED else f"error: {message}")

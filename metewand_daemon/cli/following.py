@@ -13,7 +13,7 @@ from metewand_daemon.cli.rendering.job_status import (
     running_time,
     show_failures,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.progress import showing_progress
 from metewand_daemon.cli.rendering.terminal import STDOUT, say, tell
 from metewand_daemon.client import Client, Job
@@ -38,13 +38,13 @@ def pinned(client: Client, job: Job) -> Job:
     return Job(job.id, lambda: connection)
 
 
-def announce(job: Job, output: Output) -> int:
+def announce(job: Job, output: OutputFormat) -> int:
     """Print the id of a job that was only queued, and return the exit status."""
     output.result({} if output.is_human else job_result(job.info()), job.id)
     return 0
 
 
-def follow_attached(job: Job, output: Output, skipped_attempts: int = 0) -> JobInfo:
+def follow_attached(job: Job, output: OutputFormat, skipped_attempts: int = 0) -> JobInfo:
     """Read the events of an attached and `pinned` run, to its end. Ctrl-C interrupts the run.
 
     Afterwards `job.attempts()` has what it measured.
@@ -68,7 +68,7 @@ def _how_to_resume(job: Job) -> str:
     return f"What was measured is kept, and `metewand resume {job.id}` continues the run."
 
 
-def wait_for_all(client: Client, jobs: list[Job], output: Output) -> int:
+def wait_for_all(client: Client, jobs: list[Job], output: OutputFormat) -> int:
     """Shows each job's end in turn, and returns the first exit status that is not 0."""
     results, statuses = [], []
     for job in [pinned(client, job) for job in jobs]:
@@ -81,22 +81,22 @@ def wait_for_all(client: Client, jobs: list[Job], output: Output) -> int:
     return next(filter(None, statuses), 0)
 
 
-def wait_for(client: Client, job: Job, output: Output, with_output: bool = False) -> int:
+def wait_for(client: Client, job: Job, output: OutputFormat, with_output: bool = False) -> int:
     """Watches a job that goes on without this command, and shows its end."""
     watched, captured = pinned(client, job), []
     with _leaving_it(job):
-        if output is Output.jsonl and not with_output:
+        if output is OutputFormat.jsonl and not with_output:
             info = _follow_events(watched, output)
         else:
             with showing_progress(watched, shares_screen=with_output):
                 if with_output:
                     captured = _relay(watched, output)
                 info = watched.wait()
-    extra = {"outputs": captured} if with_output and output is Output.json else {}
+    extra = {"outputs": captured} if with_output and output is OutputFormat.json else {}
     return conclude(watched, info, output, extra)
 
 
-def _relay(job: Job, output: Output) -> list[dict[str, Any]]:
+def _relay(job: Job, output: OutputFormat) -> list[dict[str, Any]]:
     """Prints a command's output. A reader that leaves ends the command, as it does in a shell."""
     try:
         return stream_output(job, output, follow=True, routes=AS_IN_A_SHELL)
@@ -125,14 +125,16 @@ def _leaving_it(job: Job) -> Iterator[None]:
         raise
 
 
-def _follow_events(job: Job, output: Output, skipped_attempts: int = 0) -> JobInfo:
-    with showing_progress(job, shares_screen=output is Output.jsonl and os.isatty(STDOUT)):
+def _follow_events(job: Job, output: OutputFormat, skipped_attempts: int = 0) -> JobInfo:
+    with showing_progress(job, shares_screen=output is OutputFormat.jsonl and os.isatty(STDOUT)):
         for page in job.event_pages(skipped_attempts):  # asking for the next acknowledges this
             output.events(page)
     return job.info()
 
 
-def conclude(job: Job, info: JobInfo, output: Output, extra: dict[str, Any] | None = None) -> int:
+def conclude(
+    job: Job, info: JobInfo, output: OutputFormat, extra: dict[str, Any] | None = None
+) -> int:
     """Shows what an ended job gave, and returns the exit status. `extra` joins the JSON result."""
     try:
         result = _show_result(job, info, output)
@@ -148,7 +150,7 @@ def _status_of(result: dict[str, Any], info: JobInfo) -> int:
     return int(result["gate"].exit_status) if "gate" in result else exit_status(info)
 
 
-def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
+def _show_result(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any]:
     if info.kind == "run":
         return _show_run(job, info, output)
     if info.kind == "task" and info.state == "succeeded":
@@ -161,7 +163,7 @@ def _show_result(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
     return job_result(info)
 
 
-def _show_run(job: Job, info: JobInfo, output: Output) -> dict[str, Any]:
+def _show_run(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any]:
     from metewand_daemon.cli.rendering.verdicts import show_comparison, show_decision
 
     verdicts, failures = job.verdicts(wait=False), distinct_failures(job, info)

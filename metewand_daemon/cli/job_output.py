@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import STDERR, STDOUT, one_line, printable, say, write
 from metewand_daemon.client import Job
 from metewand_daemon.errors import LimitExceeded, UsageError
@@ -18,7 +18,7 @@ AS_IN_A_SHELL: Routes = {"stdout": STDOUT, "stderr": STDERR, "both": STDOUT}
 
 
 def stream_output(
-    job: Job, output: Output, follow: bool, routes: Routes | None = None
+    job: Job, output: OutputFormat, follow: bool, routes: Routes | None = None
 ) -> list[dict[str, Any]]:
     """Prints the job's output, or for `--output json` returns it, to go in the result.
 
@@ -38,7 +38,7 @@ def stream_output(
             write(printable(text).encode(), descriptor)
             writer = piece.source, piece.slot
             unfinished_line = None if text.endswith("\n") else descriptor
-        elif output is Output.json:
+        elif output is OutputFormat.json:
             kept.append(entry)
         else:
             output.events([{"event": "output", **entry}])

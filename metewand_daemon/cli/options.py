@@ -5,11 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 
 DEFAULT_MANIFEST = Path("metewand.yaml")
 
-OutputOption = Annotated[Output, Option(help="Print for people, or JSON envelopes for programs.")]
+OutputOption = Annotated[
+    OutputFormat, Option(help="Print for people, or JSON envelopes for programs.")
+]
 # Whether a file can be read is for its reader to say, with its own exit status.
 ManifestOption = Annotated[Path, Option(metavar="PATH", readable=False, help="The manifest.")]
 ConfigOption = Annotated[

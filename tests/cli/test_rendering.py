@@ -17,7 +17,7 @@ from metewand_daemon.cli.following import exit_status
 from metewand_daemon.cli.job_output import stream_output
 from metewand_daemon.cli.rendering import tables
 from metewand_daemon.cli.rendering.job_status import DistinctFailure, show_failures
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.progress import Estimate, describe
 from metewand_daemon.cli.rendering.task_values import as_json
 from metewand_daemon.cli.rendering.terminal import format_duration
@@ -157,12 +157,12 @@ def test_output_reads_the_same_wherever_it_was_split(capfd):
             for byte in "µs\r\n50%\r100%\x1b[0m".encode() + b"\xff\xc2":
                 yield requests.Output(source="command", slot=None, data=bytes([byte]))
 
-    stream_output(Trickle(), Output.human, follow=False)
+    stream_output(Trickle(), OutputFormat.human, follow=False)
     assert capfd.readouterr().out == "µs\n50%\n100%\\x1b[0m\\xff\\xc2\n"
 
 
 def test_json_carries_control_codes_only_as_escapes(capfd):
-    Output.json.result({"name": "\\\x7f\x9b\x1bµ"})
+    OutputFormat.json.result({"name": "\\\x7f\x9b\x1bµ"})
     line = capfd.readouterr().out
     assert json.loads(line)["data"] == {"name": "\\\x7f\x9b\x1bµ"}
     assert not CONTROL.search(line)

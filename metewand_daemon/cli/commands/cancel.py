@@ -7,7 +7,7 @@ from typer import Argument, Option
 from metewand_daemon.analysis.units import format_count
 from metewand_daemon.cli.options import AnyUserOption, OutputOption
 from metewand_daemon.cli.rendering.job_status import job_result
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import say
 from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
@@ -17,7 +17,7 @@ def cancel(
     ids: Annotated[list[str] | None, Argument(metavar="JOB...", help="The jobs' ids.")] = None,
     every: Annotated[bool, Option("--all", help="All your queued and running jobs.")] = False,
     any_user: AnyUserOption = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """End jobs and all of their processes."""
     if every == bool(ids):

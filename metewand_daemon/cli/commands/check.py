@@ -13,7 +13,7 @@ from metewand_daemon.cli.options import (
     ManifestOption,
     OutputOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import one_line, say
 from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.plan import count_slots, manifest_hash
@@ -27,7 +27,7 @@ def check(
     ] = False,
     env: EnvOption = None,
     after: AfterOption = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Validate a manifest."""
     if (after or env) and not workers:
@@ -54,7 +54,7 @@ def _check_workers(
     after: list[str],
     result: dict[str, Any],
     sentence: str,
-    output: Output,
+    output: OutputFormat,
 ) -> int:
     from metewand_daemon.cli import following
     from metewand_daemon.cli.rendering.progress import showing_progress

@@ -6,7 +6,7 @@ from typer import Option
 
 from metewand_daemon.analysis.units import format_count, format_size
 from metewand_daemon.cli.options import AnyUserOption, OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import tell
 from metewand_daemon.client import Client
 from metewand_daemon.protocol.locations import enclosing_jobs
@@ -18,7 +18,7 @@ def clean(
     ],
     any_user: AnyUserOption = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Delete your old jobs and their results."""
     with Client() as client:

@@ -9,7 +9,7 @@ from metewand_daemon.analysis.markdown import render_markdown
 from metewand_daemon.analysis.runs import judge_runs
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering.job_status import find_run, format_progress
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import say
 from metewand_daemon.cli.rendering.verdicts import show_comparison, show_decision
 from metewand_daemon.client import Client
@@ -28,7 +28,7 @@ def compare(
     ] = None,
     baseline: BaselineOption = None,
     format: Annotated[Layout, Option(help="Markdown suits a pull request.")] = Layout.table,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Say which implementation is faster, or compare two runs."""
     if later_id is not None and baseline is not None:

@@ -6,7 +6,7 @@ import typer
 
 from metewand_daemon.analysis.units import format_size
 from metewand_daemon.cli.options import AnyUserOption, ConfigOption, OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import format_duration, say, say_fields
 from metewand_daemon.client import Client
 from metewand_daemon.client.transport import NotRunning
@@ -15,7 +15,7 @@ daemon = typer.Typer(help="Run, inspect or stop the daemon.", rich_markup_mode=N
 
 
 @daemon.command()
-def serve(config: ConfigOption = None, output: OutputOption = Output.human) -> int:
+def serve(config: ConfigOption = None, output: OutputOption = OutputFormat.human) -> int:
     """Run the daemon in the foreground."""
     from metewand_daemon.supervisor.main import serve
 
@@ -29,7 +29,7 @@ def serve(config: ConfigOption = None, output: OutputOption = Output.human) -> i
 
 
 @daemon.command()
-def status(output: OutputOption = Output.human) -> int:
+def status(output: OutputOption = OutputFormat.human) -> int:
     """Show the running daemon. Never starts one."""
     with Client(start=False) as client:
         connection = client.connect(for_work=False)
@@ -70,7 +70,7 @@ def status(output: OutputOption = Output.human) -> int:
 
 
 @daemon.command()
-def stop(any_user: AnyUserOption = False, output: OutputOption = Output.human) -> int:
+def stop(any_user: AnyUserOption = False, output: OutputOption = OutputFormat.human) -> int:
     """Stop the daemon, and return once it is gone."""
     with Client(start=False) as client:
         try:

@@ -7,7 +7,7 @@ from typer import Option
 
 from metewand_daemon.analysis.machine import Check, check_machine
 from metewand_daemon.cli.options import OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import say
 
 _HEADINGS = {"ok": "Fine", "unknown": "Can't tell", "warning": "May disturb timings"}
@@ -20,7 +20,7 @@ def doctor(
     calibrate: Annotated[
         bool, Option("--calibrate", help="Also measure identical work against itself.")
     ] = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Say what on this machine makes timings noisy. Changes nothing."""
     checks = check_machine()
@@ -30,7 +30,7 @@ def doctor(
     return 0
 
 
-def _calibrate(output: Output) -> dict[str, object]:
+def _calibrate(output: OutputFormat) -> dict[str, object]:
     from metewand_daemon.analysis import units
     from metewand_daemon.analysis.gate import smallest_resolvable
     from metewand_daemon.cli import following

@@ -17,7 +17,7 @@ from metewand_daemon.cli.options import (
     TimeoutOption,
     WaitOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import STDERR, STDOUT
 from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
@@ -31,7 +31,7 @@ def exec(
     priority: PriorityOption = 0,
     label: LabelOption = None,
     wait: WaitOption = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Queue a command, which gets the whole machine.
 

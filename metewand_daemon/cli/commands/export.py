@@ -18,7 +18,7 @@ from metewand_daemon.cli.files import replacing
 from metewand_daemon.cli.options import LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.job_status import find_run
-from metewand_daemon.cli.rendering.output import Output, escape_controls
+from metewand_daemon.cli.rendering.output import OutputFormat, escape_controls
 from metewand_daemon.client import Client, Job
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.records import Attempt
@@ -42,7 +42,7 @@ def export(
     destination: Annotated[
         Path | None, Option(metavar="FILE", readable=False, help="By default, stdout.")
     ] = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Print a run's attempts, one a line, in schedule order."""
     format = format or _format_of(destination or Path())
@@ -74,7 +74,7 @@ def _format_of(destination: Path) -> Format:
     return Format.csv if suffix == "csv" else Format.jsonl
 
 
-def _show(content: bytes, format: Format, result: dict[str, Any], output: Output) -> None:
+def _show(content: bytes, format: Format, result: dict[str, Any], output: OutputFormat) -> None:
     if output.is_human:
         terminal.write(terminal.printable(content.decode().replace("\r\n", "\n")).encode())
     elif format is Format.csv:

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument
 
 from metewand_daemon.cli.options import DEFAULT_MANIFEST, OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import one_line, say
 from metewand_daemon.errors import UsageError
 
@@ -88,7 +88,7 @@ def init(
     directory: Annotated[
         Path, Argument(metavar="DIR", help="Where to write it. It is made if need be.")
     ] = Path("."),
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Write a starter benchmark. Never overwrites a file."""
     paths = {directory / name: content for name, content in _FILES.items()}

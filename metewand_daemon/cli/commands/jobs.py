@@ -9,7 +9,7 @@ from typer import Option
 
 from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.job_status import caption, running_time
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import format_moment
 from metewand_daemon.client import Client
 from metewand_daemon.protocol.jobs import JobInfo, JobState
@@ -28,7 +28,7 @@ def jobs(
     since: Annotated[
         str | None, Option(metavar="DURATION", help="Only jobs queued so recently, such as 2h.")
     ] = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """List the latest jobs of all users."""
     wanted = [cast(JobState, state.value) for state in states or ()]

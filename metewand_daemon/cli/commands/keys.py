@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from metewand_daemon.cli.options import ConfigOption, OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import one_line, say, tell
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.keys import (
@@ -19,7 +19,7 @@ from metewand_daemon.protocol.keys import (
 def keys(
     server: Annotated[bool, Option("--server", help="The daemon's key, not yours.")] = False,
     config: ConfigOption = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Print the public key for remote access, making one if needed."""
     if server:

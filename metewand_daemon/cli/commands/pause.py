@@ -1,11 +1,11 @@
 """`metewand pause`."""
 
 from metewand_daemon.cli.options import OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 
 
-def pause(output: OutputOption = Output.human) -> int:
+def pause(output: OutputOption = OutputFormat.human) -> int:
     """Hold queued jobs. Running ones go on."""
     with Client() as client:
         client.pause()

@@ -7,7 +7,7 @@ from metewand_daemon.cli.options import (
     ManifestOption,
     OutputOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import one_line, say, say_fields
 from metewand_daemon.planning.plan import ExperimentPlan, describe, make_plan
 from metewand_daemon.planning.reader import read_manifest
@@ -18,7 +18,7 @@ _CANDIDATES_SHOWN = 200
 def plan(
     manifest: ManifestOption = DEFAULT_MANIFEST,
     experiments: ExperimentsOption = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Show what a run would measure, without running anything."""
     planned = make_plan(read_manifest(manifest), experiments or ())

@@ -1,13 +1,13 @@
 """`metewand pools`."""
 
 from metewand_daemon.cli.options import OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.overview import pool_columns
 from metewand_daemon.cli.rendering.tables import show_table
 from metewand_daemon.client import Client
 
 
-def pools(output: OutputOption = Output.human) -> int:
+def pools(output: OutputOption = OutputFormat.human) -> int:
     """Show each pool's gauges."""
     with Client() as client:
         gauges = client.overview().pools

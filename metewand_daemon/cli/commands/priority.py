@@ -6,7 +6,7 @@ from typer import Argument
 
 from metewand_daemon.cli.options import AnyUserOption, JobArgument, OutputOption
 from metewand_daemon.cli.rendering.job_status import job_result
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 
 
@@ -14,7 +14,7 @@ def priority(
     id: JobArgument,
     number: Annotated[int, Argument(metavar="N", help="Higher goes first. The default is 0.")],
     any_user: AnyUserOption = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Move a queued job, by changing its priority."""
     with Client() as client:

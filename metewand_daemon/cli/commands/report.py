@@ -11,7 +11,7 @@ from metewand_daemon.cli.files import replacing
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.job_status import find_run, format_progress
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
 
@@ -24,7 +24,7 @@ def report(
     ],
     id: LatestRunArgument = None,
     baseline: BaselineOption = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Write a run's verdicts and charts as one HTML file."""
     is_stream = destination.exists() and not destination.is_file()  # a pipe or a device

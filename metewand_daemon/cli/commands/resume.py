@@ -7,7 +7,7 @@ from metewand_daemon.cli.options import (
     JobArgument,
     OutputOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 
 
@@ -15,7 +15,7 @@ def resume(
     id: JobArgument,
     env: EnvOption = None,
     detach: DetachOption = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Continue an interrupted run, with the code that it began with."""
     with Client() as client:

@@ -8,7 +8,7 @@ from metewand_daemon.cli.options import (
     JobArgument,
     OutputOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 
 
@@ -17,7 +17,7 @@ def retry(
     after: AfterOption = None,
     env: EnvOption = None,
     any_user: AnyUserOption = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Queue a job again, with your present environment.
 

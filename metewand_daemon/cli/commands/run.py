@@ -16,7 +16,7 @@ from metewand_daemon.cli.options import (
     OutputOption,
     PriorityOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
 
@@ -42,7 +42,7 @@ def run(
     after: AfterOption = None,
     priority: PriorityOption = 0,
     label: LabelOption = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Measure a benchmark, and say which implementation is faster.
 

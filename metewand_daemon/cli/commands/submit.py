@@ -15,7 +15,7 @@ from metewand_daemon.cli.options import (
     TimeoutOption,
     WaitOption,
 )
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.task_values import parse_argument
 from metewand_daemon.client import Client
 
@@ -35,7 +35,7 @@ def submit(
     priority: PriorityOption = 0,
     label: LabelOption = None,
     wait: WaitOption = False,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Queue a call of a Python function.
 

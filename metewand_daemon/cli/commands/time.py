@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from metewand_daemon.cli import following, standard_input
 from metewand_daemon.cli.options import AfterOption, EnvOption, OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import tell
 from metewand_daemon.cli.shell_words import words_of
 from metewand_daemon.client import Client, Job
@@ -34,7 +34,7 @@ def time(
     ] = False,
     env: EnvOption = None,
     after: AfterOption = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Say which command is faster, from runs in random turns."""
     named: dict[str, list[str]] = {}

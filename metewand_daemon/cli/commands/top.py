@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering import terminal
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.overview import view
 from metewand_daemon.cli.rendering.progress import Estimate
 from metewand_daemon.cli.rendering.tables import render, show
@@ -24,7 +24,7 @@ _POLL_SECONDS = 1.0
 _ENTER_SCREEN, _LEAVE_SCREEN = b"\x1b[?1049h\x1b[?25l", b"\x1b[?25h\x1b[?1049l"
 
 
-def top(output: OutputOption = Output.human) -> int:
+def top(output: OutputOption = OutputFormat.human) -> int:
     """Watch the pools, the lanes and the queue. Press q to leave.
 
     Off a terminal, it prints the view once.

@@ -1,11 +1,11 @@
 """`metewand unpause`."""
 
 from metewand_daemon.cli.options import OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 
 
-def unpause(output: OutputOption = Output.human) -> int:
+def unpause(output: OutputOption = OutputFormat.human) -> int:
     """Let queued jobs start again."""
     with Client() as client:
         client.unpause()

@@ -6,7 +6,7 @@ from typer import Argument
 
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import OutputOption
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
 
 
@@ -15,7 +15,7 @@ def wait(
         list[str] | None,
         Argument(metavar="JOB...", help="By default, your latest job from this directory."),
     ] = None,
-    output: OutputOption = Output.human,
+    output: OutputOption = OutputFormat.human,
 ) -> int:
     """Wait for jobs to end, and show their results."""
     with Client() as client:

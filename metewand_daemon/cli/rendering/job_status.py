@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from metewand_daemon.analysis.units import format_count, label
-from metewand_daemon.cli.rendering.output import Output
+from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import (
     format_duration,
     format_moment,
@@ -48,7 +48,7 @@ def find_run(client: Client, id: str | None) -> Job:
     return job
 
 
-def show_status(id: str | None, output: Output) -> int:
+def show_status(id: str | None, output: OutputFormat) -> int:
     with Client() as client:
         job = find_job(client, id)
         info = job.info()

@@ -15,14 +15,14 @@ _encode = msgspec.json.Encoder().encode
 _RAW_CONTROL = re.compile(rb"\x7f|\xc2[\x80-\x9f]")  # JSON allows these, and terminals obey them
 
 
-class Output(StrEnum):
+class OutputFormat(StrEnum):
     human = "human"
     json = "json"
     jsonl = "jsonl"
 
     @property
     def is_human(self) -> bool:
-        return self is Output.human
+        return self is OutputFormat.human
 
     def result(self, data: Any, sentence: str | None = None) -> None:
         """Prints `data` for programs, or `sentence` for people. The caller prints any table."""
@@ -32,7 +32,7 @@ class Output(StrEnum):
             say(sentence, wrap=True)
 
     def events(self, events: Iterable[Any]) -> None:
-        if self is Output.jsonl:
+        if self is OutputFormat.jsonl:
             _write_envelopes("event", events)
 
     def diagnostic(self, data: Any) -> None:
