@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from metewand_daemon.dispatch.jobs import Ending
+from metewand_daemon.dispatch.job_model import Ending
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import (

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
-from metewand_daemon.dispatch.jobs import Ending, TrackedJob, ended_job
+from metewand_daemon.dispatch.job_model import Ending, TrackedJob, ended_job
 from metewand_daemon.protocol.jobs import ENDED
 from metewand_daemon.store.jobs import no_such_job
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from metewand_daemon.dispatch.jobs import Ending, interruption
+from metewand_daemon.dispatch.job_model import Ending, interruption
 from metewand_daemon.store import jobs
 from metewand_daemon.store.jobs import QueuedJob
 from metewand_worker.outcomes import Failure

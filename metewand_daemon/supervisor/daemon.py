@@ -13,7 +13,8 @@ from typing import NoReturn
 import zmq
 
 from metewand_daemon.cpus import read_cpus
-from metewand_daemon.dispatch.jobs import Closed, Jobs, Paused
+from metewand_daemon.dispatch.job_model import Closed, Paused
+from metewand_daemon.dispatch.jobs import Jobs
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE, enclosing_jobs

@@ -7,9 +7,10 @@ from collections import Counter, deque
 
 import pytest
 
-from metewand_daemon.dispatch import jobs as rules
+from metewand_daemon.dispatch import job_model as rules
 from metewand_daemon.dispatch import pool_model
-from metewand_daemon.dispatch.jobs import Ending, Jobs, TrackedJob
+from metewand_daemon.dispatch.job_model import Ending, TrackedJob
+from metewand_daemon.dispatch.jobs import Jobs
 from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_daemon.protocol.jobs import ENDED, ExecSpec, Submission, TaskSpec

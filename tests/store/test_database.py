@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from metewand_daemon.dispatch.jobs import Ending
+from metewand_daemon.dispatch.job_model import Ending
 from metewand_daemon.errors import StorageError
 from metewand_daemon.protocol.jobs import ExecSpec, Submission
 from metewand_daemon.store import cleaning, jobs, recovery, runs

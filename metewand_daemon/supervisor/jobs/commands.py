@@ -5,7 +5,7 @@ import os
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from metewand_daemon.dispatch.jobs import Aborted, Ending
+from metewand_daemon.dispatch.job_model import Aborted, Ending
 from metewand_daemon.protocol.jobs import ExecSpec, JobSpec
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.jobs import QueuedJob

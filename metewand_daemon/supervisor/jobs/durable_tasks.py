@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from metewand_daemon.dispatch.jobs import Ending, Started, Stopped, WorkerDiedFirst
+from metewand_daemon.dispatch.job_model import Ending, Started, Stopped, WorkerDiedFirst
 from metewand_daemon.protocol.jobs import JobSpec, Parcel, TaskSpec
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.jobs import QueuedJob

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
 
-from metewand_daemon.dispatch.jobs import Aborted, Ending, Stopped
+from metewand_daemon.dispatch.job_model import Aborted, Ending, Stopped
 from metewand_daemon.dispatch.queue import Place
 from metewand_daemon.protocol.jobs import ExecSpec, JobSpec
 from metewand_daemon.store.jobs import QueuedJob

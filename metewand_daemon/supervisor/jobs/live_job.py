@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from metewand_daemon.dispatch.jobs import JobEvent, TrackedJob
+from metewand_daemon.dispatch.job_model import JobEvent, TrackedJob
 from metewand_daemon.protocol.captures import Capture, KeptOutput
 from metewand_daemon.protocol.jobs import JobSpec
 from metewand_daemon.store.jobs import QueuedJob

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from metewand_daemon.dispatch.jobs import Ending, TrackedJob
+from metewand_daemon.dispatch.job_model import Ending, TrackedJob
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import JobSpec

@@ -8,8 +8,9 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from metewand_daemon.dispatch import jobs
-from metewand_daemon.dispatch.jobs import Ending, Jobs, State
+from metewand_daemon.dispatch import job_model
+from metewand_daemon.dispatch.job_model import Ending, State
+from metewand_daemon.dispatch.jobs import Jobs
 from metewand_daemon.dispatch.queue import JobQueue, Place
 from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol.jobs import JobInfo
@@ -44,7 +45,7 @@ class Scheduler:
         self._on_change = on_change
         pools.after_each_dispatch(self._start_exclusive_job)
 
-    def apply(self, *events: jobs.JobEvent | jobs.Paused | jobs.Closed) -> None:
+    def apply(self, *events: job_model.JobEvent | job_model.Paused | job_model.Closed) -> None:
         """Moves the jobs, does what that calls for, and starts whatever may start now."""
         for event in events:
             for instruction in self._machine.handle(event):
@@ -94,33 +95,33 @@ class Scheduler:
             return f"job {blocker.job_id}" if blocker.job_id else "an executor's calls"
         return self._sharing.obstacle if place.pool is None or self._queue.is_held(place) else None
 
-    def _carry_out(self, job: LiveJob, instruction: jobs.Instruction) -> None:
+    def _carry_out(self, job: LiveJob, instruction: job_model.Instruction) -> None:
         match instruction:
-            case jobs.Begin():
+            case job_model.Begin():
                 job.begin(self._recorder.start(job))
-            case jobs.RecordEnd(ending=ending):
+            case job_model.RecordEnd(ending=ending):
                 write = self._recorder.end(job, ending)
                 write.add_done_callback(functools.partial(self._recorded, job))
                 if job.kind in ("run", "exec"):
                     self._hook.wake()
-            case jobs.AnnounceEnd():
+            case job_model.AnnounceEnd():
                 if not (job.ending and job.ending.resumes_at_start):
                     job.caller.release()
                 job.notify()
-            case jobs.RecordRequeued(outputs=outputs):
+            case job_model.RecordRequeued(outputs=outputs):
                 self._recorder.requeue(job, outputs)
-            case jobs.Kill():
+            case job_model.Kill():
                 job.kill()
-            case jobs.EndCalls(calls=calls, failure=failure):
+            case job_model.EndCalls(calls=calls, failure=failure):
                 self._pools.fail(cast(list[TaskTree], calls), failure)
 
     def _recorded(self, job: LiveJob, write: asyncio.Future[None]) -> None:
         if error := write.exception():
             failure = failure_from(error)
             log.error("Job %d: %s", job.id, failure.message)
-            self.apply(jobs.CommitFailed(job, failure))
+            self.apply(job_model.CommitFailed(job, failure))
         else:
-            self.apply(jobs.Committed(job))
+            self.apply(job_model.Committed(job))
 
     def _start_exclusive_job(self) -> None:
         self._on_change()
@@ -128,12 +129,12 @@ class Scheduler:
             place = self._sharing.update()
         except SetupError as error:
             ending = Ending("failed", failure_from(error))
-            self.apply(jobs.Aborted(self._job_at(self._queue.next_exclusive()), ending))
+            self.apply(job_model.Aborted(self._job_at(self._queue.next_exclusive()), ending))
         else:
             if place:
-                self.apply(jobs.Started(self._job_at(place)))
+                self.apply(job_model.Started(self._job_at(place)))
 
-    def _job_at(self, place: Place | None) -> jobs.TrackedJob:
+    def _job_at(self, place: Place | None) -> job_model.TrackedJob:
         assert place and place.job_id
         return self._machine.live[place.job_id]
 

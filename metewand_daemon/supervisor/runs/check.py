@@ -5,7 +5,7 @@ import math
 import shutil
 from typing import Any
 
-from metewand_daemon.dispatch.jobs import Ending
+from metewand_daemon.dispatch.job_model import Ending
 from metewand_daemon.planning.commands import placeholders
 from metewand_daemon.planning.configurations import default_parameters, reference_dataset
 from metewand_daemon.planning.manifest import Implementation, Problem, ReferenceCase

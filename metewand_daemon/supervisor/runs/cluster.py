@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 
 import msgspec
 
-from metewand_daemon.dispatch.jobs import Ending
+from metewand_daemon.dispatch.job_model import Ending
 from metewand_daemon.errors import DaemonUnavailable, SetupError, UsageError
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.environment import PASSED_ON_PREFIX

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
 
-from metewand_daemon.dispatch.jobs import Aborted, Ending, WentRemote, interruption
+from metewand_daemon.dispatch.job_model import Aborted, Ending, WentRemote, interruption
 from metewand_daemon.errors import StorageError
 from metewand_daemon.protocol.jobs import JobSpec, RunSpec
 from metewand_daemon.protocol.overview import LaneView

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from metewand_daemon.dispatch.jobs import Ending
+from metewand_daemon.dispatch.job_model import Ending
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import Installed, RunSetup, RunSpec
 from metewand_daemon.store import runs

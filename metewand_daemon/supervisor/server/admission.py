@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from metewand_daemon.dispatch.jobs import Ending, Submitted, TrackedJob
+from metewand_daemon.dispatch.job_model import Ending, Submitted, TrackedJob
 from metewand_daemon.dispatch.queue import Turn
 from metewand_daemon.errors import LimitExceeded, MetewandError, StorageError, UsageError
 from metewand_daemon.protocol import requests

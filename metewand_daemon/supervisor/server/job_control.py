@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from metewand_daemon.dispatch.jobs import Aborted, Ending, Paused, Reprioritized, interruption
+from metewand_daemon.dispatch.job_model import Aborted, Ending, Paused, Reprioritized, interruption
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import JobInfo, Parcel
