@@ -1,14 +1,18 @@
 """Pickles the values that aren't plain, and loads them. Imported only when one needs it."""
 
 import functools
+import inspect
 import io
 import operator
 import pickle
+import re
 import reprlib
 import sys
 import weakref
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import PurePath
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -26,6 +30,7 @@ from metewand_worker.values.format import (
 )
 
 _MAX_TEXT = 4000
+_MAX_SEARCHED = 100_000  # parts, for the one that an error is about
 _SMALL_BYTES = 1 << 20  # of a value whose whole repr is cheap
 _PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -42,9 +47,12 @@ def dump(value: Any, place: str, is_shown: bool = False, directory: str | None =
     except UnsupportedValue:
         raise
     except Exception as error:
+        path = _path_to(pickler.latest, value)
+        if place == "call":  # whose positions are not those that the user wrote
+            path = re.sub(r"^(\[\d+])+", "", path)
         raise UnsupportedValue(
-            f"The {place} can't be sent: {error}. Leave that part out, and make it where it is "
-            "used."
+            f"The {place} can't be sent: {error}{path and f', at {path}'}. Leave that part out, "
+            "and make it where it is used."
         ) from error
     text = _describe(value, file.size) if is_shown else f"<{type(value).__name__} object>"
     header = msgpack.encode([text, _PYTHON if pickler.has_code else None])
@@ -60,6 +68,32 @@ def load(pickled: Pickled, directory: str = "") -> Any:
             "one version, or define its functions and classes at the top level of a module."
         )
     return _Unpickler(pickled.stream, directory).load()
+
+
+def _path_to(part: Any, whole: Any) -> str:
+    """Gives the keys and attributes that lead to `part`, or "" if there are none."""
+    pending, seen = [("", whole)], {id(whole)}
+    for path, value in pending:
+        if value is part:
+            return path
+        with suppress(Exception):  # it has no attributes, say
+            for step, item in _steps_into(value):
+                if id(item) not in seen and len(seen) < _MAX_SEARCHED:
+                    seen.add(id(item))
+                    pending.append((path + step, item))
+    return ""
+
+
+def _steps_into(value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, dict | list | tuple):
+        entries = value.items() if isinstance(value, dict) else enumerate(value)
+        return ((f"[{reprlib.repr(key)}]", item) for key, item in entries)
+    if isinstance(value, FunctionType):
+        closure, used, *_ = inspect.getclosurevars(value)
+        return ((f"<{value.__name__}'s {name}>", it) for name, it in {**used, **closure}.items())
+    if isinstance(value, type | ModuleType):
+        return ()
+    return ((f".{name}", it) for name, it in vars(getattr(value, "__self__", value)).items())
 
 
 def _describe(value: Any, size: int) -> str:
@@ -90,9 +124,10 @@ class _PartsFile(Parts):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     has_code = False
+    latest: Any = None  # the part at which it has failed, if it has
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
+        kind, self.latest = type(value), value
         if kind is FunctionType or issubclass(kind, type):
             return self._reduce_definition(value)
         if kind is CodeType:  # cloudpickle leaves out the file's name, which tracebacks need
