@@ -32,7 +32,7 @@ class OutputWriter:
         self._thread.add(functools.partial(self._write, stream, data))
 
     def tell_of_wait(self, reason: str) -> None:
-        """Says why calls don't start, unless this program has said so before."""
+        """Says why work doesn't start, unless this program has said so before."""
         global _has_told_of_a_wait
         if not _has_told_of_a_wait:
             _has_told_of_a_wait = True

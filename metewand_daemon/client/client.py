@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from metewand_daemon.client import forks, stopping, submitting
-from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.connection import Connection, Pending
 from metewand_daemon.client.connector import Connector
-from metewand_daemon.client.job import Job, JobRefs, ids_of
+from metewand_daemon.client.job import Job, JobRefs, ids_of, tell_if_held
 from metewand_daemon.client.surroundings import Env, variables_in
 from metewand_daemon.client.transfer import store_blob
 from metewand_daemon.errors import UsageError
@@ -282,8 +282,10 @@ class Client(Connector):
         connection.refuse_to_wait_from_inside()
         done = 0
         while some := ids[done : done + _JOBS_PER_REQUEST]:
-            results = connection.ask(requests.WaitJobs(jobs=some), list[JobResult])
-            yield from results
+            request = requests.WaitJobs(jobs=some)
+            pending: Pending[list[JobResult]] = connection.send(request, list[JobResult])
+            tell_if_held(connection, some[-1], pending)
+            yield from (results := pending.result())
             done += len(results)
 
     def cancel(self, jobs: JobRefs, any_user: bool = False) -> list[str]:

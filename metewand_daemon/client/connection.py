@@ -63,11 +63,17 @@ class Pending(Generic[T]):
         self._response = response
         self._unsettled.release()
 
-    def result(self, timeout: float | None = None) -> T:
+    def wait(self, timeout: float | None) -> bool:
+        """Tells whether the reply has come within `timeout`."""
         if self._response is None:
             if not self._unsettled.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
-                raise TimeoutError
+                return False
             self._unsettled.release()
+        return True
+
+    def result(self, timeout: float | None = None) -> T:
+        if not self.wait(timeout):
+            raise TimeoutError
         if isinstance(self._response, MetewandError):
             raise type(self._response)(*self._response.args)
         assert self._response is not None

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 # The daemon times a wait. This is how much longer a daemon that is stuck gets to say so.
 _SLACK_SECONDS = 5
+_NOTICE_SECONDS = 2
 _RESULT_OR_NONE: Any = JobResult | None
 
 
@@ -52,7 +55,7 @@ class Job:
 
         Raises a task's own exception, SetupError if the job could not start, or JobFailed.
         """
-        return self.unwrap(self._wait_for_end(timeout))
+        return self.unwrap(self._wait_for_end(timeout, tells_of_wait=True))
 
     def unwrap(self, result: JobResult) -> Any:
         """Turns how the job ended into what `result` returns or raises."""
@@ -76,14 +79,17 @@ class Job:
         value = values.preview(transfer.fetch_value(self._connect(), encoded))
         return value.text if type(value) is values.Pickled else value
 
-    def _wait_for_end(self, timeout: float | None) -> JobResult:
+    def _wait_for_end(self, timeout: float | None, tells_of_wait: bool = False) -> JobResult:
         connection = self._connect()
         connection.refuse_to_wait_from_inside()
         seconds = None if timeout is None else min(max(timeout, 0), requests.MAX_WAIT_SECONDS)
         request = requests.WaitJob(job=self.id, timeout=seconds)
         pending: Pending[JobResult | None] = connection.send(request, _RESULT_OR_NONE)
+        deadline = inf if seconds is None else time.monotonic() + seconds + _SLACK_SECONDS
         with contextlib.suppress(TimeoutError):
-            if result := pending.result(None if seconds is None else seconds + _SLACK_SECONDS):
+            if tells_of_wait:
+                tell_if_held(connection, self.id, pending, deadline)
+            if result := pending.result(None if seconds is None else deadline - time.monotonic()):
                 return result
         raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.")
 
@@ -188,6 +194,20 @@ class Job:
         surroundings = surroundings_for(connection.address, variables_in(env))
         request = requests.Resume(job=self.id, attached=attached, surroundings=surroundings)
         return connection.ask(request, JobInfo)
+
+
+def tell_if_held(
+    connection: Connection, job: str, pending: Pending[Any], deadline: float = inf
+) -> None:
+    """Waits while a job is queued, and says why if that lasts and is not for want of a worker."""
+    while not pending.wait(_NOTICE_SECONDS) and time.monotonic() < deadline:
+        reply: Pending[JobInfo] = connection.send(requests.GetJob(job=job), JobInfo)
+        info = reply.result(None if deadline == inf else deadline - time.monotonic())
+        if info.state != "queued":
+            return
+        if info.waiting_for and not info.waiting_for.startswith("a worker"):
+            connection.output.tell_of_wait(info.waiting_for)
+            return
 
 
 JobRefs = Job | str | int | Iterable[Job | str | int]  # one or several, as handles or ids
