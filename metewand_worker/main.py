@@ -19,7 +19,8 @@ from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.implementation import LoadedImplementation, load_implementation
 from metewand_worker.outcomes import FailureCode
 from metewand_worker.private_directory import PrivateDirectory
-from metewand_worker.process_state import ProcessState
+from metewand_worker.process_state import ProcessState, has_children
+from metewand_worker.tasks.frames import JOBLIB_OPTION
 from metewand_worker.tasks.runner import Runner
 from metewand_worker.values import spill
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
@@ -60,6 +61,7 @@ class OrderHandler:
                     if failure := self._runner.initialize(order):
                         return messages.Finished(failure, False)
                     self._take_baseline()
+                    self._runner.keeps_processes = has_children()
                     order.directory = None
                 return self._runner.run_from_pool(order)
             case messages.Measure():
@@ -87,6 +89,11 @@ class OrderHandler:
                         importer.allow(directory)
                     if order.sources.subprocess_roots:
                         self._take_baseline()
+                if JOBLIB_OPTION in sys._xoptions:
+                    with contextlib.suppress(ImportError):  # a remote daemon may lack joblib
+                        from metewand_worker.tasks.joblib_backend import make_default
+
+                        make_default()
             case messages.Load():
                 load_implementation(order.function)
                 self._take_baseline()

@@ -21,7 +21,13 @@ from metewand_daemon.client import forks, tasks, transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.connector import Connector
 from metewand_daemon.client.surroundings import Env, surroundings_for, variables_in
-from metewand_daemon.errors import DaemonUnavailable, JobFailed, MetewandError, SetupError
+from metewand_daemon.errors import (
+    DaemonUnavailable,
+    JobFailed,
+    MetewandError,
+    SetupError,
+    UsageError,
+)
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Parcel
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE
@@ -159,6 +165,8 @@ class Executor(concurrent.futures.Executor):
             or not (frames.is_in_worker() or is_spawned_in_job)
         ):
             return super().__new__(cls)
+        if env:
+            raise UsageError("Inside a task, `Executor` takes no `env`. Set them in `os.environ`.")
         options |= zip(("max_workers", "mp_context", "initializer", "initargs"), args, strict=False)
         options["mp_context"] = get_context("spawn")
         return ProcessPoolExecutor(**options)

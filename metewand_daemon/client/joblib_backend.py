@@ -1,22 +1,27 @@
 """The joblib backend "metewand", which runs a `Parallel`'s batches as an executor's calls."""
 
 import functools
+import operator
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from joblib import register_parallel_backend
 
+from metewand_daemon.client import tasks
 from metewand_daemon.client.client import Client
 from metewand_daemon.protocol import locations
 from metewand_worker.tasks import frames
-from metewand_worker.tasks.joblib_backend import BatchingBackend, FanOutBackend, run_batch
+from metewand_worker.tasks.joblib_backend import BatchingBackend, make_default
 
 
 def register_joblib() -> None:
     """Adds the joblib backend "metewand". A `Parallel` inside a task becomes a fan-out."""
-    backend = FanOutBackend if frames.is_in_worker() else ExecutorBackend
-    register_parallel_backend("metewand", backend)
+    if frames.is_in_worker():
+        make_default()
+    else:
+        register_parallel_backend("metewand", ExecutorBackend)
+        tasks.added_options = ("-X", frames.JOBLIB_OPTION)
 
 
 @functools.cache
@@ -40,7 +45,7 @@ class ExecutorBackend(BatchingBackend):
         return size
 
     def submit(self, func: Callable[[], Any], callback: Callable[..., None]) -> Future[Any]:
-        future = self._executor.submit(run_batch, func)
+        future = self._executor.submit(operator.call, func)
         future.add_done_callback(callback)
         return future
 

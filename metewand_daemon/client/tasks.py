@@ -2,6 +2,7 @@
 
 import functools
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,6 +20,14 @@ Function = Callable[..., Any] | str
 
 _snapshots = functools.cache(ProgramSnapshots)
 
+# What `spawn` passes on, such as -O and -W, apart from what would cut a worker's import path.
+_OPTIONS = [
+    option
+    for option in subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    if option not in ("-E", "-I", "-S")
+]
+added_options: tuple[str, ...] = ()
+
 
 def register(
     connection: Connection, function: Function, surroundings: Surroundings | None = None
@@ -32,7 +41,7 @@ def register(
     reference, snapshot = snapshots.take(function, is_call=surroundings is not None)
     directory = None if is_remote else os.getcwd()
     arguments = [] if surroundings else [os.fsencode(str(word)) for word in sys.argv]  # for retry
-    key = (snapshot.key, directory, id(surroundings), *arguments)
+    key = (snapshot.key, directory, id(surroundings), added_options, *arguments)
     if (known := connection.stored_runtimes.get(key)) is None:
         transfer.store_blobs(connection, snapshot.contents)
         runtime = Runtime(
@@ -41,6 +50,7 @@ def register(
             sources=snapshot.sources,
             packages="" if is_remote else snapshot.packages,
             arguments=arguments,
+            options=[*_OPTIONS, *added_options],
         )
         request = requests.RegisterRuntime(runtime=runtime, surroundings=surroundings)
         # Held, so that no other surroundings get their id.

@@ -32,6 +32,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
     sources: Sources | None = None
     packages: str = ""  # any token that changes with the installed packages
     arguments: list[bytes] = []  # the `sys.argv` for tasks that are queued again by `retry`
+    options: list[str] = []  # for the interpreter, such as "-O"
 
 
 class TaskSpec(Struct, frozen=True, kw_only=True, tag="task"):

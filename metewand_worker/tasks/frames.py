@@ -23,6 +23,7 @@ T = TypeVar("T")
 Exchange = Callable[[Submit], Resume]  # sends a request to the supervisor, and returns its answer
 
 MAX_DEPTH = 100
+JOBLIB_OPTION = "metewand_joblib"  # with this -X option, a task's `Parallel` is a fan-out
 _CHILDREN_PER_MESSAGE = 512
 
 _local = threading.local()

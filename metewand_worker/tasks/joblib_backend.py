@@ -1,12 +1,14 @@
 """The joblib backend inside a task, where each batch of a `Parallel` is a child of that task."""
 
 import contextlib
+import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from joblib import cpu_count, parallel, register_parallel_backend
 
-from metewand_worker.tasks.frames import Handle, submit, wait
+from metewand_worker.tasks.frames import Handle, is_in_worker, submit, wait
 
 
 class BatchingBackend(parallel.AutoBatchingMixin, parallel.ParallelBackendBase):  # type: ignore[misc]
@@ -39,13 +41,18 @@ class FanOutBackend(BatchingBackend):
         super().__init__(**options)
         self._unread: dict[Handle[Any], Callable[[], None]] = {}
 
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        """Gives 1 where no child can be submitted, as on a thread that the task has started."""
+        can_submit = is_in_worker() and threading.current_thread() is threading.main_thread()
+        return super().effective_n_jobs(n_jobs) if can_submit else 1
+
     def configure(self, n_jobs: int, parallel: Any, **_: Any) -> int:
         self.parallel = parallel
         parallel.return_ordered = True  # or it would poll for results that only a wait brings
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Callable[[], Any], callback: Callable[[], None]) -> Handle[Any]:
-        handle = submit(run_batch, func, pool=self.pool)
+        handle = submit(operator.call, func, pool=self.pool)
         self._unread[handle] = callback
         return handle
 
@@ -61,7 +68,6 @@ class FanOutBackend(BatchingBackend):
         self._unread.clear()
 
 
-def run_batch(batch: Callable[[], Any]) -> Any:
-    """Runs a batch in a worker, where the program's own `register_joblib` has not run."""
-    register_parallel_backend("metewand", FanOutBackend)
-    return batch()
+def make_default() -> None:
+    """Makes each `Parallel` in this worker a fan-out, unless it asks for another backend."""
+    register_parallel_backend("metewand", FanOutBackend, make_default=True)

@@ -30,6 +30,7 @@ class Runner:
         self._pools = pools
         self.directory: str | None = None  # of the last task
         self._recursion_limit = sys.getrecursionlimit()
+        self.keeps_processes = False  # since its executor's initializer has started some
 
     def initialize(self, order: RunTask) -> Threw | None:
         """Calls an executor's initializer, and returns what it raised."""
@@ -51,6 +52,8 @@ class Runner:
         _signal.alarm(0)  # which would go off in another job
         if sys.getrecursionlimit() < self._recursion_limit:  # a module may raise it for good
             sys.setrecursionlimit(self._recursion_limit)
+        if self.keeps_processes:  # which are suspended for a measurement, as its threads are
+            return Finished(outcome, False, left_threads=True)
         return Finished(outcome, has_children(), left_threads=_thread._count() > 0)
 
     def keep_variable(self, name: bytes, value: bytes | None) -> None:

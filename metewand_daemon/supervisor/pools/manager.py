@@ -142,7 +142,7 @@ class PoolManager:
             return False
         for place in self._driver.workers.keys() - self._suspended:
             if not (worker := self._driver.workers[place]).is_quitting:
-                worker.process.signal(signal.SIGSTOP)
+                worker.process.signal(signal.SIGSTOP, to_all=worker.has_stray_threads)
         self._suspended = set(self._driver.workers)
         return not any(worker.is_quitting for worker in self._driver.workers.values())
 
@@ -152,7 +152,7 @@ class PoolManager:
             if worker := self._driver.workers.get(place):
                 if spares_stray_threads and place.state == "idle" and worker.has_stray_threads:
                     continue
-                worker.process.signal(signal.SIGCONT)
+                worker.process.signal(signal.SIGCONT, to_all=worker.has_stray_threads)
             self._suspended.remove(place)
 
     def obstacle(self, name: str) -> str:
@@ -199,7 +199,7 @@ class PoolManager:
     def _dismiss(self, worker: Worker) -> None:
         """Lets a worker exit by itself, so that its `atexit` handlers run and its files close."""
         worker.is_quitting = True
-        worker.process.signal(signal.SIGCONT)
+        worker.process.signal(signal.SIGCONT, to_all=worker.has_stray_threads)
         self._spawn(worker.quit(None))
 
     def _time_out(self, tree: TaskTree, failure: Failure) -> None:

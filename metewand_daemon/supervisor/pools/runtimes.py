@@ -106,7 +106,8 @@ class Runtimes:
             # A client that names no interpreter can't see what is installed for the daemon's.
             stamp = _own_packages() if runtime.python is None else None
             if (found := in_use.get((caller, outlasts_program, stamp))) is None:
-                launch = Launch(python, tuple(sorted(caller.variables(runtime.variables).items())))
+                variables = tuple(sorted(caller.variables(runtime.variables).items()))
+                launch = Launch(python, variables, options=tuple(runtime.options))
                 checkout = self._checkouts.of(runtime.sources or Sources("", {}))
                 program = None if outlasts_program else caller.program
                 new = WorkerKey(

@@ -66,9 +66,10 @@ class Process:
             self.signal(signal.SIGKILL)
         self.was_killed = True
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, to_all: bool = False) -> None:
+        """Signals its group. `to_all` adds its other descendants, which takes a scan of /proc."""
         if not self.ended.done():
-            self._owner.send({"name": self.name, "signal": number})
+            self._owner.send({"name": self.name, "signal": number, "to_all": to_all})
 
     async def stop(self) -> None:
         self.kill()
@@ -78,7 +79,7 @@ class Process:
         """Sends SIGTERM to it and its descendants, and SIGKILL to those that outlast the grace."""
         if self.status is None:
             self.was_killed = True
-            self.signal(signal.SIGTERM)
+            self.signal(signal.SIGTERM, to_all=True)
             await asyncio.wait([self.ended], timeout=grace_seconds)
             self.signal(signal.SIGKILL)
         await self.stop()

@@ -83,14 +83,16 @@ class Warden:
             if "command" in order:
                 self._spawn(order, descriptors)
             else:
-                self._signal(order["name"], order["signal"])
+                self._signal(order["name"], order["signal"], order["to_all"])
 
-    def _signal(self, name: str, number: int) -> None:
-        """Signals a process's group. SIGTERM also reaches the descendants that have left it."""
+    def _signal(self, name: str, number: int, to_all: bool) -> None:
+        """Signals a process's group, and with `to_all` the descendants that have left it."""
         if pid := self._pids.get(name):
-            if number == signal.SIGTERM:
-                self._terminating[name] = descendants.below({pid})
-                for descendant in self._terminating[name]:
+            if to_all:
+                below = descendants.below({pid})
+                if number == signal.SIGTERM:
+                    self._terminating[name] = below
+                for descendant in below:
                     with contextlib.suppress(OSError):
                         if os.getpgid(descendant) != pid:
                             os.kill(descendant, number)

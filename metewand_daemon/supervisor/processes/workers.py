@@ -42,6 +42,7 @@ class Launch(Struct, frozen=True):
     variables: tuple[tuple[str, str], ...]
     cpus: tuple[int, ...] = ()
     is_confined: bool = False  # HOME, TMPDIR and the caches are its private directory
+    options: tuple[str, ...] = ()  # the interpreter's
 
 
 class WorkerLost(Exception):
@@ -87,8 +88,9 @@ class Worker:
         self.watches = [watch([private, socket]), watch([self._outbox])]
         confinement = dict.fromkeys(_PRIVATE_VARIABLES if launch.is_confined else (), private)
         self._status = shared_status.create(self._root)
+        interpreter = launch.python, *launch.options, "-P", "-u"
         self.process = workers.spawner.spawn(
-            [launch.python, "-P", "-u", _BOOT_SCRIPT, socket, self.name, self._outbox, _LIBRARIES],
+            [*interpreter, _BOOT_SCRIPT, socket, self.name, self._outbox, _LIBRARIES],
             confinement | dict(launch.variables),
             private,
             name=self.name,

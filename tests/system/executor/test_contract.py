@@ -4,8 +4,10 @@ import gc
 import itertools
 import os
 import signal
+import subprocess
 import sys
 import threading
+import types
 from concurrent.futures.process import BrokenProcessPool
 
 import psutil
@@ -83,6 +85,38 @@ def test_an_initializer_sets_up_its_executors_workers_only_or_breaks_it(farm):
         assert isinstance(error, JobFailed) and isinstance(error, BrokenProcessPool)
 
 
+def test_workers_get_pythons_options_and_keep_an_initializers_process(farm):
+    client = start(farm)
+    script = """
+        import subprocess, sys, warnings
+        from metewand_daemon import Executor
+
+        def start_helper():
+            global helper
+            helper = subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True)
+
+        def look():
+            return helper.pid, __debug__
+
+        if __name__ == "__main__":
+            with Executor(1, initializer=start_helper) as pool:
+                (helper, has_asserts), = {pool.submit(look).result() for _ in range(3)}
+                assert False
+                warning = pool.submit(warnings.warn, "old").exception()
+                print(helper, has_asserts, repr(warning), flush=True)
+                sys.stdin.readline()
+    """
+    command = [sys.executable, "-O", "-Werror"]
+    program = farm.popen(farm.write("script.py", script), program=command, stdin=subprocess.PIPE)
+    pid, *rest = program.stdout.readline().split()
+    assert rest == ["False", "UserWarning('old')"]
+    exclusive = client.exec(["sleep", "600"])
+    until(lambda: psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED)
+    exclusive.cancel()
+    assert program.communicate("\n") == ("", "")
+    until(lambda: is_gone(int(pid)))
+
+
 def test_map_with_a_buffersize_takes_items_only_as_results_are_read(farm):
     with start(farm).executor() as pool:
         numbers = itertools.count()
@@ -90,7 +124,9 @@ def test_map_with_a_buffersize_takes_items_only_as_results_are_read(farm):
         assert next(numbers) == 6
         assert list(itertools.islice(texts, 8)) == [*"01234578"]
         texts.close()
-        assert "can't be sent" in str(pool.submit(id, threading.Lock()).exception())
+        held = types.SimpleNamespace(locks=[1, threading.Lock()])
+        assert "at ['a'].locks[1]." in str(pool.submit(id, {"a": held}).exception())
+        assert "at <<lambda>'s held>.locks[1]." in str(pool.submit(lambda: held).exception())
         with pytest.raises(ValueError, match="buffersize"):
             pool.map(str, [], buffersize=0)
         with pytest.raises(TypeError, match="buffersize"):
@@ -149,7 +185,11 @@ def test_a_program_says_once_that_it_waits_and_ctrl_c_ends_its_calls(farm):
             calls[0].result()
     """
     program = run_script(farm, script)
-    assert b"waiting for the queue, which is paused" in program.stderr.readline()
+    prefix = "from metewand_daemon import Client; c = Client(); job = c.submit(abs, 1); "
+    waits = "job.result()", "list(c.results([job]))"
+    others = [farm.popen("-c", prefix + it, program=[sys.executable], text=False) for it in waits]
+    for each in (program, *others):
+        assert b"waiting for the queue, which is paused" in each.stderr.readline()
     client.unpause()
     holder("held")
     program.send_signal(signal.SIGINT)

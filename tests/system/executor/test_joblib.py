@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from joblib import Parallel, delayed, parallel_config
 
 from metewand_daemon import register_joblib
+from metewand_daemon.client import tasks
 from tests.system.pools.tools import start
 
 EXAMPLE = Path(__file__).parents[3] / "examples/nested_search/nested_search.py"
@@ -32,7 +34,8 @@ def test_the_nested_search_gives_lokys_scores_on_the_pools_own_processes(farm):
     assert gauges.reclaimed and gauges.completed_tasks + gauges.reclaimed > 5 * 4
 
 
-def test_nested_generators_and_errors_work_on_a_pool_of_one(farm):
+def test_nested_generators_and_errors_work_on_a_pool_of_one(farm, monkeypatch):
+    monkeypatch.setattr(tasks, "added_options", ())
     client = start(farm, size=1)
     register_joblib()
 
@@ -45,8 +48,11 @@ def test_nested_generators_and_errors_work_on_a_pool_of_one(farm):
         return inverses([2, 1], backend="metewand", n_jobs=2)
 
     def in_a_plain_task():
-        register_joblib()
-        return Parallel(2, backend="metewand")(delayed(os.getpid)() for _ in "ab"), os.getpid()
+        def pids():
+            return Parallel(2)(delayed(os.getpid)() for _ in "ab")
+
+        with ThreadPoolExecutor(1) as thread:
+            return pids() + thread.submit(pids).result(), os.getpid()
 
     with parallel_config(backend="metewand", n_jobs=2), Parallel() as parallel:
         with pytest.raises(ZeroDivisionError):
@@ -58,4 +64,4 @@ def test_nested_generators_and_errors_work_on_a_pool_of_one(farm):
         assert list(Parallel(return_as="generator")(delayed(abs)(-n) for n in (1, 2))) == [1, 2]
     assert farm.gauges().reclaimed > 9
     children, parent = client.submit(in_a_plain_task).result()
-    assert children == [parent] * 2
+    assert children == [parent] * 4
