@@ -171,7 +171,7 @@ class Daemon:
         pools = self._pools = PoolManager(
             config.pools, queue, workers, spawn, config.max_job_time, config.max_executor_workers
         )
-        callers = Callers(state_dir.surroundings, state_dir.homes, pools.retire)
+        callers = Callers(state_dir.surroundings, state_dir.homes, self._mend_files, pools.retire)
         lock = MachineLock(self._id)
         sharing = MachineSharing(queue, pools, lock)
         recorder = self._recorder = JobRecorder(database, queue, state_dir.started_tasks)

@@ -5,6 +5,7 @@ private file, which lets them survive a restart and is deleted with the last of 
 """
 
 import asyncio
+import contextlib
 import os
 import weakref
 from collections import Counter
@@ -78,7 +79,8 @@ class Caller:
         self._holders -= 1
         if not self._holders and self._stored:
             self._stored = None
-            self.file.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # the next daemon tries again
+                self.file.unlink()
         self._callers.release(self.program)
 
     async def store_for(self, spec: JobSpec) -> str | None:
@@ -99,6 +101,7 @@ class Caller:
         self._stored.set_result(None)
 
     def _write(self) -> None:
+        self._callers.mend_files()
         self.file.write_bytes(msgspec.msgpack.encode(self.surroundings))
         sync(self.file)
         sync(self.file.parent)
@@ -107,9 +110,16 @@ class Caller:
 class Callers:
     """Gives each request its `Caller`, and says when a program has no session or job left."""
 
-    def __init__(self, directory: Path, homes: Path, on_end: Callable[[Program], None]) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        homes: Path,
+        mend_files: Callable[[], None],
+        on_end: Callable[[Program], None],
+    ) -> None:
         self.directory = directory
         self.homes = homes
+        self.mend_files = mend_files  # which makes a lost directory again, or ends the daemon
         self.own_user = path_checks.user_name(os.geteuid())
         self._on_end = on_end
         self._holders = Counter[Program]()
