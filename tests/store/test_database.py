@@ -12,6 +12,7 @@ from metewand_daemon.store import cleaning, jobs, recovery, runs
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import NewJob
+from metewand_daemon.store.logs import Logs
 from metewand_daemon.store.reserve import Reserve
 
 
@@ -88,8 +89,8 @@ def test_clean_finishes_one_that_was_cut_off_and_spares_what_is_in_use(on_databa
         await database.write(jobs.end, 1, Ending("succeeded"))
         assert await database.write(cleaning.delete, [1, 2]) == 1
 
-        reserve = Reserve(tmp_path / "reserve")
-        cleaned = await cleaning.clean(database, blobs, reserve, time.time(), None)
+        reserve, logs = Reserve(tmp_path / "reserve"), Logs(tmp_path / "logs", "id", 1)
+        cleaned = await cleaning.clean(database, blobs, logs, reserve, time.time(), None)
         assert cleaned.freed_bytes > 250 * 3000
         assert await database.read(one, "SELECT sum(job) FROM attempts") == 2 * 250
         assert blobs.digests() == [pinned]
