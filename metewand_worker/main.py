@@ -20,6 +20,7 @@ from metewand_worker.measuring.implementation import LoadedImplementation, load_
 from metewand_worker.outcomes import FailureCode
 from metewand_worker.private_directory import PrivateDirectory
 from metewand_worker.process_state import ProcessState, has_children
+from metewand_worker.tasks import resource_tracker
 from metewand_worker.tasks.frames import JOBLIB_OPTION
 from metewand_worker.tasks.runner import Runner
 from metewand_worker.values import spill
@@ -81,6 +82,7 @@ class OrderHandler:
                 if order.arguments is not None:
                     sys.argv[:] = map(os.fsdecode, order.arguments or sys.argv)
                     import_variables.watch(lambda *change: self._runner.keep_variable(*change))
+                    resource_tracker.disable()
                 if order.sources:
                     importer.install(
                         order.sources, order.checkout, order.bytecode_dir, order.is_local

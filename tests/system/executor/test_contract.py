@@ -9,6 +9,7 @@ import sys
 import threading
 import types
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.shared_memory import SharedMemory
 
 import psutil
 import pytest
@@ -115,6 +116,21 @@ def test_workers_get_pythons_options_and_keep_an_initializers_process(farm):
     exclusive.cancel()
     assert program.communicate("\n") == ("", "")
     until(lambda: is_gone(int(pid)))
+
+
+def test_shared_memory_costs_no_worker_and_outlasts_it(farm):
+    start(farm)
+    memory = SharedMemory(create=True, size=1)
+
+    def increment(name):
+        attached = SharedMemory(name)
+        attached.buf[0] += 1
+        return os.getpid()
+
+    with Executor(1) as pool:
+        (worker,) = set(pool.map(increment, [memory.name] * 3))
+    assert is_gone(worker) and memory.buf[0] == 3
+    memory.unlink()
 
 
 def test_map_with_a_buffersize_takes_items_only_as_results_are_read(farm):
