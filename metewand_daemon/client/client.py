@@ -279,7 +279,7 @@ class Client(Connector):
 
     def _wait_for_ends(self, ids: list[str]) -> Iterator[JobResult]:
         connection = self.connect()
-        connection.refuse_to_wait_from_inside()
+        connection.refuse_to_wait_from_inside(*ids)
         done = 0
         while some := ids[done : done + _JOBS_PER_REQUEST]:
             request = requests.WaitJobs(jobs=some)

@@ -9,6 +9,7 @@ import itertools
 import os
 import select
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -29,6 +30,7 @@ from metewand_daemon.errors import (
     version_mismatch,
 )
 from metewand_daemon.protocol import requests
+from metewand_daemon.protocol.jobs import JobInfo
 from metewand_daemon.protocol.locations import Address, enclosing_jobs
 from metewand_daemon.protocol.requests import Answer, Answers, Call, Error, Reply, Request
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
@@ -124,6 +126,7 @@ class Connection:
             raise
         self._transport.is_admitted = True
         self.refusal = self.welcome.refusal or version_mismatch(VERSION, self.welcome.version)
+        self._opened_at = time.time()
         self._why_not_to_wait = None
         if not self.refusal and (inside := enclosing_jobs()):
             self._why_not_to_wait = self.ask(requests.JoinTurn(inside=inside), _TEXT_OR_NONE)
@@ -148,10 +151,15 @@ class Connection:
         """Whether this daemon's pickles may be loaded, which lets it run code as this user."""
         return self.trusts_any_user or bool(self._transport.is_own_user)
 
-    def refuse_to_wait_from_inside(self) -> None:
-        """Raises UsageError if this process is part of a job that must not wait for the daemon."""
+    def refuse_to_wait_from_inside(self, *jobs: str) -> None:
+        """Raises UsageError if this process is part of a job that must not wait for the daemon.
+
+        It may read `jobs` that ended before it connected. Later ends would pass only by luck.
+        """
         if self._why_not_to_wait:
-            raise UsageError(self._why_not_to_wait)
+            ends = (self.ask(requests.GetJob(job=job), JobInfo).finished_at for job in jobs)
+            if not (jobs and all(end and end < self._opened_at for end in ends)):
+                raise UsageError(self._why_not_to_wait)
 
     def ask(self, request: Request, kind: type[T]) -> T:
         """Sends a request, and returns its reply as a `kind`."""

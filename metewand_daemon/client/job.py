@@ -81,7 +81,7 @@ class Job:
 
     def _wait_for_end(self, timeout: float | None, tells_of_wait: bool = False) -> JobResult:
         connection = self._connect()
-        connection.refuse_to_wait_from_inside()
+        connection.refuse_to_wait_from_inside(self.id)
         seconds = None if timeout is None else min(max(timeout, 0), requests.MAX_WAIT_SECONDS)
         request = requests.WaitJob(job=self.id, timeout=seconds)
         pending: Pending[JobResult | None] = connection.send(request, _RESULT_OR_NONE)
@@ -102,7 +102,7 @@ class Job:
         """Gives the events in groups. Asking for the next group acknowledges the one before."""
         cursor = 0
         connection = self._connect()
-        connection.refuse_to_wait_from_inside()
+        connection.refuse_to_wait_from_inside(self.id)
         while True:
             request = requests.ReadEvents(
                 job=self.id, cursor=cursor, skipped_attempts=skipped_attempts
@@ -150,7 +150,7 @@ class Job:
         """What the job wrote to stdout and stderr; with `follow`, until it ends."""
         connection = self._connect()
         if follow:
-            connection.refuse_to_wait_from_inside()
+            connection.refuse_to_wait_from_inside(self.id)
         cursor, end = (0, 0), None
         while True:
             request = requests.ReadOutput(job=self.id, cursor=cursor, follow=follow)

@@ -53,6 +53,7 @@ class ExecSpec(Struct, frozen=True, kw_only=True, tag="exec"):
     exact_command: list[bytes] = []  # what is run, if some of the words aren't UTF-8
     input: str | None = None  # the digest of its stdin
     awaits_input: bool = False  # from `give_input`
+    input_has_begun: bool = False  # which `give_input` notes, for a restart and for `retry`
     merge_output: bool = False  # stdout and stderr share a pipe, which keeps their order
     needs_variables: list[str] = []  # the names that its surroundings must have
 

@@ -7,6 +7,9 @@ import msgspec
 from metewand_daemon.store.jobs import spec_of
 
 
-def add(connection: sqlite3.Connection, job: int, digest: str) -> None:
-    spec = msgspec.msgpack.encode(msgspec.structs.replace(spec_of(connection, job), input=digest))
-    connection.execute("UPDATE specs SET spec = ? WHERE job = ?", (spec, job))
+def add(connection: sqlite3.Connection, job: int, digest: str | None) -> None:
+    """Stores the input, or with None only that it has begun to come."""
+    spec = msgspec.structs.replace(spec_of(connection, job), input=digest, input_has_begun=True)
+    connection.execute(
+        "UPDATE specs SET spec = ? WHERE job = ?", (msgspec.msgpack.encode(spec), job)
+    )

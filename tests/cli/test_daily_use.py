@@ -139,7 +139,8 @@ def test_the_finish_hook_hears_of_each_end_between_measurements_and_wedges_nothi
         case $job in
             *hangs*) exec sleep 600;;
             *fails*) echo no luck; exit 3;;
-            *calls*) {shlex.join(METEWAND)} jobs --label calls > listed;;
+            *calls*) {shlex.join(METEWAND)} jobs --label calls > listed
+                {shlex.join(METEWAND)} wait 2 && echo waited >> listed;;
         esac
         """,
     )
@@ -160,7 +161,7 @@ def test_the_finish_hook_hears_of_each_end_between_measurements_and_wedges_nothi
     release.touch()
     behind.result()
     seen = b"".join(piece.data for piece in behind.output()).decode()
-    assert seen.count('"state":') == 2 and "calls: " in seen
+    assert seen.count('"state":') == 2 and "calls: " in seen and "waited" in seen
     until(lambda: len(ends()) == 3)
     assert ends() == [(run.id, "succeeded"), (cancelled.id, "cancelled"), (behind.id, "succeeded")]
     assert "status 3. It wrote 'no luck'" in farm.log

@@ -23,7 +23,7 @@ from metewand_worker.outcomes import Failure
 _GRACE_SECONDS = 5  # from SIGTERM to SIGKILL
 _PROMISE_SECONDS = 10  # for which a promise of input holds
 
-BROKEN_INPUT = Failure("setup_failure", "The command's input broke off. Submit it again.")
+_BROKEN_INPUT = Failure("setup_failure", "The command's input broke off. Submit it again.")
 
 
 class ExecJob(ExclusiveJob):
@@ -49,7 +49,7 @@ class ExecJob(ExclusiveJob):
         # The blob of an input that comes after submission, or None once none is promised.
         self.late_input: asyncio.Future[str | None] = spawner.loop.create_future()
         self._promise: Deadline | None = None
-        self._input_has_begun = False
+        self.input_has_begun = False
 
     async def work(self, spec: JobSpec, clean_up: AsyncExitStack) -> Ending:
         assert isinstance(spec, ExecSpec)
@@ -85,7 +85,7 @@ class ExecJob(ExclusiveJob):
 
     def promise_input(self, has_begun: bool) -> None:
         """Keeps stdin open for a while longer."""
-        self._input_has_begun |= has_begun
+        self.input_has_begun |= has_begun
         if self._promise:
             self._promise.cancel()
             self._promise = Deadline(_PROMISE_SECONDS, self._give_up_input)
@@ -101,6 +101,7 @@ class ExecJob(ExclusiveJob):
             return {0: clean_up.enter_context(self._blobs.path(spec.input).open("rb")).fileno()}
         if not spec.awaits_input:
             return {}
+        self.input_has_begun |= spec.input_has_begun
         reader, writer = os.pipe()
         clean_up.callback(os.close, reader)
         feeding = self._spawn(self._feed_late_input(writer))
@@ -116,7 +117,7 @@ class ExecJob(ExclusiveJob):
         finally:
             self._promise.cancel()
             self._promise = None
-        is_whole = not (digest or self._input_has_begun)
+        is_whole = not (digest or self.input_has_begun)
         if digest:
             with suppress(OSError):
                 words = ["cat", str(self._blobs.path(digest))]
@@ -124,7 +125,7 @@ class ExecJob(ExclusiveJob):
                 await copier.gone()
                 is_whole = copier.status == 0
         if not is_whole:
-            self.report(Aborted(self, Ending("failed", BROKEN_INPUT)))
+            self.report(Aborted(self, Ending("failed", _BROKEN_INPUT)))
             await asyncio.Future()
 
     def _give_up_input(self) -> None:

@@ -89,13 +89,16 @@ class JobControl:
         live = self._scheduler.find(job)
         if not isinstance(live, ExecJob) or live.user != session.user or live.late_input.done():
             return False
-        live.promise_input(request.has_begun)
+        is_beginning = request.has_begun and not live.input_has_begun
+        live.promise_input(request.has_begun or bool(request.input))
         if request.input:
             if not await asyncio.to_thread(self._blobs.has, request.input, session.pins):
                 raise UsageError("The input has not been stored. Send it as a blob first.")
             await self._database.write(inputs.add, job, request.input)
             if not live.late_input.done():
                 live.late_input.set_result(request.input)
+        elif is_beginning:
+            await self._database.write(inputs.add, job, None)
         return True
 
     async def set_paused(self, session: Session, request: requests.SetPaused) -> None:

@@ -18,14 +18,14 @@ from metewand_daemon.protocol.jobs import (
     blobs_of,
 )
 from metewand_daemon.store.blobs import Blobs, Pins
-from metewand_daemon.supervisor.jobs.commands import BROKEN_INPUT
 
 
 async def resubmission(
     info: JobInfo, spec: JobSpec, request: requests.Retry, blobs: Blobs, pins: Pins
 ) -> requests.Submit:
     """Keeps the job's code, input, directory and `sys.argv`, and gives it the new environment."""
-    if info.failure == BROKEN_INPUT:
+    lacks_input = isinstance(spec, ExecSpec) and spec.input_has_begun and not spec.input
+    if lacks_input and info.exit_status is None:  # one that exited had no use for it
         raise UsageError(f"Job {info.job} never got all of its input. Submit it again with that.")
     if await asyncio.to_thread(blobs.missing, blobs_of(spec), pins):
         raise StorageError(f"Job {info.job} has lost its files. Submit it again.")
@@ -33,7 +33,7 @@ async def resubmission(
     if isinstance(spec, RunSpec):
         spec, directory = replace(spec, variables=request.variables), spec.command_directory
     elif isinstance(spec, ExecSpec):
-        spec, directory = replace(spec, awaits_input=False), spec.directory
+        spec, directory = replace(spec, awaits_input=False, input_has_begun=False), spec.directory
     else:
         encoded = await asyncio.to_thread(blobs.path(spec.runtime).read_bytes)
         runtime = msgspec.msgpack.decode(encoded, type=Runtime)

@@ -10,10 +10,10 @@ from metewand_daemon.supervisor.server.sessions import Session
 _ENTRY = re.compile(r"(\w+)(?: job=([0-9]{1,18}))?")
 
 _IN_A_WORKER = (
-    "This process is part of a task or a run of the daemon that it wants to wait for, which could "
-    "deadlock, or put other work beside a measurement. There, use `fan_out`, or `submit` and "
-    "`wait`, from metewand_worker. Only a command of `metewand exec` may wait for the daemon, "
-    "if it keeps its METEWAND_INSIDE_DAEMON."
+    "This process is part of a task, a run or the `on_finish` of the daemon that it wants to wait "
+    "for, which could deadlock, or put other work beside a measurement. Queue the work without "
+    "waiting, or in a task use `fan_out`, or `submit` and `wait`, from metewand_worker. Only a "
+    "command of `metewand exec` may wait for the daemon, if it keeps its METEWAND_INSIDE_DAEMON."
 )
 _IN_ANOTHER_DAEMON = (
     "This process is part of a job of another daemon, and holds the machine lock that this "

@@ -9,6 +9,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from metewand_daemon.protocol.requests import GiveInput
 from tests.harness import METEWAND, has_stopped, until
 
 NOISE = random.Random(0).randbytes(3 << 20)
@@ -138,3 +139,11 @@ def test_a_parents_silence_ends_the_input_and_a_pipelines_does_not(farm):
     assert silent.wait() == 0 and "gets no input" in silent.communicate()[1]
     slow.communicate("late")
     assert job.result() == 0 and said(job) == b"late"
+
+
+def test_input_that_broke_off_is_not_taken_for_empty_by_retry(farm):
+    client = farm.client()
+    job = client.exec(["cat"], awaits_input=True)
+    assert client.connect().ask(GiveInput(job=job.id, has_begun=True), bool)
+    job.cancel()
+    assert "never got all of its input" in farm.cli("retry", job.id, status=2).stderr
