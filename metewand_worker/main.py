@@ -31,7 +31,7 @@ def serve(socket: str, name: str, outbox: str) -> NoReturn:
     """Connects to the supervisor, and carries out its orders until one says to quit."""
     handler = OrderHandler(shared_status.SharedStatus(shared_status.DESCRIPTOR), Link(socket, name))
     spill.use_outbox(outbox)
-    report: Report = messages.Hello(PROTOCOL_VERSION, VERSION)
+    report: Report = messages.Greeting(PROTOCOL_VERSION, VERSION)
     while True:
         handler.link.send(report)
         if isinstance(report, messages.Finished):

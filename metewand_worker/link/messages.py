@@ -1,8 +1,8 @@
 """Every message between the supervisor and a worker.
 
-They take turns. The worker opens with `Hello`; from then on each order gets one report, and each
+They take turns. The worker opens with `Greeting`; from then on each order gets one report, and each
 report one order. A task that calls `submit` or `wait` sends that as its report, and is answered
-with `RunTask` (any number of times, each with its own exchange) and at last with `Resume`.
+with `RunTask` (any number of times, each with its own exchange) and at last with `Continue`.
 """
 
 from typing import Any
@@ -15,18 +15,18 @@ from metewand_worker.outcomes import Failure, Noise, Raised, Timing, Verdict
 from metewand_worker.surroundings import Surroundings
 
 
-class Message(Struct, tag=True, array_like=True, gc=False):
+class LinkMessage(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
-class Spilled(Message):
+class Spilled(LinkMessage):
     """An encoded value that is too large to pass through the supervisor's loop."""
 
     path: str
     is_disposable: bool = False  # its one reader may delete it
 
 
-class Threw(Message):
+class Threw(LinkMessage):
     raised: Raised
     in_initializer: bool = False
 
@@ -61,7 +61,7 @@ class Command(Struct, array_like=True):
 # Orders
 
 
-class Install(Message):
+class Install(LinkMessage):
     sources: Sources | None
     checkout: str
     bytecode_dir: str
@@ -71,20 +71,20 @@ class Install(Message):
     is_local: bool = False  # that program is on this machine, so `__file__` is the user's own
 
 
-class Describe(Message):
+class Describe(LinkMessage):
     pass
 
 
-class Load(Message):
+class Load(LinkMessage):
     function: FunctionRef
 
 
-class Materialize(Message):
+class Materialize(LinkMessage):
     function: FunctionRef
     context: ContextFields
 
 
-class Measure(Message):
+class Measure(LinkMessage):
     function: FunctionRef | None
     command: Command | None  # if there is no function
     data: Value
@@ -98,11 +98,11 @@ class Measure(Message):
     resets_first: bool = False  # which saves a `Reset` its round trip
 
 
-class Reset(Message):
+class Reset(LinkMessage):
     pass
 
 
-class Evaluate(Message):
+class Evaluate(LinkMessage):
     function: FunctionRef
     data: Value
     result: Value
@@ -110,7 +110,7 @@ class Evaluate(Message):
     metric_fields: dict[str, dict[str, Any]] | None
 
 
-class RunTask(Message):
+class RunTask(LinkMessage):
     function: FunctionRef
     arguments: Value  # [positional, keywords]
     directory: str | None
@@ -121,48 +121,48 @@ class RunTask(Message):
     initializer: tuple[FunctionRef, Value] | None = None  # to call first, and keep the effects of
 
 
-class Resume(Message):
+class Continue(LinkMessage):
     outcomes: list[tuple[int, Outcome]]
 
 
-class Quit(Message):
+class Quit(LinkMessage):
     pass
 
 
 # Reports
 
 
-class Hello(Message):
+class Greeting(LinkMessage, tag="Hello"):  # a tag that daemons of every version know
     protocol: int
     version: str
 
 
-class Done(Message):
+class Done(LinkMessage):
     pass
 
 
-class Failed(Message):
+class Failed(LinkMessage):
     failure: Failure
     timing: Timing  # known if only the result was at fault
 
 
-class Description(Message):
+class Description(LinkMessage):
     python: str
     packages: dict[str, str]
 
 
-class Built(Message):
+class Built(LinkMessage):
     data: Value
 
 
-class Measured(Message):
+class Measured(LinkMessage):
     timing: Timing
     noise: Noise
     result: Value
     has_own_reset: bool = False  # otherwise a reset runs no user code
 
 
-class Evaluated(Message):
+class Evaluated(LinkMessage):
     metrics: bytes  # as JSON, which has room for any integer
     verdict: Verdict
 
@@ -174,20 +174,20 @@ class Child(Struct, array_like=True, gc=False):
     pool: str | None
 
 
-class Submit(Message):
+class Enqueue(LinkMessage):
     """Queue `children`, then answer once those numbered in `wait_for` have ended."""
 
     children: list[Child]
     wait_for: list[int]
 
 
-class Finished(Message):
+class Finished(LinkMessage):
     outcome: Outcome
     left_processes: bool
     left_threads: bool = False
 
 
 Order = (
-    Install | Describe | Load | Materialize | Measure | Reset | Evaluate | RunTask | Resume | Quit
+    Install | Describe | Load | Materialize | Measure | Reset | Evaluate | RunTask | Continue | Quit
 )
-Report = Hello | Done | Failed | Description | Built | Measured | Evaluated | Submit | Finished
+Report = Greeting | Done | Failed | Description | Built | Measured | Evaluated | Enqueue | Finished

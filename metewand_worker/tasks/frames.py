@@ -13,14 +13,14 @@ from contextlib import suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
 from metewand_worker import lazy, values
-from metewand_worker.link.messages import Child, Outcome, Resume, Submit, Threw, Value
+from metewand_worker.link.messages import Child, Continue, Enqueue, Outcome, Threw, Value
 from metewand_worker.loading import importer, references
 from metewand_worker.tasks import exceptions
 from metewand_worker.tasks.nesting import nested_tasks
 from metewand_worker.values import spill
 
 T = TypeVar("T")
-Exchange = Callable[[Submit], Resume]  # sends a request to the supervisor, and returns its answer
+Exchange = Callable[[Enqueue], Continue]  # asks the supervisor, and returns its answer
 
 MAX_DEPTH = 100
 JOBLIB_OPTION = "metewand_joblib"  # with this -X option, a task's `Parallel` is a fan-out
@@ -202,7 +202,7 @@ class Frame:
         Nothing may raise halfway, or we would wait for a child that the supervisor lacks.
         """
         assert self._exchange
-        request = Submit(children, [handle._number for handle in awaited])
+        request = Enqueue(children, [handle._number for handle in awaited])
         with nested_tasks():
             self.unfinished.update((handle._number, handle) for handle in new)
             for number, outcome in self._exchange(request).outcomes:

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from metewand_worker.link.connection import Link
-from metewand_worker.link.messages import Finished, Outcome, Resume, RunTask, Submit, Threw
+from metewand_worker.link.messages import Continue, Enqueue, Finished, Outcome, RunTask, Threw
 from metewand_worker.link.shared_status import SharedStatus
 from metewand_worker.loading import importer, initialized
 from metewand_worker.loading.sources import PICKLED, FunctionRef
@@ -61,7 +61,7 @@ class Runner:
         for state in self._states:
             state.set_variable(name, value)
 
-    def exchange(self, request: Submit) -> Resume:
+    def exchange(self, request: Enqueue) -> Continue:
         """Sends a task's request, and runs whatever tasks come before the answer."""
         try:
             order = self._link.exchange(request)
@@ -73,7 +73,7 @@ class Runner:
                 waiter = self._states.pop()
                 waiter.restore()
                 waiter.close()
-            assert isinstance(order, Resume)
+            assert isinstance(order, Continue)
         except BaseException as error:
             # A signal handler raised, say. We no longer know whose turn it is.
             print(importer.format_traceback(error), file=sys.stderr)

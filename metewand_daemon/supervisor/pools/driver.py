@@ -110,7 +110,7 @@ class PoolDriver:
                 tree.stop_clock()
                 tree.ended()
             case pool_model.ResumeTask():
-                self.workers[instruction.worker].tell(messages.Resume(instruction.outcomes))
+                self.workers[instruction.worker].tell(messages.Continue(instruction.outcomes))
             case pool_model.StartWorker():
                 self._start_worker(instruction.worker)
             case pool_model.StopWorker():
@@ -166,12 +166,12 @@ class PoolDriver:
         self,
         place: pool_model.PoolWorker,
         worker: Worker,
-        report: messages.Submit | messages.Finished,
+        report: messages.Enqueue | messages.Finished,
     ) -> None:
         if place.state != "busy":
             return
         tree = cast(TaskTree, place.job)
-        if isinstance(report, messages.Submit):
+        if isinstance(report, messages.Enqueue):
             children = [
                 ChildSpec(
                     child.number,

@@ -66,7 +66,7 @@ class Worker:
         self._arguments = caller.arguments if caller else None
         self.kill_reason: Failure | None = None
         # Takes the reports of a task's exchanges, which don't answer an `ask`.
-        self.on_task_report: Callable[[messages.Submit | messages.Finished], None] | None = None
+        self.on_task_report: Callable[[messages.Enqueue | messages.Finished], None] | None = None
         self.is_quitting = False
         self.has_stray_threads = False  # that its last task left running
         self.tasks_sent = 0
@@ -115,7 +115,7 @@ class Worker:
             raise WorkerLost(f"{lost.how}{self._last_words()}", lost.kill_reason) from None
         finally:
             timer.cancel()
-        if hello != messages.Hello(PROTOCOL_VERSION, VERSION):
+        if hello != messages.Greeting(PROTOCOL_VERSION, VERSION):
             version = getattr(hello, "version", "unknown")
             message = (
                 f"The daemon is metewand {VERSION}, but its workers are now {version}. "
@@ -163,7 +163,7 @@ class Worker:
             report = _decode(b"" if frame is None else frame.buffer)
         except msgspec.DecodeError:
             report = None
-        if self.on_task_report and isinstance(report, messages.Finished | messages.Submit):
+        if self.on_task_report and isinstance(report, messages.Finished | messages.Enqueue):
             self.on_task_report(report)
         elif report is not None and self._answer:
             answer, self._answer = self._answer, None
