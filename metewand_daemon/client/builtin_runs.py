@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.runs import Bundle
-from metewand_daemon.client.surroundings import is_trusted
 from metewand_daemon.planning import builtin
 from metewand_daemon.planning.encoding import encode_manifest
 from metewand_daemon.planning.manifest import Manifest
@@ -26,7 +25,7 @@ class _CallersBundle(Bundle):
 
     def upload(self, connection: Connection) -> RunSpec:
         spec = super().upload(connection)
-        return replace(spec, needs_surroundings=is_trusted(connection.address))
+        return replace(spec, needs_surroundings=connection.is_own_user)
 
 
 def bundle_commands(

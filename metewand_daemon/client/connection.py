@@ -147,9 +147,14 @@ class Connection:
         self.callback_thread = SerialThread("metewand-callbacks")
 
     @property
+    def is_own_user(self) -> bool:
+        """Whether the daemon runs as this user on this machine, and so may be given secrets."""
+        return bool(self._transport.is_own_user)
+
+    @property
     def is_trusted(self) -> bool:
         """Whether this daemon's pickles may be loaded, which lets it run code as this user."""
-        return self.trusts_any_user or bool(self._transport.is_own_user)
+        return self.trusts_any_user or self.is_own_user
 
     def refuse_to_wait_from_inside(self, *jobs: str) -> None:
         """Raises UsageError if this process is part of a job that must not wait for the daemon.

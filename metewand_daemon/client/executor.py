@@ -245,7 +245,7 @@ class Executor(concurrent.futures.Executor):
             with self._opening_lock:
                 if connection is not self._connection:
                     self._open(connection)
-        self._surroundings = self._surroundings or surroundings_for(connection.address, self._added)
+        self._surroundings = self._surroundings or surroundings_for(connection, self._added)
         return connection, *tasks.register(connection, fn, self._surroundings)
 
     def _require_open(self) -> None:

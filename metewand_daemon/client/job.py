@@ -176,7 +176,7 @@ class Job:
         connection = self._connect()
         request = requests.Retry(
             job=self.id,
-            surroundings=surroundings_for(connection.address, variables_in(env)),
+            surroundings=surroundings_for(connection, variables_in(env)),
             variables=allowed_variables(connection.address.is_remote),
             directory=os.getcwd(),
             after=ids_of(after),
@@ -191,7 +191,7 @@ class Job:
     def resume(self, attached: bool = False, env: Env = None) -> JobInfo:
         """Queues an interrupted run again. Its private variables come from this process."""
         connection = self._connect()
-        surroundings = surroundings_for(connection.address, variables_in(env))
+        surroundings = surroundings_for(connection, variables_in(env))
         request = requests.Resume(job=self.id, attached=attached, surroundings=surroundings)
         return connection.ask(request, JobInfo)
 

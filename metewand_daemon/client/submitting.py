@@ -43,7 +43,7 @@ def submit(
             )
             for index, spec in enumerate(make_specs(connection))
         )
-        surroundings = surroundings_for(connection.address, added)
+        surroundings = surroundings_for(connection, added)
         request = requests.Submit(
             jobs=[], attached=attached, after=after, surroundings=surroundings
         )

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from metewand_daemon.client.connection import Connection
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.environment import allowed_variables
-from metewand_daemon.protocol.locations import Address
 from metewand_worker.surroundings import Surroundings
 
 # Variables to add: values by name, or words "NAME=VALUE". Without a value, it is this process's.
@@ -17,16 +17,13 @@ Env = Mapping[str, str | None] | Iterable[str] | None
 _THIS_RUN = os.urandom(12).hex()
 
 
-def is_trusted(address: Address) -> bool:
-    """Tells whether the daemon is this user's own on this machine, and so may get secrets."""
-    return not address.is_remote and os.stat(address.socket).st_uid == os.geteuid()
-
-
-def surroundings_for(address: Address, added: Mapping[str, str]) -> Surroundings:
-    if is_trusted(address):
+def surroundings_for(connection: Connection, added: Mapping[str, str]) -> Surroundings:
+    if connection.is_own_user:
         inherited = Surroundings.of_this_process()
     else:
-        inherited = Surroundings(variables=as_bytes(allowed_variables(address.is_remote)))
+        inherited = Surroundings(
+            variables=as_bytes(allowed_variables(connection.address.is_remote))
+        )
     arguments = [os.fsencode(str(word)) for word in sys.argv]
     return replace(inherited, program=_THIS_RUN, arguments=arguments, added=as_bytes(added))
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from metewand_daemon import Client, DaemonUnavailable
+from metewand_daemon.client.surroundings import surroundings_for
 from metewand_daemon.errors import JobFailed, StorageError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_worker import directories
@@ -303,3 +304,13 @@ def test_no_quick_task_runs_twice_if_the_log_of_starts_goes_before_a_crash(farm)
     assert [jobs[number].wait().state for number in (100, 299)] == ["interrupted", "succeeded"]
     started = (farm.project / "started").read_text().split()
     assert len(started) == len(set(started))
+
+
+def test_a_connected_client_goes_on_submitting_while_the_socket_is_away(farm):
+    daemon, client = farm.serve(), farm.client()
+    client.connect()
+    suspend(daemon)
+    delete(farm.state, "daemon.sock")
+    assert surroundings_for(client.connect(), {}).variables[b"HOME"] == os.environb[b"HOME"]
+    daemon.send_signal(signal.SIGCONT)
+    assert client.exec(["true"]).result() == 0
