@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PREFIX ?= /usr/local
 SERVICE_VENV ?= /opt/metewand
 
-.PHONY: demo test lint clean soak bench install-service
+.PHONY: demo test lint clean soak bench bytecode install-service
 
 # The demo has a daemon of its own, so it neither finds nor leaves anything.
 demo: $(VENV)/installed
@@ -15,7 +15,7 @@ demo: $(VENV)/installed
 	trap '$(BIN)/metewand daemon stop >/dev/null; rm -rf "$$state"' EXIT; \
 	$(BIN)/metewand run --manifest examples/compression/metewand.yaml
 
-test: $(VENV)/installed-test
+test: $(VENV)/installed-test bytecode
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: $(VENV)/installed-lint $(VENV)/installed-test
@@ -24,12 +24,16 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: $(VENV)/installed
+soak: $(VENV)/installed bytecode
 	$(BIN)/python -m benchmarks.soak
 
-bench: $(VENV)/installed-bench
+bench: $(VENV)/installed-bench bytecode
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.speed.growth
+
+# As an installed copy has it. Under PYTHONDONTWRITEBYTECODE every process would compile afresh.
+bytecode: $(BIN)/pip
+	$(BIN)/python -m compileall -q metewand_daemon metewand_worker
 
 # Only copies files, and keeps a configuration that is already there.
 install-service:

@@ -9,6 +9,7 @@ Paths are bytes here, so that a search of the heap's strings doesn't find our ow
 import gc
 import os
 import re
+import stat
 import sys
 from contextlib import suppress
 from itertools import filterfalse
@@ -40,6 +41,8 @@ class PrivateDirectory:
 
     def empty(self) -> None:
         """Removes all but what imports made, what is open, and temporary files still known."""
+        if os.lstat(self._path).st_mode == stat.S_IFDIR | 0o700 and not os.listdir(self._path):
+            return
         contents = self._contents()
         temporary = set(filter(_is_from_tempfile, contents))
         if temporary - self._remembered:

@@ -127,6 +127,12 @@ def _peak_of(pid: int) -> int:
 
 
 def contents_of(path: str) -> bytes:
-    with suppress(OSError), open(path, "rb", 0) as file:  # its process may have ended
-        return file.read(1 << 16)
-    return b""
+    """Reads a file in /proc, with fewer system calls than `open` makes."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 1 << 16)
+        finally:
+            os.close(descriptor)
+    except OSError:  # its process has ended
+        return b""

@@ -35,7 +35,7 @@ class Stopwatch:
 
     def rehearse(self) -> None:
         """Brings the timing code back into the CPU's caches, which reading /proc has just used."""
-        self.time_first_call(lambda data, context: None, (None, None))
+        self.time_first_call(_nothing, (None, None))
 
     def time_first_call(
         self, function: Callable[..., Any], arguments: Arguments
@@ -43,6 +43,7 @@ class Stopwatch:
         """Returns the call's finished output, and what it took."""
         now = Clock.wall_ns
         self._open()
+        _nothing(now(), now())  # since the system calls in there have cooled the CPU's caches
         started = now()
         output = function(*arguments)
         ended = now()
@@ -111,3 +112,7 @@ class Stopwatch:
         # A process that nobody waits for takes its time with it.
         others = max(0, self._usage.others_cpu_ns() - self._cpu_before[0])
         return Span(ended - started, own + others)
+
+
+def _nothing(data: object, context: object) -> None:
+    pass

@@ -19,6 +19,8 @@ _POLL_NS = 500_000
 
 def other_threads() -> set[int]:
     """Returns the kernel's ids of all Python's threads but this one."""
+    if threading.active_count() == 1:
+        return set()
     return {it.native_id or 0 for it in threading.enumerate()} - {threading.get_native_id()}
 
 

@@ -1,5 +1,6 @@
 """Finding work in an implementation's output that was not done when the clock stopped."""
 
+import functools
 import gc
 from collections import deque
 from collections.abc import Callable
@@ -36,6 +37,7 @@ def find_unfinished(output: Any) -> type | None:
     return None
 
 
+@functools.cache
 def _test_for(kind: type) -> Callable[[Any], object] | None:
     for base in kind.__mro__:
         if test := _IS_UNFINISHED.get(f"{base.__module__}.{base.__name__}"):

@@ -7,7 +7,6 @@ compiled extensions, or with whichever ones were last built in place.
 import json
 import os
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -38,6 +37,8 @@ def prefer_build(spec: RunSpec, manifest: Manifest, environment: str, python: st
 
 def _built_files(prefix: Path) -> set[str]:
     """Lists the files of distributions built from a directory, relative to site-packages."""
+    from importlib import metadata  # only now, since it takes megabytes
+
     sites = [str(each) for each in prefix.glob("lib/*/site-packages")]
     return {
         str(file)

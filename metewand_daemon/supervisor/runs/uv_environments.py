@@ -6,12 +6,10 @@ import hashlib
 import os
 import sys
 import tomllib
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import EnvironmentEntry
@@ -39,7 +37,7 @@ class UvEnvironments:
         lock = await asyncio.to_thread(self._read_lock, project)
         _refuse_absolute_packages(name, lock)
         python = wanted.python or _default_python(project, lock)
-        runtime = f"msgspec=={metadata.version('msgspec')}"  # all that a worker needs
+        runtime = f"msgspec=={msgspec.__version__}"  # all that a worker needs
         sync = ["sync", "--locked", "--no-editable", "--no-default-groups", "--compile-bytecode"]
         sync += [f"--group={each}" for each in groups] + [f"--extra={each}" for each in extras]
         sync += [f"--python={python}"] if python else []
@@ -112,6 +110,8 @@ def _default_python(project: Project, lock: dict[str, Any]) -> str | None:
 
     Left to itself, uv prefers any Python that it manages.
     """
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     version = "{}.{}.{}".format(*sys.version_info)
     with contextlib.suppress(InvalidSpecifier):
         is_suitable = version in SpecifierSet(str(lock.get("requires-python", "")))
