@@ -7,6 +7,9 @@ from tests.harness import Farm
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# And under `make test`, their own `make` would take itself for a sub-make.
+os.environ.pop("MAKELEVEL", None)
+os.environ.pop("MAKEFLAGS", None)
 # The tests' daemons must take their own locks, even if `metewand exec` runs the tests.
 os.environ["METEWAND_INSIDE_DAEMON"] = ""
 

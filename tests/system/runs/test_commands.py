@@ -234,5 +234,6 @@ def test_a_program_starts_as_from_a_shell_with_no_signal_ignored_and_nothing_els
     }
     name, signals, files = map(bench.output_of, run_commands(bench, commands))
     assert name == b"cat\0/proc/self/cmdline\0"
-    assert int(signals.split()[1], 16) == 0
+    glibcs_own = 0b11 << 31  # which `make` leaves ignored, and no program can set
+    assert int(signals.split()[1], 16) & ~glibcs_own == 0
     assert files.split() == [b"0", b"1", b"2", b"3"]  # the last is the directory itself
