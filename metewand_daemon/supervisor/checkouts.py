@@ -69,6 +69,8 @@ class Checkout:
         while not self._watch or self._watch.is_lost:
             if not self._making or self._making.done():
                 self._making = asyncio.get_running_loop().run_in_executor(None, self._make)
+                # Or its failure would be logged as a bug, if all who waited were cancelled.
+                self._making.add_done_callback(asyncio.Future.exception)
             await asyncio.shield(self._making)
         return self._watch
 

@@ -18,7 +18,7 @@ def explain(error: BaseException) -> MetewandError:
     if isinstance(error, MetewandError):
         return error
     if isinstance(error, OSError):
-        return storage_error(Path(error.filename or "the state directory"), error)
+        return storage_error(Path(str(error.filename or "the state directory")), error)
     log.error("Internal error:\n%s", "".join(traceback.format_exception(error)))
     return MetewandError(f"Internal error in the daemon, whose log has more: {error!r}")
 

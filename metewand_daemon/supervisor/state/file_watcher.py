@@ -54,8 +54,8 @@ class FileWatcher:
         watch, numbers = Watch(), dict[bytes, int]()
         with self._lock:
             self._watches.add(watch)
-        for path in map(os.fsencode, paths):
-            parent, name = os.path.split(path)
+        for path in paths:
+            parent, name = os.path.split(os.fsencode(path))
             if parent not in numbers:
                 numbers[parent] = self._add(parent, _ENTRY_LOST | _ITSELF_MOVED)
                 watch.entries.add((numbers[parent], b""))
