@@ -64,7 +64,8 @@ class Faults:
 
     def restart_if_gone(self, fault: str) -> None:
         if (status := self._rig.daemon.poll()) is not None:
-            self._rig.expect(False, "wrong", f"The daemon exited with {status} at {fault}.")
+            finding = f"The daemon exited with {status} at {fault}:\n{self._rig.end_of_log()}"
+            self._rig.expect(False, "wrong", finding)
             self.kill_daemon()
 
     def kill_daemon(self) -> None:

@@ -60,7 +60,7 @@ class Rig:
     def __exit__(self, error: object, *_: object) -> None:
         try:
             if error:
-                print(self._log.read_text()[-4000:], self.findings, file=sys.stderr)
+                print(self.end_of_log(), self.findings, file=sys.stderr)
             else:
                 self._stop_and_check()
         finally:
@@ -99,6 +99,9 @@ class Rig:
         daemon.wait()
         psutil.wait_procs(wardens, PATIENCE_SECONDS)
         self._expect_no_orphan()
+
+    def end_of_log(self) -> str:
+        return self._log.read_text()[-4000:]
 
     @property
     def _log(self) -> Path:
