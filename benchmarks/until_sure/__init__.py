@@ -1,0 +1,1 @@
+"""How soon, and how rightly, each tool says which of two functions is faster."""
