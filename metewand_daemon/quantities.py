@@ -1,9 +1,9 @@
-"""Durations and sizes as people write them: `500 ms`, `1.5h`, `8 GiB`."""
+"""Durations, sizes and percentages as people write them: `500 ms`, `1.5h`, `8 GiB`, `5%`."""
 
 import re
 from fractions import Fraction
 
-_QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18})\s*([^\W\d]*)\s*")
+_QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18})\s*(%|[^\W\d]*)\s*")
 
 _SECONDS = {
     unit: Fraction(seconds)
@@ -50,3 +50,11 @@ def parse_size(text: str) -> int:
         f"{text!r} is not a size. Write a number and one of B, kB, MB, GB, TB, KiB, MiB, GiB "
         "and TiB, as in 8 GiB"
     )
+
+
+def parse_percent(text: str) -> float:
+    """Reads `5%` as 0.05. A bare number is refused, since 0.5 and 1.05 can each mean two things."""
+    match = _QUANTITY.fullmatch(text)
+    if match and match[2] == "%":
+        return float(Fraction(match[1]) / 100)
+    raise ValueError(f"{text!r} is not a percentage. Write a number and a percent sign, as in 5%")

@@ -125,7 +125,7 @@ class OrderHandler:
             assert order.function
             self._implementation = LoadedImplementation(order.function, self._status)
             self._take_baseline()
-        return self._implementation.measure(order, self._runner.exchange)
+        return self._implementation.measure(order, self.link, self._runner.exchange)
 
     def _evaluate(self, order: messages.Evaluate) -> Report:
         from metewand_worker.measuring.evaluation import evaluate

@@ -1,4 +1,4 @@
-"""About a millisecond of pure Python, in equal parts so that the true ratio of two sides is known."""
+"""About a millisecond of pure Python, in equal parts so that the true ratio is known."""
 
 import ipaddress
 

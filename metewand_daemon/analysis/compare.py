@@ -43,7 +43,7 @@ def compare(
         summaries=summarize_groups(groups),
         notes=[*notes, *_notes(groups, comparisons, remedies)],
         interleaved=all(
-            group.series[0].first.context.scheduling.run_order == "randomized" for group in groups
+            group.series[0].first.context.scheduling.run_order != "sequential" for group in groups
         ),
         disturbed=bool(disturbances),
     )

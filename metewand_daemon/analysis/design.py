@@ -48,7 +48,9 @@ def check_design(manifest: Manifest, experiments: Sequence[str], path: Path) -> 
     for experiment in select_experiments(manifest, experiments):
         run_order = manifest.execution_policies[experiment.execution_policy].run_order
         seeds = experiment.implementation_repetitions
-        problems = design_problems(experiment.measurement_repetitions * seeds, seeds, run_order)
+        rounds = experiment.measurement_repetitions
+        blocks = seeds * (MIN_BLOCKS if rounds == "auto" else rounds)
+        problems = design_problems(blocks, seeds, run_order)
         if text := format_reasons(with_remedies(problems, MANIFEST_REMEDIES)):
             raise ManifestError(
                 f'{path}: the experiment "{experiment.name}" could give no verdict: {text}.'

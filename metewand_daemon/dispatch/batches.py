@@ -43,12 +43,22 @@ class Bookmark(Struct, frozen=True):
     cut_offs: int = 0
     unclean_cut_offs: int = 0
 
+    def retry_index_at(self, position: int) -> int:
+        return self.cut_offs if position == self.position else 0
+
+    def gives_up(self, batch: "Batch") -> list[Outcome]:
+        """Gives the outcomes of a batch that seems to be what kills the daemon, or else none."""
+        if batch.position != self.position or self.unclean_cut_offs < MAX_UNCLEAN_CUT_OFFS:
+            return []
+        return [Outcome(measurement=Use(failure=_GIVEN_UP))] * len(batch.works)
+
 
 class Batch(Struct, frozen=True):
     index: int  # within its experiment
     position: int  # of its first slot, within the run
     works: list[Work]
     retry_index: int
+    lanes: Sequence[int]  # the one that serves each work
 
 
 class Announce(Struct, frozen=True):
@@ -82,8 +92,8 @@ def batches_of(
             if (position := first_of_stage + first) >= bookmark.position:
                 slots = stage.slots[first : first + bound]
                 works = [describe(stage.experiment, slot) for slot in slots]
-                retry_index = bookmark.cut_offs if position == bookmark.position else 0
-                yield Batch(first // bound, position, works, retry_index)
+                retry_index = bookmark.retry_index_at(position)
+                yield Batch(first // bound, position, works, retry_index, range(len(works)))
         first_of_stage += len(stage.slots)
 
 
@@ -110,10 +120,9 @@ class Batches:
             return []
         assert self._batch
         works = self._batch.works
-        is_bookmarked = self._batch.position == self._bookmark.position
-        if is_bookmarked and self._bookmark.unclean_cut_offs >= MAX_UNCLEAN_CUT_OFFS:
+        if outcomes := self._bookmark.gives_up(self._batch):
             self.phase = "committing"
-            return [Commit(self._batch, [Outcome(measurement=Use(failure=_GIVEN_UP))] * len(works))]
+            return [Commit(self._batch, outcomes)]
         self.phase = "running"
         self._lanes += map(Lane, range(len(self._lanes), len(works)))
         self._busy = {index: self._lanes[index].attempt(work) for index, work in enumerate(works)}

@@ -2,7 +2,8 @@
 
 There is never more than one implementation process in a lane.
 
-- It keeps the process only under `worker-reuse`, and only for slots with the same worker key.
+- It keeps the process only under `worker-reuse` or in paired order, and only for slots with the
+  same worker key.
 - The warm-ups start over whenever the process or the specification changes.
 - Between two uses of a process comes a reset. Every use is evaluated, warm-ups too.
 - Whatever goes wrong costs the attempt in hand and the process, with no second try.
@@ -19,7 +20,9 @@ from metewand_daemon.planning.plan import ExperimentPlan
 from metewand_daemon.planning.schedule import Slot
 from metewand_worker.outcomes import Failure, Noise, Timing, Verdict
 
-Action = Literal["start", "reset", "warm_up", "measure", "evaluate", "drop", "retire"]
+Action = Literal[
+    "start", "reset", "warm_up", "measure", "turn", "finish", "evaluate", "drop", "retire"
+]
 
 
 class Work(Struct, frozen=True):
@@ -29,12 +32,18 @@ class Work(Struct, frozen=True):
     slot: Slot
     worker_key: Hashable  # its implementation definition, sources, environment and policy
     has_evaluator: bool
+    is_command: bool = False
+
+    @property
+    def is_paired(self) -> bool:
+        return self.experiment.policy.run_order == "paired"
 
 
 class Step(Struct, frozen=True):
     lane: int
     action: Action
     work: Work | None = None  # None for `drop`, and for `retire`, which ends the evaluator too
+    calls: int = 0  # of `turn`
 
 
 class StepResult(Struct, frozen=True, kw_only=True):
@@ -42,6 +51,7 @@ class StepResult(Struct, frozen=True, kw_only=True):
     process: str | None = None  # of `start`
     timing: Timing = Timing()  # of `warm_up` and `measure`
     noise: Noise | None = None
+    turn_ns: int | None = None  # of `measure` and `turn`, if the process now waits for a turn
     metrics: dict[str, Any] = {}  # of `evaluate`
     verdict: Verdict | None = None
 
@@ -80,13 +90,17 @@ class Lane:
         self._warmed_up_for: str | None = None
         self._needs_reset = False
 
+    @property
+    def is_empty(self) -> bool:
+        return self._process is None
+
     def can_serve(self, work: Work) -> bool:
         """Whether the process in hand may be used for this work too."""
         return self._process is not None and self._key == work.worker_key
 
     def attempt(self, work: Work) -> Generator[Step, StepResult, Outcome]:
         if not self.can_serve(work):
-            yield from self._drop()
+            yield from self.drop()
             started = yield Step(self.index, "start", work)
             if started.failure:
                 return Outcome(measurement=Use(failure=started.failure), process=started.process)
@@ -100,12 +114,12 @@ class Lane:
         else:
             measurement = yield from self._use("measure", work)
 
-        if measurement.failure or not work.experiment.policy.worker_reuse:
-            yield from self._drop()
+        if measurement.failure or not (work.experiment.policy.worker_reuse or work.is_paired):
+            yield from self.drop()
         return Outcome(measurement=measurement, process=process, warm_ups=warm_ups)
 
     def retire(self) -> Steps:
-        yield from self._drop()
+        yield from self.drop()
         yield Step(self.index, "retire")
 
     def _warm_up(self, work: Work) -> Generator[Step, StepResult, list[Use]]:
@@ -134,7 +148,7 @@ class Lane:
         use.failure = evaluated.failure or _FAILING_VERDICTS.get(evaluated.verdict)
         return use
 
-    def _drop(self) -> Steps:
+    def drop(self) -> Steps:
         if self._process is not None:
             self._process = self._key = self._warmed_up_for = None
             self._needs_reset = False

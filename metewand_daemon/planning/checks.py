@@ -30,6 +30,7 @@ from metewand_daemon.planning.manifest import (
     Parameter,
     Problem,
 )
+from metewand_daemon.quantities import parse_percent
 from metewand_worker.values.fields import record_mismatch, show
 
 
@@ -150,8 +151,21 @@ def _check_problem(manifest: Manifest, problem: Problem, path: KeyPath) -> None:
 
 
 def _check_policy(policy: ExecutionPolicy, path: KeyPath) -> None:
+    is_paired = policy.run_order == "paired"
+    if is_paired and policy.max_concurrency > 1:
+        raise wrong(
+            (*path, "max-concurrency"),
+            "can't go with paired order, in which only one process runs at a time. Remove it, or "
+            "choose `run-order: randomized`.",
+        )
     if policy.timing_scope != "cold_end_to_end":
         return
+    if is_paired:
+        raise wrong(
+            (*path, "run-order"),
+            "is paired, whose processes stay alive, but the timing scope cold_end_to_end times a "
+            "new process from its start. Choose `run-order: randomized`.",
+        )
     for key, warm in ("worker-reuse", policy.worker_reuse), ("warmup-runs", policy.warmup_runs):
         if warm:
             raise wrong(
@@ -164,6 +178,7 @@ def _check_policy(policy: ExecutionPolicy, path: KeyPath) -> None:
 def _check_experiment(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
     _check_references(manifest, experiment, path)
     _check_timing_scope(manifest, experiment, path)
+    _check_stopping(manifest, experiment, path)
     _check_commands(manifest, experiment)
     cases = experiment.cases
     _require_distinct([case.name for case in cases], (*path, "cases"), "Rename one of the cases.")
@@ -198,6 +213,18 @@ def _check_references(manifest: Manifest, experiment: Experiment, path: KeyPath)
         for index, name in enumerate(names):
             require_name(name, known, (*path, key, index), key.removesuffix("s"))
         _require_distinct(names, (*path, key), "That would give identical candidates.")
+
+
+def _check_stopping(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:
+    policy = manifest.execution_policies[experiment.execution_policy]
+    if experiment.measurement_repetitions == "auto" and policy.run_order != "paired":
+        raise wrong(
+            (*path, "measurement-repetitions"),
+            "is auto, which adds rounds of paired order. Give the execution policy "
+            f"{show(experiment.execution_policy)} `run-order: paired`, or write a number.",
+        )
+    if experiment.precision and not parse_percent(experiment.precision):
+        raise wrong((*path, "precision"), "is 0%, which no number of rounds could reach.")
 
 
 def _check_timing_scope(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:

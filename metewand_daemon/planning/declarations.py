@@ -7,7 +7,7 @@ from typing import Any
 
 from metewand_daemon.planning.faults import Fault, KeyPath, require_key, require_name, spell, wrong
 from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
-from metewand_daemon.quantities import parse_duration, parse_size
+from metewand_daemon.quantities import parse_duration, parse_percent, parse_size
 from metewand_worker.values.fields import TYPES, Schema, mismatch, show
 
 _NUMERIC = ("integer", "number")
@@ -68,7 +68,11 @@ TEXT_FORMATS = {
     "variable-value": (r"[^\x00]*", "text without NUL"),
 }
 
-_QUANTITIES: dict[str, Callable[[str], float]] = {"duration": parse_duration, "size": parse_size}
+_QUANTITIES: dict[str, Callable[[str], float]] = {
+    "duration": parse_duration,
+    "size": parse_size,
+    "percent": parse_percent,
+}
 
 
 def compose(name: str) -> str:
@@ -84,8 +88,8 @@ def read_format(name: str, value: Any, path: KeyPath) -> Any:
         return _read_parameter(value, path)
     if name == "override":
         return _read_override(value, path)
-    if name == "loops":
-        return _read_loops(value, path)
+    if name == "count-or-auto":
+        return _read_count_or_auto(value, path)
     if value is None:
         raise wrong(path, "has no value.")
     require_fit(value, {"type": "string"}, path)
@@ -96,7 +100,7 @@ def read_format(name: str, value: Any, path: KeyPath) -> Any:
     return value
 
 
-def _read_loops(value: Any, path: KeyPath) -> int | str:
+def _read_count_or_auto(value: Any, path: KeyPath) -> int | str:
     if value == "auto":
         return "auto"
     if mismatch(value, {"type": "integer", "minimum": 1}, ""):

@@ -72,8 +72,10 @@ def combinations(axes: Axes) -> Iterator[dict[str, Any]]:
 
 
 def measured_slots(manifest: Manifest, experiment: Experiment) -> int:
+    """Counts an experiment's slots. With `auto`, only those of its first round are known."""
     candidates = sum(selection.count() for selection in selections(manifest, experiment))
-    return candidates * experiment.implementation_repetitions * experiment.measurement_repetitions
+    rounds = experiment.measurement_repetitions
+    return candidates * experiment.implementation_repetitions * (1 if rounds == "auto" else rounds)
 
 
 def _count(axes: Axes) -> int:

@@ -163,6 +163,16 @@ def block_priority(seed: Seed, block: Block) -> str:
     )
 
 
+def lineup_priority(seed: Seed, candidate: str, repetition: int, round_index: int) -> str:
+    numbers = repetition.to_bytes(8), round_index.to_bytes(8)
+    return _priority(seed, b"lineup", candidate.encode(), *numbers)
+
+
+def hash_seed(seed: Seed, round_index: int) -> int:
+    """Derives a round's PYTHONHASHSEED. It is never 0, which would turn the hashing's salt off."""
+    return int(_priority(seed, b"hash-seed", round_index.to_bytes(8)), 16) % (2**32 - 1) + 1
+
+
 def _priority(seed: Seed, *parts: bytes) -> str:
     """Hashes the parts to lowercase hex, which sorts as the bytes do."""
     digest = bytes.fromhex(seed.derivation_digest)

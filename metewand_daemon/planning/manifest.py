@@ -9,11 +9,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from metewand_daemon.planning.limits import MAX_SAFE_INTEGER
+from metewand_daemon.protocol.records import RunOrder
 from metewand_worker.outcomes import Verdict
 
 DEFAULT_ENVIRONMENT = "default"
 DEFAULT_EXECUTION_POLICY = "default"
 DEFAULT_OBSERVATION_POLICY = "final"
+DEFAULT_PRECISION = "2%"
 
 TimingScope = Literal["prepare_and_execute", "execute_only", "cold_end_to_end"]
 
@@ -31,7 +33,8 @@ Size = Annotated[str, Meta(extra={"format": "size"})]
 VariableName = Annotated[str, Meta(extra={"format": "variable-name"})]
 VariableValue = Annotated[str, Meta(extra={"format": "variable-value"})]
 Word = Annotated[str, Meta(extra={"format": "word"})]
-Loops = Annotated[int | Literal["auto"], Meta(extra={"format": "loops"})]
+Percent = Annotated[str, Meta(extra={"format": "percent"})]
+CountOrAuto = Annotated[int | Literal["auto"], Meta(extra={"format": "count-or-auto"})]
 Field = Annotated[dict[str, Any], Meta(extra={"format": "field"})]  # a schema, and `optional`
 Parameter = Annotated[dict[str, Any], Meta(extra={"format": "parameter"})]  # `default`, `grid` too
 Override = Annotated[dict[str, Any], Meta(extra={"format": "override"})]  # `value` or `grid`
@@ -57,7 +60,7 @@ class Implementation(Entry, frozen=True, kw_only=True):
     function: Function | None = None
     command: Annotated[list[Word], NonEmpty] | None = None
     prepare: Annotated[list[Word], NonEmpty] | None = None
-    loops: Loops = 1
+    loops: CountOrAuto = 1
     parameters: dict[FieldName, Parameter] = {}
     sources: list[FilePath] = []
     environment: Name = DEFAULT_ENVIRONMENT
@@ -110,7 +113,7 @@ class ExecutionPolicy(Entry, frozen=True, kw_only=True):
     """How attempts are ordered, timed and bounded."""
 
     version: Literal[1] = 1
-    run_order: Literal["sequential", "randomized"] = "sequential"
+    run_order: RunOrder = "sequential"
     max_concurrency: Positive = 1
     worker_reuse: bool = False
     warmup_runs: Count = 0
@@ -164,7 +167,9 @@ class Experiment(Overrides, frozen=True, kw_only=True):
     execution_policy: Name = DEFAULT_EXECUTION_POLICY
     observation_policy: Name = DEFAULT_OBSERVATION_POLICY
     implementation_repetitions: Positive = 1
-    measurement_repetitions: Positive = 1
+    measurement_repetitions: CountOrAuto = 1
+    precision: Percent | None = None
+    budget: Duration | None = None
     cases: list[Case] = []
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -21,8 +21,14 @@ from metewand_daemon.planning.identities import (
     seed_record,
 )
 from metewand_daemon.planning.limits import MAX_MEASURED_SLOTS
-from metewand_daemon.planning.manifest import ExecutionPolicy, Experiment, Manifest
+from metewand_daemon.planning.manifest import (
+    DEFAULT_PRECISION,
+    ExecutionPolicy,
+    Experiment,
+    Manifest,
+)
 from metewand_daemon.protocol.records import Parameters, Seed
+from metewand_daemon.quantities import parse_duration, parse_percent
 from metewand_worker.values.fields import show
 
 
@@ -51,8 +57,10 @@ class ExperimentPlan(Struct, frozen=True, kw_only=True):
     policy_record: dict[str, Any]  # with `id`
     observation_policy: str
     implementation_repetitions: int
-    measurement_repetitions: int
-    measured_slots: int
+    measurement_repetitions: int | Literal["auto"]
+    precision: float  # as a share
+    budget: float | None  # in seconds
+    measured_slots: int  # with `auto`, those of one round
     warmup_slots: int
     candidates: list[Candidate]
 
@@ -107,7 +115,12 @@ def count_slots(manifest: Manifest, experiments: Sequence[str] = ()) -> int:
 
 
 def manifest_hash(manifest: Manifest) -> str:
-    return sha256(canonical(msgspec.to_builtins(manifest))).hexdigest()
+    """Hashes the normal form. The keys of `auto` count only where they are set."""
+    document = msgspec.to_builtins(manifest)
+    for experiment, key in itertools.product(document["experiments"], ("precision", "budget")):
+        if experiment[key] is None:
+            del experiment[key]
+    return sha256(canonical(document)).hexdigest()
 
 
 def make_plan(manifest: Manifest, experiments: Sequence[str] = ()) -> Plan:
@@ -165,7 +178,9 @@ def _plan_experiment(
         observation_policy=observation_id,
         implementation_repetitions=experiment.implementation_repetitions,
         measurement_repetitions=experiment.measurement_repetitions,
-        measured_slots=specifications * experiment.measurement_repetitions,
+        precision=parse_percent(experiment.precision or DEFAULT_PRECISION),
+        budget=parse_duration(experiment.budget) if experiment.budget else None,
+        measured_slots=measured_slots(manifest, experiment),
         warmup_slots=specifications * policy.warmup_runs,
         candidates=candidates,
     )

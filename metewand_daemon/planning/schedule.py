@@ -54,20 +54,28 @@ def schedule_blocks(
     for candidate in experiment.candidates:
         instance = instances.get(candidate.dataset_configuration)
         members[instance, candidate.problem_configuration].append(candidate)
-    slots = []
+    slots: list[Slot] = []
     for block in dict.fromkeys(blocks):
-        priority = identities.block_priority(experiment.scheduling_seed, block)
-        repetition = block.implementation_repetition
-        for candidate in members[block.dataset_instance, block.problem_configuration]:
-            seed = identities.implementation_seed(
-                candidate.dataset_configuration,
-                block.problem_configuration,
-                experiment.seed,
-                repetition,
-            )
-            specification = _specification(candidate, repetition, seed)
-            slots.append(_slot(experiment.scheduling_seed, specification, block, priority))
+        present = members[block.dataset_instance, block.problem_configuration]
+        slots += slots_in(block, experiment, present)
     return randomized(slots)
+
+
+def slots_in(
+    block: Block, experiment: ExperimentPlan, candidates: Iterable[Candidate]
+) -> Iterator[Slot]:
+    """Makes the slot that each of these candidates has in a block."""
+    priority = identities.block_priority(experiment.scheduling_seed, block)
+    repetition = block.implementation_repetition
+    for candidate in candidates:
+        seed = identities.implementation_seed(
+            candidate.dataset_configuration,
+            block.problem_configuration,
+            experiment.seed,
+            repetition,
+        )
+        specification = _specification(candidate, repetition, seed)
+        yield _slot(experiment.scheduling_seed, specification, block, priority)
 
 
 def randomized(slots: Iterable[Slot]) -> list[Slot]:
@@ -85,7 +93,8 @@ def warmup_slot_id(experiment: ExperimentPlan, specification: Specification, ind
 
 
 def _logical_slots(experiment: ExperimentPlan, instances: Mapping[str, str]) -> Iterator[Slot]:
-    order_seed = experiment.scheduling_seed
+    order_seed, measurements = experiment.scheduling_seed, experiment.measurement_repetitions
+    assert measurements != "auto"
 
     @cache
     def replication(
@@ -94,8 +103,7 @@ def _logical_slots(experiment: ExperimentPlan, instances: Mapping[str, str]) -> 
         """Gives the seed and the blocks that all the implementations of one comparison share."""
         seed = identities.implementation_seed(dataset, problem, experiment.seed, repetition)
         blocks = (
-            Block(instances[dataset], problem, repetition, index)
-            for index in range(experiment.measurement_repetitions)
+            Block(instances[dataset], problem, repetition, index) for index in range(measurements)
         )
         return seed, [(block, identities.block_priority(order_seed, block)) for block in blocks]
 

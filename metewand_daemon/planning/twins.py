@@ -15,6 +15,11 @@ def twin_name(name: str, revision: str) -> str:
     return f"{name}@{revision}"
 
 
+def original_name(name: str, revision: str) -> str:
+    """Gives the implementation that this one is a twin of, or else its own name."""
+    return name.removesuffix(twin_name("", revision))
+
+
 def with_twins(manifest: Manifest, revision: str) -> Manifest:
     """Adds a twin before each implementation, and one for each locked environment."""
     implementations, environments = dict(manifest.implementations), dict(manifest.environments)

@@ -127,6 +127,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     command_lines: dict[str, CommandLine] = {}  # by implementation
     needs_surroundings: bool = False  # its commands get its submitter's whole ones
     needs_variables: list[str] = []  # those of its submitter's that its workers get
+    budget: float | None = None  # the most seconds for all its `auto` experiments together
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None

@@ -8,6 +8,7 @@ from metewand_worker.outcomes import Failure, Noise, Timing, Verdict
 
 EXECUTION_SEMANTICS_VERSION: Literal[2] = 2
 
+RunOrder = Literal["sequential", "randomized", "paired"]
 Enforcement = Literal["enforced", "best_effort", "unsupported"]
 
 
@@ -40,7 +41,7 @@ class Seed(Struct, frozen=True):
 
 
 class Scheduling(Struct, frozen=True):
-    run_order: Literal["sequential", "randomized"]
+    run_order: RunOrder
     policy_version: int
     seed: Seed
     block_priority: str

@@ -57,7 +57,11 @@ def count_cut_off(connection: sqlite3.Connection, job: int, kept: list[KeptOutpu
 
 
 def add_batch(
-    connection: sqlite3.Connection, job: int, rows: Sequence[AttemptRow], kept: list[KeptOutput]
+    connection: sqlite3.Connection,
+    job: int,
+    rows: Sequence[AttemptRow],
+    kept: list[KeptOutput],
+    more: int | None = None,
 ) -> None:
     first = connection.execute("SELECT finished FROM jobs WHERE id = ?", (job,)).fetchone()[0]
     connection.executemany(
@@ -70,6 +74,13 @@ def add_batch(
         (len(rows), sum(row.failure_code is not None for row in rows), job),
     )
     outputs.add(connection, job, kept)
+    if more is not None:
+        expect_more(connection, job, more)
+
+
+def expect_more(connection: sqlite3.Connection, job: int, attempts: int) -> None:
+    """Sets the total of a run that measures until it is sure: what it has, and so many more."""
+    connection.execute("UPDATE jobs SET total = finished + ? WHERE id = ?", (attempts, job))
 
 
 def attempts(

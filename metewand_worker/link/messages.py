@@ -3,6 +3,8 @@
 They take turns. The worker opens with `Greeting`; from then on each order gets one report, and each
 report one order. A task that calls `submit` or `wait` sends that as its report, and is answered
 with `RunTask` (any number of times, each with its own exchange) and at last with `Continue`.
+Likewise a `Measure` in paired order is answered with `TurnTaken`, and so is each `TakeTurn`, until
+`EndTurns` brings its `Measured`.
 """
 
 from typing import Any
@@ -96,6 +98,15 @@ class Measure(LinkMessage):
     process_started_ns: int
     helper_pids: list[int]
     resets_first: bool = False  # which saves a `Reset` its round trip
+    takes_turns: bool = False  # after its first call, in place of `loops`
+
+
+class TakeTurn(LinkMessage):
+    calls: int
+
+
+class EndTurns(LinkMessage):
+    pass
 
 
 class Reset(LinkMessage):
@@ -162,6 +173,13 @@ class Measured(LinkMessage):
     has_own_reset: bool = False  # otherwise a reset runs no user code
 
 
+class TurnTaken(LinkMessage):
+    """The first call or a turn has ended, and the measurement waits for its next."""
+
+    turn_ns: int  # only for pacing the turns, and 0 after the first call
+    has_company: bool  # threads or children, which might take a CPU while it waits
+
+
 class Evaluated(LinkMessage):
     metrics: bytes  # as JSON, which has room for any integer
     verdict: Verdict
@@ -188,6 +206,28 @@ class Finished(LinkMessage):
 
 
 Order = (
-    Install | Describe | Load | Materialize | Measure | Reset | Evaluate | RunTask | Continue | Quit
+    Install
+    | Describe
+    | Load
+    | Materialize
+    | Measure
+    | TakeTurn
+    | EndTurns
+    | Reset
+    | Evaluate
+    | RunTask
+    | Continue
+    | Quit
 )
-Report = Greeting | Done | Failed | Description | Built | Measured | Evaluated | Enqueue | Finished
+Report = (
+    Greeting
+    | Done
+    | Failed
+    | Description
+    | Built
+    | Measured
+    | TurnTaken
+    | Evaluated
+    | Enqueue
+    | Finished
+)

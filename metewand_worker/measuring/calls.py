@@ -18,6 +18,7 @@ from metewand_worker.measuring import datasets
 from metewand_worker.measuring.failures import blamed_on
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Arguments, Span, Stopwatch
+from metewand_worker.measuring.turns import Turns
 from metewand_worker.tasks.frames import Frame
 from metewand_worker.values import spill
 
@@ -55,12 +56,13 @@ class TimedCalls:
         self._order = order
         self._status = status
         self._inputs = self._decode_inputs()
+        self.count = order.loops
         self.output: Any = None
         self.preparing = self.first_call = self.other_calls = Span()
         self.copying_ns: int | None = None
         self.left_thread_working = False
 
-    def run(self, frame: Frame, usage: ResourceUsage) -> None:
+    def run(self, frame: Frame, usage: ResourceUsage, turns: Turns | None) -> None:
         """Calls `prepare` and `execute`, and tells the supervisor which is running."""
         methods, order = self._methods, self._order
         is_read = bool(methods.result or order.is_evaluated or order.result_fields is not None)
@@ -71,18 +73,17 @@ class TimedCalls:
             for_prepare = Stopwatch(frame, usage, keeps_items=False, is_execute=False)
             _, self.preparing = for_prepare.time_first_call(methods.prepare, self._inputs)
             self._status.enter(Phase.EXECUTE)
-        if order.loops == 1:
+        if turns or self.count > 1:
+            self._loop(stopwatch, usage, turns)
+        else:
             self.output, self.first_call = stopwatch.time_first_call(
                 methods.execute, self._arguments()
             )
-        elif not self._loop_on_the_same_inputs(stopwatch, usage):
-            with usage.peak_ignored():  # the first call has shown it, and copying would add to it
-                self._loop_on_copies(stopwatch)
         self.left_thread_working = stopwatch.left_thread_working
 
-    def _loop_on_the_same_inputs(self, stopwatch: Stopwatch, usage: ResourceUsage) -> bool:
-        """Tells whether the loop counts, which it does if no call changed the inputs."""
-        methods, arguments = self._methods, self._arguments()
+    def _loop(self, stopwatch: Stopwatch, usage: ResourceUsage, turns: Turns | None) -> None:
+        """Makes the first call, and then the others: in turns, or else all at once."""
+        methods = self._methods
         with self._status.paused(), usage.peak_ignored():
             from metewand_worker.measuring.changes import watch
 
@@ -92,26 +93,38 @@ class TimedCalls:
             with self._status.paused(), usage.peak_ignored():
                 return are_the_same()
 
-        stopwatch.rehearse()
-        self.output, self.first_call = stopwatch.time_first_call(methods.execute, arguments)
-        if not are_unchanged():
-            return False
-        calls = repeat(arguments, self._order.loops - 1)
-        self.output, self.other_calls = stopwatch.time_more_calls(methods.execute, calls)
-        return are_unchanged()
+        def on_the_same_inputs(count: int) -> Span:
+            calls = repeat(self._arguments(), count)
+            self.output, span = stopwatch.time_more_calls(methods.execute, calls)
+            return span
 
-    def _loop_on_copies(self, stopwatch: Stopwatch) -> None:
-        """Times all the calls after the first anew, each on inputs of its own."""
-        began, left = Clock.wall_ns(), self._order.loops - 1
-        self.other_calls = Span()
+        def on_copies(count: int) -> Span:
+            with usage.peak_ignored():  # the first call has shown it, and copying would add to it
+                return self._time_on_copies(stopwatch, count)
+
+        stopwatch.rehearse()
+        self.output, self.first_call = stopwatch.time_first_call(methods.execute, self._arguments())
+        make_calls = on_the_same_inputs if are_unchanged() else on_copies
+        if turns:
+            turns.take(make_calls)
+            self.count, self.other_calls = 1 + turns.calls, turns.span
+        else:
+            self.other_calls = make_calls(self.count - 1)
+        if make_calls is on_the_same_inputs and not are_unchanged():  # by some later call
+            self.other_calls = on_copies(self.count - 1)
+
+    def _time_on_copies(self, stopwatch: Stopwatch, left: int) -> Span:
+        """Times so many calls, each on inputs of its own."""
+        began, total = Clock.wall_ns(), Span()
         while left:
             with self._status.paused():
                 self.output, self._inputs, batch = None, (), []  # never two large copies at once
                 batch += self._fresh_calls(left)
             self.output, span = stopwatch.time_more_calls(self._methods.execute, batch)
-            self.other_calls = self.other_calls.plus(span)
+            total = total.plus(span)
             left -= len(batch)
-        self.copying_ns = Clock.wall_ns() - began - self.other_calls.wall_ns
+        self.copying_ns = (self.copying_ns or 0) + Clock.wall_ns() - began - total.wall_ns
+        return total
 
     def _fresh_calls(self, wanted: int) -> list[Arguments]:
         """Makes one or more calls ready. An instance can be prepared for only one at a time."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from metewand_worker import values
 from metewand_worker.clocks import Clock
+from metewand_worker.link.connection import Link
 from metewand_worker.link.messages import Measure, Measured, Value
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.loading import importer
@@ -15,6 +16,7 @@ from metewand_worker.measuring.calls import Methods, TimedCalls, call_untimed
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Span
+from metewand_worker.measuring.turns import Turns
 from metewand_worker.measuring.unfinished import find_unfinished
 from metewand_worker.outcomes import Timing
 from metewand_worker.tasks.frames import Exchange, Frame
@@ -31,17 +33,18 @@ class LoadedImplementation:
         self._methods = _instantiate(function) if isinstance(function, type) else Methods(function)
         gc.freeze()  # what was imported stays, so no later collection needs to visit it
 
-    def measure(self, order: Measure, exchange: Exchange) -> Measured:
+    def measure(self, order: Measure, link: Link, exchange: Exchange) -> Measured:
         """Times one use, and reports its cost with the result."""
         starting = Span(Clock.wall_ns() - order.process_started_ns, Clock.cpu_ns())
         calls = TimedCalls(self._methods, order, self._status)
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
         usage = ResourceUsage(order.helper_pids)
+        turns = Turns(link.exchange, self._status, usage) if order.takes_turns else None
         with blamed_on("implementation_failure"):
             with Frame(exchange if order.helper_pids else None, 0, []) as frame:
-                calls.run(frame, usage)
+                calls.run(frame, usage, turns)
                 self._status.enter(Phase.CONVERT)
-            peak, noise = usage.peak_rss_bytes(), usage.noise()
+            peak, noise = usage.peak_rss_bytes(), (turns and turns.noise) or usage.noise()
             if unfinished := find_unfinished(result := calls.output):
                 raise OrderFailed(
                     "implementation_failure",
@@ -88,14 +91,14 @@ def _timing(order: Measure, starting: Span, calls: TimedCalls, peak: int | None)
     before = Span() if order.timing_scope == "execute_only" else calls.preparing
     if order.timing_scope == "cold_end_to_end":
         before = before.plus(starting)
-    others = order.loops - 1
+    others = calls.count - 1
     wall, cpu = [total / others for total in calls.other_calls] if others else calls.first_call
     return Timing(
         timed_wall_time_ns=before.wall_ns + wall or None,
         implementation_time_ns=wall or None,
         cpu_time_ns=before.cpu_ns + cpu or None,
         peak_rss_bytes=peak,
-        loops=order.loops,
+        loops=calls.count,
         first_call_ns=calls.first_call.wall_ns if others else None,
         copying_ns=calls.copying_ns and calls.copying_ns // others,
     )

@@ -23,18 +23,19 @@ class ResourceUsage:
             _forget_peak(pid)
         self._own_peak = 0
         self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self._others_before_ns = self.others_cpu_ns()
+        self.others_cpu_ns()
         self.restart_window()
 
     def restart_window(self) -> None:
         """Makes `noise` count from now, with no scan of /proc, which would slow what comes next."""
-        self._before = self._read(self._others_before_ns)
+        self._before = self._read(self._others_last_seen_ns)
 
     def others_cpu_ns(self) -> int:
         """Returns the CPU time so far of all but this process."""
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         living = sum(map(_cpu_ns_of, [*self._helpers, *_descendants()]))
-        return living + round((children.ru_utime + children.ru_stime) * 1e9)
+        self._others_last_seen_ns = living + round((children.ru_utime + children.ru_stime) * 1e9)
+        return self._others_last_seen_ns
 
     @contextmanager
     def peak_ignored(self) -> Iterator[None]:

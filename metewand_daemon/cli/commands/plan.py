@@ -40,6 +40,7 @@ def _show_experiment(experiment: ExperimentPlan) -> None:
     from metewand_daemon.cli.rendering.tables import Column, show, show_table, text
 
     policy, candidates = experiment.policy, experiment.candidates
+    count = experiment.measurement_repetitions
     controls = {name: getattr(policy, name) for name in ("timeout", "memory", "cpus", "threads")}
     show("", text(f"Experiment {experiment.name}", "bold"))
     say_fields(
@@ -47,7 +48,11 @@ def _show_experiment(experiment: ExperimentPlan) -> None:
             "Measured slots": f"{experiment.measured_slots:,} = "
             f"{format_count(len(candidates), 'candidate')} × "
             f"{format_count(experiment.implementation_repetitions, 'seed')} × "
-            f"{format_count(experiment.measurement_repetitions, 'measurement')}",
+            + (
+                "1 round, and more until sure"
+                if count == "auto"
+                else format_count(count, "measurement")
+            ),
             "Warm-up slots": f"{experiment.warmup_slots:,}",
             "run-order": policy.run_order,
             "max-concurrency": str(policy.max_concurrency),

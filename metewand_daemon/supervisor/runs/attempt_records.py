@@ -42,8 +42,8 @@ class AttemptRecords:
             concurrency=records.Concurrency(
                 max_concurrency=experiment.policy.max_concurrency,
                 batch_index=batch.index,
-                lane_index=lane,
-                batch_size=len(batch.works),
+                lane_index=0 if work.is_paired else lane,  # one runs at a time
+                batch_size=1 if work.is_paired else len(batch.works),
             ),
             scheduling=records.Scheduling(
                 run_order=experiment.policy.run_order,

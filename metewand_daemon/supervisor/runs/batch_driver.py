@@ -8,8 +8,9 @@ import msgspec
 
 from metewand_daemon.dispatch import batches
 from metewand_daemon.dispatch.batches import Batch, Batches, Bookmark, Instruction, Stage
-from metewand_daemon.dispatch.lanes import Step, Work
+from metewand_daemon.dispatch.lanes import Step, StepResult, Work
 from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.records import Attempt
 from metewand_daemon.store import runs
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.runs import AttemptRow
@@ -57,10 +58,11 @@ class BatchDriver:
         while True:
             match instructions:
                 case [batches.Announce(batch)]:
-                    instructions = await self._announce(machine, batch)
+                    has_client = await self._announce(batch)
+                    instructions = machine.acknowledged() if has_client else machine.client_lost()
                 case [batches.Commit() as commit]:
                     await self._commit(commit)
-                    if self._client and self._client.why_lost:
+                    if not self._has_client():
                         machine.client_lost()
                     instructions = machine.committed()
                 case [batches.Publish(), *instructions]:
@@ -82,53 +84,64 @@ class BatchDriver:
             lane.close()
         return self._output_of(self.running, " (cut off)") if self.running else []
 
-    async def _announce(self, machine: Batches, batch: Batch) -> list[Instruction]:
+    def _has_client(self) -> bool:
+        return not (self._client and self._client.why_lost)
+
+    async def _announce(self, batch: Batch) -> bool:
+        """Sends a batch's start events and readies its lanes. False if the client is lost."""
         self._rows = _rows_of(batch)
         cursor = self._events.add_started(self._rows)
         if self._client and not await self._client.catch_up(cursor):
-            return machine.client_lost()
+            return False
         self.running, self._dispatched_at = batch, time.time()
-        for index in range(len(batch.works)):
+        for index in batch.lanes:
             if index not in self.lanes:
                 self.lanes[index] = LaneProcesses(index, self._run, self._workers, self._spares_for)
             self.lanes[index].begin_attempt()
-        return machine.acknowledged()
+        return True
 
     async def _drive_lane(self, machine: Batches, first: Instruction) -> list[Instruction]:
         """Performs one lane's steps. The last lane to end gets what follows them all."""
         assert isinstance(first, Step)
         step = first
         while True:
-            result = await self.lanes[step.lane].perform(step)
-            if step.action == "retire":
-                del self.lanes[step.lane]
-            match machine.step_done(step.lane, result):
+            match machine.step_done(step.lane, await self._perform(step)):
                 case [Step() as step] if step.lane == first.lane:
                     continue
                 case following:
                     return following
 
-    async def _commit(self, commit: batches.Commit) -> None:
+    async def _perform(self, step: Step) -> StepResult:
+        result = await self.lanes[step.lane].perform(step)
+        if step.action == "retire":
+            del self.lanes[step.lane]
+        return result
+
+    async def _commit(self, commit: batches.Commit, more: int | None = None) -> list[Attempt]:
+        """Stores a batch's attempts. `more` is how many should follow, if the plan can't say."""
         self._workers.check_files()
         batch, self.running = commit.batch, None
+        attempts = []
         for lane, outcome in enumerate(commit.outcomes):
-            times = self._dispatched_at, self.lanes[lane].finished_at
-            attempt = self._records.make(batch, lane, outcome, *times)
+            times = self._dispatched_at, self.lanes[batch.lanes[lane]].finished_at
+            attempts.append(attempt := self._records.make(batch, lane, outcome, *times))
             code = attempt.failure.code if attempt.failure else None
             self._rows[lane] = self._rows[lane]._replace(failure_code=code, record=_encode(attempt))
-        await self._database.write(runs.add_batch, self._job, self._rows, self._output_of(batch))
+        outputs = self._output_of(batch)
+        await self._database.write(runs.add_batch, self._job, self._rows, outputs, more)
+        return attempts
 
     def _output_of(self, batch: Batch, remark: str = "") -> list[KeptOutput]:
         return [
             capture.kept(_title_of(work) + remark, work.slot.id)
-            for lane, work in enumerate(batch.works)
+            for lane, work in zip(batch.lanes, batch.works, strict=True)
             if (capture := self.lanes[lane].capture).size
         ]
 
     def _spares_for(self, work: Work) -> int:
         """Counts the further processes like this one that the next slots are sure to need."""
         policy = work.experiment.policy
-        if policy.max_concurrency > 1 or policy.cpus:
+        if policy.max_concurrency > 1 or policy.cpus or work.is_paired:
             return 0
         if "hello" in self._run.timeouts:  # which starting many at once could make them miss
             return 0

@@ -21,7 +21,10 @@ async def calibrate(run: PreparedRun, workers: WorkerGroup) -> dict[str, int]:
     entries, instances = run.manifest.implementations, instances_of(run.setup)
     loops: dict[str, int] = {}
     for experiment in run.plan.experiments:
-        if experiment.policy.timing_scope == "cold_end_to_end":
+        if (
+            experiment.policy.timing_scope == "cold_end_to_end"
+            or experiment.policy.run_order == "paired"
+        ):
             continue
         automatic = [
             it for it in experiment.candidates if entries[it.implementation].loops == "auto"

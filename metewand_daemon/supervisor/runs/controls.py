@@ -30,7 +30,10 @@ class Controls:
 
     def cpus_of(self, lane: int) -> tuple[int, ...]:
         """Gives a lane's CPUs: its own, unless there are too few, and lanes share evenly."""
-        places = range(lane * self._per_lane, (lane + 1) * self._per_lane)
+        first = (
+            0 if self._policy.run_order == "paired" else lane * self._per_lane
+        )  # they take turns
+        places = range(first, first + self._per_lane)
         return tuple(sorted(self._cpus[place % len(self._cpus)] for place in places))
 
     def _find_shortfall(self, cpus: Cpus, lanes: int) -> str | None:

@@ -26,6 +26,7 @@ from metewand_daemon.supervisor.runs.batch_driver import BatchDriver
 from metewand_daemon.supervisor.runs.events import EventLog
 from metewand_daemon.supervisor.runs.preparation import Preparation, RunStatus
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
+from metewand_daemon.supervisor.runs.round_driver import RoundDriver
 from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
 from metewand_worker.outcomes import Failure
 
@@ -127,7 +128,8 @@ class RunJob(ExclusiveJob):
         bookmark = await self._database.write(runs.begin_dispatch, self.id)
         self._status.activity = None
         records = AttemptRecords(run, self._daemon_id)
-        self._driver = BatchDriver(
+        is_paired = any(it.policy.run_order == "paired" for it in run.plan.experiments)
+        self._driver = (RoundDriver if is_paired else BatchDriver)(
             self.id, run, workers, self._database, records, self.events, self.client
         )
         return None if await self._driver.measure(stages, bookmark) else self._interruption()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import signal
 import time
 from collections.abc import Callable
 
@@ -28,6 +29,7 @@ from metewand_daemon.supervisor.runs.limits import (
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup, report_of
 from metewand_worker.link import messages
+from metewand_worker.link.shared_status import Phase
 from metewand_worker.outcomes import Failure
 
 _HELPERS = "helpers"
@@ -51,13 +53,17 @@ class LaneProcesses:
         self._helpers: PoolDriver | None = None
         self._evaluator: tuple[object, Worker] | None = None  # with what it was started for
         self._result: messages.Value = b""
+        self._leave_pool: Callable[[], None] | None = None
+        self._is_idle = False  # its process waits for a turn, and has no threads or children
+        self._suspended: list[Worker] = []
 
     def begin_attempt(self) -> None:
         """Starts a new capture. A kept process writes to it only once it serves the attempt."""
         self.capture = self._group.new_capture()
 
     async def perform(self, step: Step) -> StepResult:
-        self._step = step
+        self._step, self._is_idle = step, False
+        self._resume()
         try:
             return await self._perform(step)
         except StepFailed as failed:
@@ -65,6 +71,8 @@ class LaneProcesses:
                 return StepResult(failure=failed.failure, timing=failed.report.timing)
             return StepResult(failure=failed.failure)
         finally:
+            if step.work and step.work.is_paired and not step.work.is_command:
+                self._suspend()
             self._step = None
             self.finished_at = time.time()
 
@@ -88,28 +96,40 @@ class LaneProcesses:
             return await self._reset(step.work)
         if step.action == "evaluate":
             return await self._evaluate(step.work)
-        return await self.measure(step.work, self._run.loops_of(step.work))
+        if step.action == "turn":
+            return await self._go_on(step.work, messages.TakeTurn(step.calls))
+        if step.action == "finish":
+            return await self._go_on(step.work, messages.EndTurns())
+        takes_turns = step.work.is_paired and step.action == "measure"
+        return await self.measure(step.work, self._run.loops_of(step.work), takes_turns)
+
+    def _suspend(self) -> None:
+        """Stops whatever could take a CPU while another lane has its turn."""
+        self._suspended = self._workers[self._is_idle :]
+        for worker in self._suspended:
+            worker.process.signal(signal.SIGSTOP, to_all=True)
+
+    def _resume(self) -> None:
+        while self._suspended:
+            self._suspended.pop().process.signal(signal.SIGCONT, to_all=True)
 
     async def _start(self, work: Work) -> StepResult:
         run = self._run
         name = work.slot.specification.candidate.implementation
         code = run.spec.implementations[name]
-        environment = run.manifest.implementations[name].environment
-        launch = run.launch(environment, work.experiment, self.index)
+        launch = run.launch_for(work, self.index)
         helpers = run.controls[work.experiment.name].helpers if code.function else 0
         try:
             # Helpers first, so that a cold start's clock doesn't include theirs.
             for number in range(helpers):
                 spares = helpers - 1 - number
                 self._workers.append(await self._group.start(launch, code, self.capture, spares))
-            if helpers:
-                assert code.function
-                limit = self._run.limits_of(work).phases[0]
-                with self._memory_bounded(work):
-                    await self._tell_all(messages.Load(code.function), limit)
+            await self._load(work, self._workers)
             is_cold = work.experiment.policy.timing_scope == "cold_end_to_end"
             more = None if is_cold else self._count_spares(work)
             self._workers.insert(0, await self._group.start(launch, code, self.capture, more))
+            if work.is_paired:  # while the other sides import too, and no clock runs
+                await self._load(work, self._workers[:1])
         except StepFailed:
             await self._drop()
             raise
@@ -117,41 +137,55 @@ class LaneProcesses:
             self._helpers = _pool_of(self._workers[1:], self._workers[0])
         return StepResult(process=self._workers[0].id)
 
+    async def _load(self, work: Work, workers: list[Worker]) -> None:
+        code = self._run.spec.implementations[work.slot.specification.candidate.implementation]
+        if workers and code.function:
+            limit = self._run.limits_of(work).phases[Phase.SET_UP]
+            await self._tell(work, workers, messages.Load(code.function), limit)
+
     async def _reset(self, work: Work) -> StepResult:
         if not self._has_own_reset and not self._helpers:
             self._owes_reset = True
             return StepResult()
         for worker in self._workers:
             worker.process.capture = self.capture
-        with self._memory_bounded(work):
-            await self._tell_all(messages.Reset(), self._run.limits_of(work).reset)
+        await self._tell(work, self._workers, messages.Reset(), self._run.limits_of(work).reset)
         return StepResult()
 
     def _memory_bounded(self, work: Work) -> contextlib.AbstractContextManager[None]:
-        name = work.slot.specification.candidate.implementation
-        is_command = self._run.spec.implementations[name].function is None
-        limit = self._run.limits_of(work).memory
-        return memory_bounded(self._workers, limit, is_command)
+        return memory_bounded(self._workers, self._run.limits_of(work).memory, work.is_command)
 
-    async def _tell_all(self, order: messages.Order, limit: Limit | None) -> None:
-        for worker in self._workers:
-            with bounded(worker, limit):
-                await report_of(worker, order, "implementation_crash")
+    async def _tell(
+        self, work: Work, workers: list[Worker], order: messages.Order, limit: Limit | None
+    ) -> None:
+        with self._memory_bounded(work):
+            for worker in workers:
+                with bounded(worker, limit):
+                    await report_of(worker, order, "implementation_crash")
 
-    async def measure(self, work: Work, loops: int) -> StepResult:
-        worker, limits = self._workers[0], self._run.limits_of(work)
+    async def measure(self, work: Work, loops: int, takes_turns: bool = False) -> StepResult:
+        worker = self._workers[0]
         await self._remove_result()
         helper_pids = [pid for helper in self._workers[1:] if (pid := helper.process.pid)]
         code = self._run.spec.implementations[work.slot.specification.candidate.implementation]
         checkout, started_ns = self._group.checkout_of(code).path, worker.process.started_ns
         order = self._run.measure_order(work, loops, checkout, started_ns, helper_pids)
         order.resets_first, self._owes_reset = self._owes_reset, False
+        order.takes_turns = takes_turns
         worker.process.capture = self.capture
-        leave_pool = self._join_pool(worker) if self._helpers else None
+        self._leave_pool = self._join_pool(worker) if self._helpers else None
+        return await self._go_on(work, order)
+
+    async def _go_on(self, work: Work, order: messages.Order) -> StepResult:
+        """Gives an order that begins a measurement or continues it, until its end or its turn's."""
+        worker, limits = self._workers[0], self._run.limits_of(work)
         with phases_bounded(worker, limits), self._memory_bounded(work):
             report = await report_of(worker, order, "implementation_crash")
-        if leave_pool:
-            leave_pool()
+        if isinstance(report, messages.TurnTaken) and work.is_paired:
+            self._is_idle = not report.has_company
+            return StepResult(turn_ns=report.turn_ns)
+        if self._leave_pool:
+            self._leave_pool()
         if not isinstance(report, messages.Measured):
             raise _out_of_turn()
         self._has_own_reset = report.has_own_reset
@@ -159,8 +193,9 @@ class LaneProcesses:
         # What passes a limit between two looks is caught here.
         failure, timing = None, report.timing
         each_ns = timing.implementation_time_ns or 0
-        calls_ns = (timing.first_call_ns or each_ns) + each_ns * (loops - 1)
-        if limits.memory and not helper_pids and (timing.peak_rss_bytes or 0) > limits.memory:
+        later_ns = 0 if work.is_paired else each_ns * (timing.loops - 1)
+        calls_ns = (timing.first_call_ns or each_ns) + later_ns
+        if limits.memory and not self._helpers and (timing.peak_rss_bytes or 0) > limits.memory:
             failure = over_memory(limits.memory)
         elif limits.work and calls_ns > limits.work[0] * 1e9:
             failure = limits.work[1]

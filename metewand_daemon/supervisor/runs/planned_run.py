@@ -36,13 +36,14 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
     timeouts: dict[str, float]  # `worker-timeouts`, by phase
 
     def stages(self, built: RunSetup | Part) -> list[Stage]:
-        """Puts each experiment's slots in order, which depends on the data that was built."""
+        """Puts the slots of all but paired experiments in order, which depends on the data."""
         instances, part = instances_of(built), self.spec.part
         return [
             Stage(
                 it, schedule_blocks(it, instances, part.blocks) if part else schedule(it, instances)
             )
             for it in self.plan.experiments
+            if it.policy.run_order != "paired"
         ]
 
     def variables(self, environment: str, experiment: ExperimentPlan | None) -> dict[str, str]:

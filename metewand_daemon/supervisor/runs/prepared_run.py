@@ -4,13 +4,15 @@ import os
 from pathlib import Path
 from typing import Self
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from metewand_daemon.dispatch.lanes import Work
 from metewand_daemon.planning.commands import fill_in
+from metewand_daemon.planning.identities import hash_seed
 from metewand_daemon.planning.plan import Candidate, ExperimentPlan
 from metewand_daemon.planning.schedule import Slot
 from metewand_daemon.protocol.jobs import Code, RunSetup
+from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.datasets import Datasets
 from metewand_daemon.supervisor.runs.limits import Limits
 from metewand_daemon.supervisor.runs.planned_run import PlannedRun
@@ -46,14 +48,25 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
             experiment.policy_id,
         )
         has_evaluator = self.manifest.problems[candidate.problem].evaluator is not None
-        return Work(experiment, slot, key, has_evaluator)
+        is_command = self.spec.implementations[name].function is None
+        return Work(experiment, slot, key, has_evaluator, is_command)
+
+    def launch_for(self, work: Work, lane: int) -> Launch:
+        """Says how to start an implementation. A round has one hash seed, if the user set none."""
+        name = work.slot.specification.candidate.implementation
+        launch = self.launch(self.manifest.implementations[name].environment, work.experiment, lane)
+        if not work.is_paired or work.is_command:
+            return launch
+        seed = hash_seed(self.plan.experiments[0].scheduling_seed, work.slot.measurement_index)
+        variables = {"PYTHONHASHSEED": str(seed)} | dict(launch.variables)
+        return replace(launch, variables=tuple(variables.items()))
 
     def limits_of(self, work: Work) -> Limits:
         return self.limits[work.experiment.name]
 
     def loops_of(self, work: Work) -> int:
-        if work.experiment.policy.timing_scope == "cold_end_to_end":
-            return 1  # only the first call is cold
+        if work.experiment.policy.timing_scope == "cold_end_to_end" or work.is_paired:
+            return 1  # only the first call is cold, and turns count their own calls
         candidate = work.slot.specification.candidate
         loops = self.manifest.implementations[candidate.implementation].loops
         return self.setup.loops[candidate.id] if loops == "auto" else loops

@@ -1,0 +1,65 @@
+"""A worker's side of paired order: making a few calls whenever it is told that it is its turn."""
+
+import os
+from collections.abc import Callable
+
+from msgspec.structs import astuple, replace
+
+from metewand_worker.link.messages import Order, TakeTurn, TurnTaken
+from metewand_worker.link.shared_status import Phase, SharedStatus
+from metewand_worker.measuring.resource_usage import ResourceUsage
+from metewand_worker.measuring.stopwatch import Span
+from metewand_worker.outcomes import Noise
+
+# Work off the clock, such as copying the data for each call, may take this many times the calls.
+_CHORES_ALLOWED = 4
+
+
+class Turns:
+    """Takes the turns of one attempt, and adds up their calls, their time and their noise."""
+
+    def __init__(
+        self, exchange: Callable[[TurnTaken], Order], status: SharedStatus, usage: ResourceUsage
+    ) -> None:
+        self._exchange = exchange
+        self._status = status
+        self._usage = usage
+        self.calls = 0
+        self.span = Span()
+        self.noise: Noise | None = None
+
+    def take(self, make_calls: Callable[[int], Span]) -> None:
+        """Has `make_calls` time the calls of each turn. The first call has been made before."""
+        turn_ns = 0
+        while isinstance(order := self._exchange(TurnTaken(turn_ns, _has_company())), TakeTurn):
+            self._status.begin_work(Phase.EXECUTE)
+            self._usage.restart_window()
+            span = make_calls(order.calls)
+            noise = self._usage.noise()
+            self.calls += order.calls
+            self.span = self.span.plus(span)
+            self.noise = _sum(self.noise, noise) if self.noise else noise
+            turn_ns = _pace(span, noise)
+        self._status.begin_work(Phase.EXECUTE)
+
+
+def _pace(span: Span, noise: Noise) -> int:
+    """Returns a turn's length without its wait for a CPU, so that load costs it no calls."""
+    waited = noise.run_queue_wait_ns or 0
+    own = max(span.wall_ns - waited, min(span))
+    return max(own, (noise.window_ns - waited - own) // _CHORES_ALLOWED)
+
+
+def _sum(one: Noise, other: Noise) -> Noise:
+    def add(first: int | None, second: int | None) -> int | None:
+        return None if first is None or second is None else first + second
+
+    return replace(Noise(*map(add, astuple(one), astuple(other))), cpus=one.cpus)  # type: ignore[arg-type]
+
+
+def _has_company() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return len(os.listdir("/proc/self/task")) > 1
+    return True
