@@ -6,15 +6,16 @@ unchanged work is the candidate of one trial and the baseline of the next.
 
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.speed.rig import command_seconds
-from benchmarks.until_sure.work import PARTS
+from benchmarks.until_sure import work
 
-_SETUP = "from benchmarks.until_sure.work import parse_networks"
+_SETUP = "from work import parse_networks"
 _numbers = itertools.count()
 
 
@@ -26,9 +27,9 @@ class Saved(NamedTuple):
 class Pyperf:
     """`compare_to` applies a t-test, and `--min-speed` a threshold on top of it."""
 
-    def measure(self, parts):
+    def measure(self, count):
         path = f"{next(_numbers)}.json"
-        words = "timeit", "--setup", _SETUP, f"parse_networks({parts})", "--output", path
+        words = "timeit", "--setup", _SETUP, f"parse_networks({count})", "--output", path
         return Saved(path, command_seconds(sys.executable, "-m", "pyperf", *words))
 
     def verdict(self, baseline, candidate, percent=0):
@@ -40,10 +41,10 @@ class Pyperf:
 class PytestBenchmark:
     """It has no test, only `--benchmark-compare-fail`: here `min:2%`, or the gate's threshold."""
 
-    def measure(self, parts):
+    def measure(self, count):
         path = f"{next(_numbers)}.json"
         Path("test_it.py").write_text(
-            f"{_SETUP}\ndef test_it(benchmark):\n    benchmark(parse_networks, {parts})\n"
+            f"{_SETUP}\ndef test_it(benchmark):\n    benchmark(parse_networks, {count})\n"
         )
         words = "test_it.py", f"--benchmark-json={path}"
         return Saved(path, command_seconds(sys.executable, "-B", "-m", "pytest", *words))
@@ -59,16 +60,17 @@ class PytestBenchmark:
 
 def trials(tool, count, percent_more):
     """Yield, for each trial, what the tool says of unchanged work and of more, and its time."""
-    baseline = tool.measure(PARTS)
+    shutil.copy(work.__file__, ".")
+    baseline = tool.measure(work.parts(0))
     for _ in range(count):
-        more = tool.measure(PARTS * (100 + percent_more) // 100)
-        unchanged = tool.measure(PARTS)
-        yield {
-            name: {
+        more = tool.measure(work.parts(percent_more))
+        unchanged = tool.measure(work.parts(0))
+        yield [
+            {
                 "verdict": tool.verdict(baseline, candidate),
                 "gate_fails": tool.verdict(baseline, candidate, 5) == "slower",
                 "seconds": baseline.seconds + candidate.seconds,
             }
-            for name, candidate in (("unchanged", unchanged), ("more", more))
-        }
+            for candidate in (unchanged, more)
+        ]
         baseline = unchanged

@@ -2,8 +2,10 @@
 
 import ipaddress
 
-PARTS = 200
+
+def parts(percent_more):
+    return 200 + 2 * percent_more
 
 
-def parse_networks(parts):
-    return [ipaddress.ip_network("192.168.40.0/22").num_addresses for _ in range(parts)]
+def parse_networks(count):
+    return [ipaddress.ip_network("192.168.40.0/22").num_addresses for _ in range(count)]
