@@ -6,13 +6,12 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from metewand_daemon.analysis.design import check_design
-from metewand_daemon.client import revisions, transfer
+from metewand_daemon.client import revisions
+from metewand_daemon.client.bundle import Bundle as Bundle
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.gate_sides import GateSides, python_behind
 from metewand_daemon.client.projects import collect_project
@@ -31,21 +30,19 @@ from metewand_daemon.planning.plan import count_slots, entries_used, make_plan
 from metewand_daemon.planning.reader import read_manifest
 from metewand_daemon.planning.twins import with_twins
 from metewand_daemon.protocol.environment import allowed_variables
-from metewand_daemon.protocol.jobs import Cluster, Code, Gate, Interpreter, RunSpec
+from metewand_daemon.protocol.jobs import Code, Interpreter, RunSpec
+from metewand_daemon.protocol.run_request import RunRequest
 from metewand_worker.loading.sources import File
 
 CodeEntry = Dataset | Evaluator | Implementation
 
 
-class Bundle(Struct):
-    """A run as it was at one moment, not yet sent anywhere."""
-
-    spec: RunSpec
-    contents: dict[str, bytes | Path]  # sources and data files, by digest
-
-    def upload(self, connection: Connection) -> RunSpec:
-        transfer.store_blobs(connection, self.contents)
-        return self.spec
+def bundle_run(
+    request: RunRequest, connect: Callable[[], Connection], check_only: bool = False
+) -> Bundle:
+    """Bundles a run. What can be refused without a daemon is, before one is started."""
+    # Suites plug in here.
+    return _bundle_manifest(request, connect, check_only)
 
 
 def bundle_file(
@@ -58,25 +55,37 @@ def bundle_file(
     threshold: float | None = None,
     cluster: str | None = None,
 ) -> Bundle:
-    """Bundles a manifest's run. What can be refused without a daemon is, before one is started."""
-    manifest, base = read_manifest(path), path.absolute().parent
+    request = RunRequest(
+        directory=os.getcwd(),
+        manifest=str(path.absolute()),
+        experiments=list(experiments),
+        against=against,
+        fail_if_slower=threshold,
+        cluster=cluster,
+    )
+    return bundle_run(request, connect, check_only)
+
+
+def _bundle_manifest(
+    request: RunRequest, connect: Callable[[], Connection], check_only: bool
+) -> Bundle:
+    path = Path(request.manifest or os.path.join(request.directory, "metewand.yaml"))
+    manifest, experiments = read_manifest(path), request.experiments
     if not check_only:
         count_slots(manifest, experiments)
-    if against is not None:
+    if request.against is not None:
         check_design(manifest, experiments, path)
-    if cluster is not None:
+    if request.cluster is not None:
         require_blocks(make_plan(manifest, experiments))
-    if against is None:
-        made = bundle(manifest, base, experiments, connect(), check_only)
-    else:
-        with revisions.exported(base, against) as (view, commit):
-            made = bundle(manifest, base, experiments, connect(), other=(against, view))
-        gate = Gate(revision=against, commit=commit, threshold=threshold)
-        made.spec = replace(made.spec, gate=gate)
-    if cluster is not None:
-        settings = {name: value for name, value in os.environ.items() if name.startswith("DASK_")}
-        made.spec = replace(made.spec, cluster=Cluster(address=cluster, variables=settings))
-    return made
+    with ExitStack() as stack:
+        subject, other, commit = None, None, None
+        if request.revision is not None:
+            subject, _ = stack.enter_context(revisions.exported(path.parent, request.revision))
+        if request.against is not None:
+            view, commit = stack.enter_context(revisions.exported(path.parent, request.against))
+            other = request.against, view
+        made = bundle(manifest, path.parent, experiments, connect(), check_only, other, subject)
+    return made.as_requested(request, commit)
 
 
 def bundle(
@@ -86,6 +95,7 @@ def bundle(
     connection: Connection,
     check_only: bool = False,
     other: tuple[str, RevisionView] | None = None,
+    subject: RevisionView | None = None,
 ) -> Bundle:
     """Bundles what the chosen experiments use, or everything for a check.
 
@@ -105,7 +115,9 @@ def bundle(
     for name, problem in manifest.problems.items():
         if name in used.problems and problem.evaluator:
             entries["problem", name] = problem.evaluator
-    bundler = _Bundler(manifest, os.path.abspath(base), connection, other[1] if other else None)
+    bundler = _Bundler(
+        manifest, os.path.abspath(base), connection, other[1] if other else None, subject
+    )
     codes = bundler.snapshot(entries)
 
     def codes_of(*roles: str) -> dict[str, Code]:
@@ -133,13 +145,19 @@ class _Bundler:
     """Reads a run's code, locked projects and data files, each file once."""
 
     def __init__(
-        self, manifest: Manifest, base: str, connection: Connection, view: RevisionView | None
+        self,
+        manifest: Manifest,
+        base: str,
+        connection: Connection,
+        view: RevisionView | None,
+        subject: RevisionView | None,
     ) -> None:
         self._manifest = manifest
         self._base = base
         self._is_remote = connection.address.is_remote
         self._limit = connection.welcome.max_snapshot_bytes
         self._working_tree, self._revision = FileReader(), FileReader(view)
+        self._subject = FileReader(subject) if subject else self._working_tree
         self._gate = GateSides(view) if view else None
         self.contents: dict[str, bytes | Path] = {}
         self.interpreters: dict[str, Interpreter] = {}
@@ -160,7 +178,7 @@ class _Bundler:
         (role, name), entry = next(iter(group.items()))
         base, words = self._base, _words_of(entry)
         gate = self._gate if isinstance(entry, Implementation) else None
-        reader = self._revision if role == "twin" else self._working_tree
+        reader = {"twin": self._revision, "own": self._subject}.get(role, self._working_tree)
         if entry.environment not in self.interpreters:
             self.interpreters[entry.environment] = self._interpreter(entry.environment, reader)
         interpreter = self.interpreters[entry.environment]

@@ -1,0 +1,34 @@
+"""A run on its way to the daemon."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from metewand_daemon.client import transfer
+from metewand_daemon.client.connection import Connection
+from metewand_daemon.protocol.jobs import Cluster, Gate, RunSpec
+from metewand_daemon.protocol.run_request import RunRequest
+
+
+class Bundle(Struct):
+    """A run as it was at one moment, not yet sent anywhere."""
+
+    spec: RunSpec
+    contents: dict[str, bytes | Path]  # sources and data files, by digest
+
+    def upload(self, connection: Connection) -> RunSpec:
+        transfer.store_blobs(connection, self.contents)
+        return self.spec
+
+    def as_requested(self, request: RunRequest, commit: str | None) -> "Bundle":
+        """Adds the request's budget, cluster and gate. `commit` is what `against` names."""
+        spec = replace(self.spec, budget=request.budget)
+        if request.against and commit:
+            gate = Gate(revision=request.against, commit=commit, threshold=request.fail_if_slower)
+            spec = replace(spec, gate=gate)
+        if request.cluster is not None:
+            settings = {name: it for name, it in os.environ.items() if name.startswith("DASK_")}
+            spec = replace(spec, cluster=Cluster(address=request.cluster, variables=settings))
+        return replace(self, spec=spec)
