@@ -1,7 +1,6 @@
 """The regression gate's rule, and the smallest difference that a machine can resolve."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES
@@ -12,19 +11,11 @@ from metewand_daemon.analysis.units import (
     format_interval,
     format_ratio,
 )
-from metewand_daemon.errors import UsageError
 
 EXIT_STATUS: dict[Outcome, int] = {"pass": 0, "fail": 1, "attempts_failed": 5, "cannot_tell": 6}
 
 # A difference of this many margins is found 9 times in 10: (1.96 + 1.28) / 1.96.
 _RELIABLE_MARGINS = 1.65
-
-
-def parse_threshold(text: str) -> float:
-    """Read `5%` as 0.05. A bare number is refused, since 0.5 and 1.05 can each mean two things."""
-    if not (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", text)):
-        raise UsageError(f'The slowdown to fail on is a percentage such as 5%, not "{text}".')
-    return float(match[1]) / 100
 
 
 def decide(comparisons: Sequence[Comparison], threshold: float) -> Decision:

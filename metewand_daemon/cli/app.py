@@ -78,7 +78,7 @@ def invoke(words: list[str]) -> int:
 def _advice(first_word: str, message: str) -> str:
     if first_word.startswith("--output"):
         return "It goes after the command's name. "
-    if first_word in ("run", "check", "plan") and "extra argument" in message:
+    if first_word == "check" and "extra argument" in message:
         return "Name a manifest with --manifest. "
     if first_word == "time" and message.startswith("No such option"):
         return "Put each command in quotes, with its own options. "

@@ -7,8 +7,6 @@ from typer import Argument, Option
 
 from metewand_daemon.cli.rendering.output import OutputFormat
 
-DEFAULT_MANIFEST = Path("metewand.yaml")
-
 OutputOption = Annotated[
     OutputFormat, Option(help="Print for people, or JSON envelopes for programs.")
 ]
@@ -16,10 +14,6 @@ OutputOption = Annotated[
 ManifestOption = Annotated[Path, Option(metavar="PATH", readable=False, help="The manifest.")]
 ConfigOption = Annotated[
     Path | None, Option(metavar="FILE", readable=False, help="The daemon's configuration.")
-]
-ExperimentsOption = Annotated[
-    list[str] | None,
-    Option("--experiment", metavar="NAME", help="Only this experiment. May be repeated."),
 ]
 AfterOption = Annotated[
     list[str] | None,

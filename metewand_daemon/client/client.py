@@ -28,6 +28,7 @@ from metewand_daemon.protocol.overview import Overview
 if TYPE_CHECKING:
     from metewand_daemon.client.executor import Executor
     from metewand_daemon.client.runs import Bundle
+    from metewand_daemon.protocol.run_request import AnyPath, RunRequest
 
 Duration = float | str  # seconds, or text such as "10 min"
 
@@ -127,11 +128,20 @@ class Client(Connector):
 
     def run(
         self,
-        manifest: "str | os.PathLike[str] | Bundle" = "metewand.yaml",
+        manifest: "AnyPath | Sequence[AnyPath] | RunRequest | Bundle" = (),
         *,
+        keyword: str | None = None,
         experiments: Sequence[str] = (),
+        implementations: Sequence[str] = (),
+        datasets: Sequence[str] = (),
         against: str | None = None,
+        keep: "Sequence[AnyPath]" = (),
+        python: "AnyPath | None" = None,
+        repetitions: int | str | None = None,
+        precision: str | None = None,
+        budget: Duration | None = None,
         fail_if_slower: str | None = None,
+        fail_if_bigger: str | None = None,
         cluster: str | None = None,
         attached: bool = False,
         env: Env = None,
@@ -140,32 +150,38 @@ class Client(Connector):
         label: str | None = None,
         submission_key: str | None = None,
     ) -> Job:
-        """Queues a benchmark run.
+        """Queues a run of a manifest, or of the suites at one or several paths.
 
-        `against` is a git revision to compare with, and `fail_if_slower`, such as "5%", the
-        threshold of the gate that `Job.verdicts` decides. `cluster` is a Dask scheduler's address.
+        The keywords are the options of `metewand run`, with `keyword` for `-k`. Percentages are
+        text, such as "5%". `Job.verdicts` gives the answer, and decides the gate.
         An `attached` run moves only as fast as this client reads its `events()`, and is
         interrupted if the client stops reading or goes away.
         """
         with forks.no_fork:
-            from metewand_daemon.analysis.gate import parse_threshold
             from metewand_daemon.client import runs
+            from metewand_daemon.protocol.run_request import RunRequest, make_request
 
-        if fail_if_slower is not None and against is None:
-            raise UsageError("`fail_if_slower` needs `against`, the revision to compare with.")
-        threshold = None if fail_if_slower is None else parse_threshold(str(fail_if_slower))
-        if isinstance(manifest, runs.Bundle):
-            bundle = manifest
-        else:
-            path = Path(manifest)
-            bundle = runs.bundle_file(
-                path,
-                experiments,
-                self.connect,
+        if not isinstance(manifest, RunRequest | runs.Bundle):
+            paths = [manifest] if isinstance(manifest, str | os.PathLike) else [*manifest]
+            manifest = make_request(
+                paths,
+                keyword=keyword,
+                experiments=experiments,
+                implementations=implementations,
+                datasets=datasets,
                 against=against,
-                threshold=threshold,
+                keep=keep,
+                python=python,
+                repetitions=repetitions,
+                precision=precision,
+                budget=budget,
+                fail_if_slower=fail_if_slower,
+                fail_if_bigger=fail_if_bigger,
                 cluster=cluster,
             )
+        if isinstance(manifest, RunRequest):
+            manifest = runs.bundle_run(manifest, self.connect)
+        bundle = manifest
         if attached:
             self.connect().refuse_to_wait_from_inside()
         return self._submit(
@@ -182,8 +198,9 @@ class Client(Connector):
         """Queues a job that loads each of a manifest's functions and runs its reference cases."""
         with forks.no_fork:
             from metewand_daemon.client import runs
+            from metewand_daemon.protocol.run_request import make_request
 
-        bundle = runs.bundle_file(Path(manifest), (), self.connect, check_only=True)
+        bundle = runs.bundle_run(make_request(manifest=manifest), self.connect, check_only=True)
         return self.run(bundle, env=env, after=after)
 
     def executor(self, *args: Any, **options: Any) -> "Executor":

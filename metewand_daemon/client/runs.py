@@ -27,7 +27,7 @@ from metewand_daemon.planning.encoding import encode_manifest
 from metewand_daemon.planning.manifest import Dataset, Evaluator, Implementation, Manifest
 from metewand_daemon.planning.parts import require_blocks
 from metewand_daemon.planning.plan import count_slots, entries_used, make_plan
-from metewand_daemon.planning.reader import read_manifest
+from metewand_daemon.planning.reader import read_requested
 from metewand_daemon.planning.twins import with_twins
 from metewand_daemon.protocol.environment import allowed_variables
 from metewand_daemon.protocol.jobs import Code, Interpreter, RunSpec
@@ -69,12 +69,12 @@ def bundle_file(
 def _bundle_manifest(
     request: RunRequest, connect: Callable[[], Connection], check_only: bool
 ) -> Bundle:
-    path = Path(request.manifest or os.path.join(request.directory, "metewand.yaml"))
-    manifest, experiments = read_manifest(path), request.experiments
+    manifest, experiments = read_requested(request), request.experiments
+    path = request.manifest_path.absolute()
     if not check_only:
         count_slots(manifest, experiments)
     if request.against is not None:
-        check_design(manifest, experiments, path)
+        check_design(manifest, experiments, request.manifest_path)
     if request.cluster is not None:
         require_blocks(make_plan(manifest, experiments))
     with ExitStack() as stack:

@@ -3,17 +3,32 @@
 import glob
 import os
 from pathlib import Path
+from typing import Any
 
-from metewand_daemon.errors import ManifestError
+from metewand_daemon.errors import ManifestError, UsageError
 from metewand_daemon.planning.checks import build_manifest, code_entries
+from metewand_daemon.planning.choices import apply_request, undecided_experiments
 from metewand_daemon.planning.document import BadYaml, parse
 from metewand_daemon.planning.faults import Fault, KeyPath, suggestion, wrong
 from metewand_daemon.planning.limits import MAX_MANIFEST_BYTES
 from metewand_daemon.planning.manifest import Dataset, Manifest
+from metewand_daemon.protocol.run_request import RunRequest
 from metewand_worker.values.fields import show
 
 
 def read_manifest(path: Path) -> Manifest:
+    return _read_file(path)[0]
+
+
+def read_requested(request: RunRequest) -> Manifest:
+    """Reads a request's manifest, and applies the request's choices to it."""
+    manifest, document = _read_file(request.manifest_path)
+    if request.keyword is not None:
+        raise UsageError("-k selects from a suite. For a manifest, use --implementation NAME.")
+    return apply_request(manifest, request, undecided_experiments(manifest, document))
+
+
+def _read_file(path: Path) -> tuple[Manifest, Any]:
     try:
         root = parse(_read(path))
     except BadYaml as error:
@@ -23,7 +38,7 @@ def read_manifest(path: Path) -> Manifest:
         _check_files(manifest, path.parent)
     except Fault as fault:
         raise ManifestError(f"{path}:{root.find(fault.path)[0]}: {fault}") from None
-    return manifest
+    return manifest, root.value
 
 
 def _read(path: Path) -> bytes:

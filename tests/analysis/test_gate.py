@@ -5,7 +5,6 @@ import pytest
 from metewand_daemon.analysis import gate
 from metewand_daemon.analysis.compare import compare
 from metewand_daemon.analysis.design import design_problems
-from metewand_daemon.errors import UsageError
 from tests.analysis.synthetic import Contender, Machine, failed, simulate
 
 
@@ -61,13 +60,6 @@ def test_a_design_is_refused_exactly_if_it_gives_no_interval(run_order, reuse, b
     attempts = attempts_of(1, run_order=run_order, reuse=reuse, blocks=blocks, seeds=seeds)
     problems = list(design_problems(blocks * seeds, seeds, run_order))
     assert (not problems) == (compare(attempts).comparisons[0].interval is not None)
-
-
-def test_a_threshold_is_a_percentage():
-    assert [gate.parse_threshold(text) for text in ("5%", " 2.5 % ", "0%")] == [0.05, 0.025, 0]
-    for text in ("5", "1.05", "-5%", "nan%", ""):
-        with pytest.raises(UsageError, match="such as 5%"):
-            gate.parse_threshold(text)
 
 
 def test_the_smallest_resolvable_difference_is_found_about_nine_times_in_ten():

@@ -46,11 +46,13 @@ def leaf_commands(command, words=()):
 
 def test_every_command_takes_output_and_is_documented_with_its_options(cli):
     manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    run_options = manual.partition("### Run options")[2].partition("###")[0]
     commands = dict(leaf_commands(typer.main.get_command(app.build(list(app.COMMANDS)))))
     assert {("run",), ("daemon", "stop")} <= commands.keys()
     for words, command in commands.items():
         options = {name for each in command.params for name in each.opts if name.startswith("--")}
         usages = " ".join(re.findall(rf"`{' '.join(words)}\b[^`]*`", manual))
+        usages = usages.replace("RUN_OPTION", run_options)
         assert usages and {name for name in options if name not in usages} == {"--output"}, words
         assert max(map(len, cli(*words, "--help").out.splitlines())) <= 80
 

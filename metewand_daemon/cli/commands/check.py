@@ -7,7 +7,6 @@ from typer import Option
 
 from metewand_daemon.analysis.units import format_count
 from metewand_daemon.cli.options import (
-    DEFAULT_MANIFEST,
     AfterOption,
     EnvOption,
     ManifestOption,
@@ -18,6 +17,7 @@ from metewand_daemon.cli.rendering.terminal import one_line, say
 from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.plan import count_slots, manifest_hash
 from metewand_daemon.planning.reader import read_manifest
+from metewand_daemon.protocol.run_request import DEFAULT_MANIFEST
 
 
 def check(

@@ -7,10 +7,11 @@ from typing import Annotated
 
 from typer import Argument
 
-from metewand_daemon.cli.options import DEFAULT_MANIFEST, OutputOption
+from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import one_line, say
 from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.run_request import DEFAULT_MANIFEST
 
 _MANIFEST = """\
 # Which way of sorting is faster? `metewand plan` shows what this measures,

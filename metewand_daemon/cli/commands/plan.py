@@ -1,27 +1,21 @@
 """`metewand plan`."""
 
 from metewand_daemon.analysis.units import format_count, label
-from metewand_daemon.cli.options import (
-    DEFAULT_MANIFEST,
-    ExperimentsOption,
-    ManifestOption,
-    OutputOption,
-)
+from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import one_line, say, say_fields
+from metewand_daemon.cli.run_options import takes_request
 from metewand_daemon.planning.plan import ExperimentPlan, describe, make_plan
-from metewand_daemon.planning.reader import read_manifest
+from metewand_daemon.planning.reader import read_requested
+from metewand_daemon.protocol.run_request import RunRequest
 
 _CANDIDATES_SHOWN = 200
 
 
-def plan(
-    manifest: ManifestOption = DEFAULT_MANIFEST,
-    experiments: ExperimentsOption = None,
-    output: OutputOption = OutputFormat.human,
-) -> int:
+@takes_request("cluster")
+def plan(request: RunRequest, output: OutputOption = OutputFormat.human) -> int:
     """Show what a run would measure, without running anything."""
-    planned = make_plan(read_manifest(manifest), experiments or ())
+    planned = make_plan(read_requested(request), request.experiments)
     if not output.is_human:
         output.result(describe(planned))
         return 0

@@ -1,42 +1,23 @@
 """`metewand run`."""
 
-from typing import Annotated
-
-from typer import Option
-
 from metewand_daemon.cli import following
 from metewand_daemon.cli.options import (
-    DEFAULT_MANIFEST,
     AfterOption,
     DetachOption,
     EnvOption,
-    ExperimentsOption,
     LabelOption,
-    ManifestOption,
     OutputOption,
     PriorityOption,
 )
 from metewand_daemon.cli.rendering.output import OutputFormat
+from metewand_daemon.cli.run_options import takes_request
 from metewand_daemon.client import Client
-from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.run_request import RunRequest
 
 
+@takes_request()
 def run(
-    manifest: ManifestOption = DEFAULT_MANIFEST,
-    experiments: ExperimentsOption = None,
-    against: Annotated[
-        str | None,
-        Option(metavar="GIT_REV", help="Compare each implementation with itself at this revision."),
-    ] = None,
-    fail_if_slower: Annotated[
-        str | None,
-        Option(
-            metavar="PERCENT", help="With --against: fail on a slowdown above this, such as 5%."
-        ),
-    ] = None,
-    cluster: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Measure on this Dask scheduler's machines.")
-    ] = None,
+    request: RunRequest,
     detach: DetachOption = False,
     env: EnvOption = None,
     after: AfterOption = None,
@@ -48,15 +29,9 @@ def run(
 
     Ctrl-C stops it, and `resume` continues it.
     """
-    if fail_if_slower is not None and against is None:
-        raise UsageError("--fail-if-slower needs --against, the revision to compare with.")
     with Client() as client:
         job = client.run(
-            manifest,
-            experiments=experiments or (),
-            against=against,
-            fail_if_slower=fail_if_slower,
-            cluster=cluster,
+            request,
             attached=not detach,
             env=env,
             after=after or (),

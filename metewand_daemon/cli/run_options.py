@@ -1,0 +1,74 @@
+"""The options that fill a `RunRequest`, for every command that takes one."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from metewand_daemon.protocol.run_request import make_request
+
+Command = Callable[..., int]
+
+
+def _one(flag: str, metavar: str, text: str) -> Any:
+    return Annotated[str | None, Option(flag, metavar=metavar, help=text)]
+
+
+def _many(flag: str, metavar: str, text: str) -> Any:
+    return Annotated[
+        list[str] | None, Option(flag, metavar=metavar, help=f"{text} May be repeated.")
+    ]
+
+
+# By the keyword of `make_request` that each one fills.
+_OPTIONS = {
+    "paths": Annotated[
+        list[str] | None,
+        Argument(metavar="PATH", help="A suite's files and directories, or a manifest."),
+    ],
+    "keyword": _one("-k", "EXPRESSION", "Select a suite's benchmarks, as pytest does."),
+    "manifest": _one("--manifest", "PATH", "The manifest. By default, metewand.yaml."),
+    "experiments": _many("--experiment", "NAME", "Only this experiment."),
+    "implementations": _many("--implementation", "NAME", "Only this implementation."),
+    "datasets": _many("--dataset", "NAME", "Only this dataset."),
+    "against": _one("--against", "GIT_REV", "Compare each one with itself at this revision."),
+    "keep": _many("--keep", "PATH", "Take this from the working tree on every side."),
+    "python": _one("--python", "PATH", "The interpreter to measure with."),
+    "repetitions": _one("--repetitions", "N|auto", "How often to measure. auto is until sure."),
+    "precision": _one("--precision", "PERCENT", "The margin to reach. By default, 2%."),
+    "budget": _one("--budget", "DURATION", "The most time to spend, such as 5min."),
+    "fail_if_slower": _one("--fail-if-slower", "PERCENT", "With --against: the slowdown to allow."),
+    "fail_if_bigger": _one("--fail-if-bigger", "PERCENT", "The same for growth in memory."),
+    "cluster": _one("--cluster", "ADDRESS", "Measure on this Dask scheduler's machines."),
+}
+
+
+def takes_request(*left_out: str) -> Callable[[Command], Command]:
+    """Gives a command these options, but for those `left_out`, in place of its `request`."""
+    kind = inspect.Parameter.KEYWORD_ONLY
+    added = [
+        inspect.Parameter(name, kind, default=None, annotation=annotation)
+        for name, annotation in _OPTIONS.items()
+        if name not in left_out
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def fill_request(**given: Any) -> int:
+            options = {it.name: given.pop(it.name) for it in added}
+            return command(
+                request=make_request(options.pop("paths", None) or (), **options), **given
+            )
+
+        parameters = [
+            each
+            for own in inspect.signature(command).parameters.values()
+            for each in (added if own.name == "request" else [own.replace(kind=kind)])
+        ]
+        fill_request.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        fill_request.__annotations__ = {it.name: it.annotation for it in parameters}
+        return fill_request
+
+    return decorate
