@@ -91,6 +91,10 @@ class OrderHandler:
                         importer.allow(directory)
                     if order.sources.subprocess_roots:
                         self._take_baseline()
+                if order.directory:
+                    with blamed_on("setup_failure"):
+                        os.chdir(order.directory)
+                    self._take_baseline()
                 if JOBLIB_OPTION in sys._xoptions:
                     with contextlib.suppress(ImportError):  # a remote daemon may lack joblib
                         from metewand_worker.tasks.joblib_backend import make_default

@@ -20,14 +20,6 @@ from metewand_worker.loading.sources import File, FunctionRef, Sources
 Words = Sequence[str]
 
 
-class _CallersBundle(Bundle):
-    """A run whose commands get this process's surroundings, in whichever session submits it."""
-
-    def upload(self, connection: Connection) -> RunSpec:
-        spec = super().upload(connection)
-        return replace(spec, needs_surroundings=connection.is_own_user)
-
-
 def bundle_commands(
     commands: Mapping[str, Words],
     prepare: Words | None,
@@ -57,9 +49,10 @@ def bundle_commands(
         bundle.spec,
         dataset_files=files,
         command_lines=lines,
+        needs_surroundings=True,
         command_directory=None if connection.address.is_remote else os.getcwd(),
     )
-    return _CallersBundle(spec, bundle.contents)
+    return Bundle(spec, bundle.contents)
 
 
 def bundle_in_place(manifest: Manifest, connection: Connection) -> Bundle:

@@ -20,7 +20,8 @@ class Bundle(Struct):
 
     def upload(self, connection: Connection) -> RunSpec:
         transfer.store_blobs(connection, self.contents)
-        return self.spec
+        # Only a daemon of the caller's own user is given their whole environment.
+        return self.spec if connection.is_own_user else replace(self.spec, needs_surroundings=False)
 
     def as_requested(self, request: RunRequest, commit: str | None) -> "Bundle":
         """Adds the request's budget, cluster and gate. `commit` is what `against` names."""

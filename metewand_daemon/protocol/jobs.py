@@ -123,9 +123,9 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     dataset_files: dict[str, dict[str, File]] = {}  # by dataset, then by path in `dataset_dir`
     interpreters: dict[str, Interpreter] = {}  # by environment
     variables: dict[str, str] = {}
-    command_directory: str | None = None  # where commands run, if not in a private directory
+    command_directory: str | None = None  # where its work runs, if not in a private directory
     command_lines: dict[str, CommandLine] = {}  # by implementation
-    needs_surroundings: bool = False  # its commands get its submitter's whole ones
+    needs_surroundings: bool = False  # its work gets its submitter's whole ones
     needs_variables: list[str] = []  # those of its submitter's that its workers get
     budget: float | None = None  # the most seconds for all its `auto` experiments together
     gate: Gate | None = None

@@ -71,6 +71,7 @@ class Install(LinkMessage):
     pools: list[str]  # the names that `submit` accepts
     arguments: list[bytes] | None = None  # the `sys.argv` of a pool's worker's program
     is_local: bool = False  # that program is on this machine, so `__file__` is the user's own
+    directory: str | None = None  # to work in, if not the private one
 
 
 class Describe(LinkMessage):

@@ -26,8 +26,8 @@ from metewand_worker.surroundings import Surroundings
 Program = tuple[str, str]  # a user, and one run of one of their programs
 
 _NOT_WHOLE = (
-    "Its commands need their caller's whole environment, which is never kept, and which only the "
-    "daemon's own user can give again. Run `metewand time` anew."
+    "It needs its caller's whole environment, which is never kept, and which only the "
+    "daemon's own user can give again. Start a new run."
 )
 
 

@@ -131,6 +131,7 @@ class Worker:
         importable: Sequence[str] = (),
         pools: Sequence[str] = (),
         is_local: bool = False,
+        directory: str | None = None,
     ) -> None:
         self._checkout = checkout  # whose files stay for as long as it is held
         if checkout:
@@ -138,9 +139,10 @@ class Worker:
         sources, path = (checkout.sources, str(checkout.path)) if checkout else (None, "")
         bytecode = str(self._workers.state_dir.bytecode)
         order = messages.Install(
-            sources, path, bytecode, [*importable], [*pools], self._arguments, is_local
+            sources, path, bytecode, [*importable], [*pools], self._arguments, is_local, directory
         )
-        await self.ask(order)
+        if isinstance(report := await self.ask(order), messages.Failed):
+            raise WorkerLost("could not be set up", report.failure)
 
     def tell(self, order: Order) -> None:
         if not self.process.was_killed:  # or it might begin the order before the signal arrives

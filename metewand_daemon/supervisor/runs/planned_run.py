@@ -24,7 +24,7 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
     """What is known of a run before anything has been started for it."""
 
     spec: RunSpec
-    surroundings: Surroundings | None  # for its commands
+    surroundings: Surroundings | None  # its submitter's, if it needs them
     added: dict[str, str]  # the variables that it was given by name, which no record may show
     home: dict[str, str]
     manifest: Manifest
@@ -34,6 +34,11 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
     controls: dict[str, Controls]  # by experiment
     pythons: dict[str, str]  # by environment, for those that the run uses
     timeouts: dict[str, float]  # `worker-timeouts`, by phase
+
+    @property
+    def surroundings_of_workers(self) -> Surroundings | None:
+        """A worker that only launches commands passes the caller's surroundings on, untouched."""
+        return None if self.spec.command_lines else self.surroundings
 
     def stages(self, built: RunSetup | Part) -> list[Stage]:
         """Puts the slots of all but paired experiments in order, which depends on the data."""
@@ -62,7 +67,12 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
         """Says how to start a worker. Without an experiment, no policy's controls apply."""
         variables = self.variables(environment, experiment)
         cpus = self.controls[experiment.name].cpus_of(lane) if experiment else ()
-        is_confined = not self.spec.command_lines  # which are the caller's, and not a manifest's
+        # Work that has no manifest is the caller's own, and runs as it would in their shell.
+        is_confined = not (self.spec.command_lines or self.spec.command_directory)
+        if self.surroundings_of_workers:
+            inherited = self.surroundings_of_workers.variables.items()
+            variables = {os.fsdecode(name): os.fsdecode(it) for name, it in inherited} | variables
+            is_confined = False
         variables = variables if is_confined else self.home | variables
         return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined)
 

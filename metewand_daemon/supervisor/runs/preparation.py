@@ -68,7 +68,7 @@ class Preparation:
     ) -> tuple[PreparedRun, WorkerGroup] | Ending:
         """Gives the run and its workers, or its ending if there is nothing to measure."""
         run = await asyncio.to_thread(plan_run, spec, caller)
-        workers = WorkerGroup(self._workers, self._checkouts, run.timeouts, self._datasets_dir)
+        workers = WorkerGroup(self._workers, self._checkouts, run, self._datasets_dir)
         datasets = Datasets(self._datasets_dir, self._blobs, workers, status.outputs)
         clean_up.push_async_callback(datasets.close)
         clean_up.push_async_callback(workers.close)

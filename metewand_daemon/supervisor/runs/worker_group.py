@@ -3,7 +3,7 @@
 import asyncio
 import errno
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from metewand_daemon.protocol.captures import Capture
@@ -11,6 +11,7 @@ from metewand_daemon.protocol.jobs import Code
 from metewand_daemon.supervisor.checkouts import Checkout, Checkouts
 from metewand_daemon.supervisor.processes.workers import Launch, Worker, WorkerLost, Workers
 from metewand_daemon.supervisor.runs.limits import bounded, phase_limit
+from metewand_daemon.supervisor.runs.planned_run import PlannedRun
 from metewand_daemon.supervisor.state.file_watcher import Watch
 from metewand_worker.link import messages
 from metewand_worker.outcomes import Failure, FailureCode
@@ -34,7 +35,7 @@ class WorkerGroup:
         self,
         workers: Workers,
         checkouts: Checkouts,
-        timeouts: Mapping[str, float],
+        run: PlannedRun,
         datasets_dir: Path,
     ) -> None:
         self.new_capture = workers.new_capture
@@ -43,7 +44,8 @@ class WorkerGroup:
         self._losses_before = workers.losses
         self._watches: list[Watch] = []
         self._checkouts = checkouts
-        self._timeouts = timeouts
+        self._run = run
+        self._timeouts = run.timeouts
         self._datasets_dir = datasets_dir
         self._members: set[Worker] = set()
         self._spares: defaultdict[Launch, deque[Worker]] = defaultdict(deque)
@@ -86,7 +88,11 @@ class WorkerGroup:
                 waiting += await self._start_with_spares(launch, spares or 0)
             worker = waiting.popleft()
             worker.process.capture = capture
-            await worker.install(checkout, [str(self._datasets_dir)])
+            spec = self._run.spec
+            directory = None if spec.command_lines else spec.command_directory
+            await worker.install(
+                checkout, [str(self._datasets_dir)], is_local=bool(directory), directory=directory
+            )
         except WorkerLost as lost:
             message = f"The worker {lost.how}."
             raise StepFailed(lost.kill_reason or Failure("setup_failure", message)) from None
@@ -126,7 +132,7 @@ class WorkerGroup:
         return new
 
     def _add(self, launch: Launch) -> Worker:
-        worker = self._workers.start(launch)
+        worker = self._workers.start(launch, caller=self._run.surroundings_of_workers)
         self._members.add(worker)
         return worker
 
