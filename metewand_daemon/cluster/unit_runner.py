@@ -1,6 +1,7 @@
-"""Has a unit measured through Dask, sends the blobs that it needs, and stores its attempts."""
+"""Has a unit measured through Dask, sends the blobs that it needs, and checks its attempts."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,6 @@ from distributed import KilledWorker
 from msgspec import Struct
 from msgspec.structs import replace
 
-from metewand_daemon.client import transfer
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.surroundings import as_bytes
 from metewand_daemon.cluster import agent
@@ -22,15 +22,15 @@ from metewand_daemon.cluster.messages import (
     MeasuredUnit,
     MissingBlobs,
 )
-from metewand_daemon.cluster.units import Unit
+from metewand_daemon.cluster.units import Measurements, Unit
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.identities import attempt_id
-from metewand_daemon.planning.parts import spec_for_part
+from metewand_daemon.planning.parts import portable, spec_for_part
 from metewand_daemon.planning.plan import Plan
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import PASSED_ON_PREFIX
-from metewand_daemon.protocol.jobs import Delivery, Output, RunSetup, RunSpec
-from metewand_daemon.protocol.records import Attempt
+from metewand_daemon.protocol.jobs import RunSetup, RunSpec
+from metewand_daemon.protocol.records import Attempt, Block
 from metewand_worker.version import VERSION
 
 _TRANSFER_BYTES = 16 << 20
@@ -40,9 +40,9 @@ _TASK_CHECK_SECONDS = 2.0
 
 class UnitResult(Struct, frozen=True):
     unit: Unit
-    cut_offs: int  # of its blocks so far
+    cut_offs: int  # of its pieces so far
     worker: str = ""  # that delivered it
-    seconds: float | None = None  # of measuring there
+    measured: Measurements | None = None
     declined: Declined | None = None
 
 
@@ -64,8 +64,10 @@ class UnitRunner:
     def run(self, unit: Unit, workers: list[str]) -> UnitResult:
         """Runs the unit on one of `workers`, or on another if all of those are lost."""
         name = f"metewand-{os.urandom(8).hex()}"
-        experiment = self._experiments[unit[0].experiment]
-        spec = spec_for_part(self._spec, self._setup, experiment, [each.block for each in unit])
+        experiments = [self._experiments[each] for each in unit[0].experiments]
+        blocks = [it.content for it in unit if isinstance(it.content, Block)]
+        rounds = {it.content: it.slots for it in unit if isinstance(it.content, int)}
+        spec = portable(spec_for_part(self._spec, self._setup, experiments, blocks, rounds))
         label = f"part of job {self._job} on {os.uname().nodename}"
         added = {it: os.environ[PASSED_ON_PREFIX + it] for it in spec.needs_variables}
         assignment = Assignment(VERSION, name, label, spec, self._queue_timeout, as_bytes(added))
@@ -77,13 +79,10 @@ class UnitRunner:
         is_lost = reply is None or (isinstance(reply, Declined) and reply.cause == "lost")
         cut_offs = unit[0].cut_offs + (begun if is_lost else max(begun - 1, 0))
         if not isinstance(reply, MeasuredUnit):
-            if reply:
-                note = Output(source="the cluster", slot=None, data=f"{reply.reason}\n".encode())
-                self._commit(Delivery(positions=[], records=[], outputs=[note]))
             if reply and reply.cause == "busy":
                 self._queue_timeout *= 2  # or a unit might never reach the head of any queue
             return UnitResult(unit, cut_offs, declined=reply)
-        return UnitResult(unit, cut_offs, reply.worker, self._deliver(unit, reply, cut_offs))
+        return UnitResult(unit, cut_offs, reply.worker, _measurements(unit, reply, cut_offs))
 
     def _ask(self, message: bytes, workers: list[str]) -> AnyReply | None:
         """Submits the agent's task and gives its reply, or None if Dask lost its workers."""
@@ -138,24 +137,16 @@ class UnitRunner:
         if chunks:
             yield chunks
 
-    def _deliver(self, unit: Unit, reply: MeasuredUnit, retry_index: int) -> float:
-        """Stores the attempts, in one commit so no block is split, and gives their duration."""
-        attempts = list(map(msgspec.json.Decoder(Attempt).decode, reply.records))
-        if [each.slot for each in attempts] != [slot for block in unit for slot in block.slots]:
-            raise SetupError(f"{reply.worker} measured other slots than it was given.")
-        delivery = Delivery(
-            positions=[it.position + index for it in unit for index in range(len(it.slots))],
-            records=[
-                msgspec.json.encode(
-                    replace(it, retry_index=retry_index, id=attempt_id(it.slot, retry_index))
-                )
-                for it in attempts
-            ],
-            outputs=reply.outputs,
-        )
-        self._commit(delivery)
-        return (attempts[-1].context.finished_at or 0) - (attempts[0].context.started_at or 0)
 
-    def _commit(self, delivery: Delivery) -> None:
-        encoded = transfer.send_value(self._daemon, [msgspec.msgpack.encode(delivery)])
-        self._daemon.tell(requests.Deliver(job=self._job, delivery=encoded))
+def _measurements(unit: Unit, reply: MeasuredUnit, retry_index: int) -> Measurements:
+    attempts = [
+        replace(it, retry_index=retry_index, id=attempt_id(it.slot, retry_index))
+        for it in map(msgspec.json.Decoder(Attempt).decode, reply.records)
+    ]
+    rest = iter(attempts)
+    pieces = [list(itertools.islice(rest, len(piece.slots))) for piece in unit]
+    measured = [sorted(it.slot for it in piece) for piece in pieces]
+    if next(rest, None) or measured != [sorted(piece.slots) for piece in unit]:
+        raise SetupError(f"{reply.worker} measured other slots than it was given.")
+    seconds = (attempts[-1].context.finished_at or 0) - (attempts[0].context.started_at or 0)
+    return Measurements(pieces, reply.outputs, seconds)

@@ -20,7 +20,7 @@ The rules are a generator, which yields each instruction and is sent its answer:
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Container, Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Hashable, Iterable, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
 
@@ -56,7 +56,10 @@ class Rounds:
         describe: Callable[[ExperimentPlan, Slot], Work],
         bookmark: Bookmark,
         most_alive: int,
+        part: Mapping[int, Iterable[str]] | None = None,
     ) -> None:
+        """A `part` has the slots of some rounds, and then nothing else is measured."""
+        self._part = part and {index: set(part[index]) for index in sorted(part)}
         self._instances = instances
         self._describe = describe
         self._bookmark = bookmark
@@ -70,7 +73,8 @@ class Rounds:
     def run(self, first_round: int, measured: Container[str]) -> Rules[bool]:
         """Measures from `first_round` on, but not its `measured` slots. False if interrupted."""
         is_complete = True
-        for round_index in itertools.count(first_round):
+        indices = itertools.count(first_round) if self._part is None else self._part
+        for round_index in (it for it in indices if it >= first_round):
             if not (self._open and is_complete):
                 break
             is_complete = yield from self._round(round_index, measured)
@@ -94,6 +98,11 @@ class Rounds:
         return True
 
     def _wanted(self, lineup: Lineup, round_index: int) -> Rules[Container[str]]:
+        if self._part is not None:
+            slots = lineup.slots(self._instances, round_index, {it.id for it in lineup.candidates})
+            return {
+                it.specification.candidate.id for it in slots if it.id in self._part[round_index]
+            }
         rounds = lineup.experiment.measurement_repetitions
         if rounds != "auto":
             return {it.id for it in lineup.candidates if round_index < rounds}

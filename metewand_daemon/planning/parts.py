@@ -1,6 +1,6 @@
-"""Makes a part of a run: some blocks, which another machine measures as a run of its own."""
+"""Makes a part of a run: some blocks or rounds, which are measured as a run of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -31,32 +31,43 @@ def require_blocks(plan: Plan) -> None:
             raise UsageError(
                 f'The experiment "{experiment.name}" runs in sequential order, one implementation '
                 "after another. On a cluster that would compare machines, not implementations. "
-                "Give it `run-order: randomized`, whose blocks keep them together."
+                "Give it `run-order: randomized` or `paired`, which keep them together."
             )
 
 
 def spec_for_part(
-    spec: RunSpec, setup: RunSetup, experiment: ExperimentPlan, blocks: Sequence[Block]
+    spec: RunSpec,
+    setup: RunSetup,
+    experiments: Sequence[ExperimentPlan],
+    blocks: Sequence[Block],
+    rounds: Mapping[int, list[str]],
 ) -> RunSpec:
-    """Cuts a spec down to what these blocks need, and leaves out this machine's own settings."""
-    wanted = {block.dataset_instance for block in blocks}
-    datasets = {
-        configuration: setup.datasets[configuration]
-        for configuration, instance in instances_of(setup).items()
-        if instance in wanted
-    }
-    names = {candidate.implementation for candidate in experiment.candidates}
-    problem = experiment.candidates[0].problem
+    """Cuts a spec down to what these blocks or rounds of the `experiments` need."""
+    candidates = [candidate for each in experiments for candidate in each.candidates]
+    if rounds:
+        configurations = {candidate.dataset_configuration for candidate in candidates}
+    else:
+        wanted = {block.dataset_instance for block in blocks}
+        configurations = {key for key, it in instances_of(setup).items() if it in wanted}
+    datasets = {key: setup.datasets[key] for key in sorted(configurations)}
+    names = {candidate.implementation for candidate in candidates}
+    problems = {candidate.problem for candidate in candidates}
     return replace(
         spec,
         cluster=None,
-        gate=None,
-        part=Part(blocks=list(blocks), datasets=datasets, loops=setup.loops),
-        experiments=[experiment.name],
+        part=Part(blocks=list(blocks), rounds=dict(rounds), datasets=datasets, loops=setup.loops),
+        experiments=[each.name for each in experiments],
         generators={},
         dataset_files={},
         implementations={name: spec.implementations[name] for name in sorted(names)},
-        evaluators={name: code for name, code in spec.evaluators.items() if name == problem},
+        evaluators={name: code for name, code in spec.evaluators.items() if name in problems},
+    )
+
+
+def portable(spec: RunSpec) -> RunSpec:
+    """Leaves this machine's own settings out of a spec that another is to run."""
+    return replace(
+        spec,
         interpreters={
             name: replace(each, python=each.python if each.is_named else None)
             for name, each in spec.interpreters.items()

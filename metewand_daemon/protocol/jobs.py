@@ -96,11 +96,12 @@ class Cluster(Struct, frozen=True, kw_only=True):
 
 
 class Part(Struct, frozen=True, kw_only=True):
-    """Some blocks of a run that was set up on another machine."""
+    """Some blocks or rounds of a run that has been set up already."""
 
     blocks: list[Block]
     datasets: dict[str, BuiltDataset]
     loops: dict[str, int] = {}
+    rounds: dict[int, list[str]] = {}  # the slots of each
 
 
 class CommandLine(Struct, frozen=True, kw_only=True):
@@ -218,11 +219,12 @@ class Output(Struct, frozen=True, kw_only=True):
 
 
 class Delivery(Struct, frozen=True, kw_only=True):
-    """Whole blocks that another machine measured, in its order."""
+    """Whole blocks or rounds that another machine measured, in its order."""
 
     positions: list[int]
     records: list[bytes]
     outputs: list[Output]
+    more: int | None = None  # how many attempts should follow, if the plan can't say
 
 
 def blobs_of(holder: object) -> Iterator[str]:

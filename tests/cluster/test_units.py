@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metewand_daemon.cluster import placement
-from metewand_daemon.cluster.units import LONGEST_SECONDS, Backlog, blocks_of
+from metewand_daemon.cluster.units import LONGEST_SECONDS, Backlog, Measurements, blocks_of
 from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.manifest import ExecutionPolicy
 from metewand_daemon.planning.plan import make_plan
@@ -50,14 +50,18 @@ def test_units_measured_apart_add_up_to_the_local_schedule(repetitions, machines
     planned, instances = experiments(repetitions)
     schedules = [(name, schedule(each, instances)) for name, each in planned.items()]
     backlog, placed = Backlog(blocks_of(schedules, delivered=())), {}
-    while backlog:
-        unit = backlog.take(machines)
+    running = []
+    while not backlog.is_done:
+        while len(running) < machines and (unit := backlog.take(machines)):
+            running.append(unit)
+        unit = running.pop(random.randrange(len(running)))
         if random.random() < 0.3:
-            backlog.put_back(unit, unit[0].cut_offs + 1)
+            backlog.put_back(unit, unit[0].cut_offs + random.randrange(2))
             continue
-        backlog.learn(unit, random.choice([0.01, 1.0, 100.0]))
-        slots = schedule_blocks(planned[unit[0].experiment], instances, [it.block for it in unit])
-        positions = [it.position + index for it in unit for index in range(len(it.slots))]
+        measured = Measurements([], [], random.choice([0.01, 1.0, 100.0]))
+        positions = backlog.accept(unit, measured).positions
+        (name,) = unit[0].experiments
+        slots = schedule_blocks(planned[name], instances, [it.content for it in unit])
         assert not placed.keys() & set(positions)
         placed |= dict(zip(positions, slots, strict=True))
     whole = [slot for _, slots in schedules for slot in slots]
@@ -75,9 +79,8 @@ def test_units_are_bounded_in_time_and_shrink_toward_the_end():
     planned, instances = experiments(100)
     backlog = Backlog(blocks_of([("first", schedule(planned["first"], instances))], ()))
     sizes = []
-    while backlog:
-        unit = backlog.take(machines=4)
-        backlog.learn(unit, seconds=len(unit))
+    while unit := backlog.take(machines=4):
+        backlog.accept(unit, Measurements([], [], seconds=len(unit)))
         sizes.append(len(unit))
     assert (sizes[0], max(sizes), sizes[-1]) == (1, LONGEST_SECONDS, 1)
     assert sizes[1:] == sorted(sizes[1:], reverse=True)

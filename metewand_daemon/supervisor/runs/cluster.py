@@ -1,7 +1,7 @@
 """The daemon's part in a run that is measured on other machines.
 
-A coordinator process (`metewand_daemon.cluster`) ships the run's blocks out, and delivers their
-attempts back.
+A coordinator process (`metewand_daemon.cluster`) ships the run's blocks and rounds out, and
+delivers their attempts back.
 """
 
 import os
@@ -48,7 +48,7 @@ async def coordinate(
     return Ending("interrupted", Failure("interrupted", message))
 
 
-def read_delivery(encoded: bytes) -> tuple[list[AttemptRow], list[KeptOutput]]:
+def read_delivery(encoded: bytes) -> tuple[list[AttemptRow], list[KeptOutput], int | None]:
     try:
         delivery = msgspec.msgpack.decode(encoded, type=Delivery)
         rows = [_row_of(*it) for it in zip(delivery.positions, delivery.records, strict=True)]
@@ -57,7 +57,7 @@ def read_delivery(encoded: bytes) -> tuple[list[AttemptRow], list[KeptOutput]]:
     outputs = [
         KeptOutput(it.source, it.slot, len(it.data), it.data, b"") for it in delivery.outputs
     ]
-    return rows, outputs
+    return rows, outputs, delivery.more
 
 
 def _row_of(position: int, record: bytes) -> AttemptRow:

@@ -75,8 +75,8 @@ class RunJob(ExclusiveJob):
 
     async def deliver(self, encoded: bytes) -> None:
         """Commits attempts that a cluster has measured."""
-        rows, outputs = await asyncio.to_thread(cluster.read_delivery, encoded)
-        await self._database.write(runs.add_batch, self.id, rows, outputs)
+        rows, outputs, more = await asyncio.to_thread(cluster.read_delivery, encoded)
+        await self._database.write(runs.add_batch, self.id, rows, outputs, more)
         if rows:
             self._status.activity = None
         self.notify()

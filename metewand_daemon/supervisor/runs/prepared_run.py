@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from metewand_daemon.dispatch.lanes import Work
 from metewand_daemon.planning.commands import fill_in
-from metewand_daemon.planning.identities import hash_seed
+from metewand_daemon.planning.identities import hash_seed, scheduling_seed
 from metewand_daemon.planning.plan import Candidate, ExperimentPlan
 from metewand_daemon.planning.schedule import Slot
 from metewand_daemon.protocol.jobs import Code, RunSetup
@@ -57,7 +57,9 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         launch = self.launch(self.manifest.implementations[name].environment, work.experiment, lane)
         if not work.is_paired or work.is_command:
             return launch
-        seed = hash_seed(self.plan.experiments[0].scheduling_seed, work.slot.measurement_index)
+        first = self.manifest.experiments[0]  # which a part of the run may not measure
+        order_seed = scheduling_seed(self.manifest.name, first.name, first.seed)
+        seed = hash_seed(order_seed, work.slot.measurement_index)
         variables = {"PYTHONHASHSEED": str(seed)} | dict(launch.variables)
         return replace(launch, variables=tuple(variables.items()))
 

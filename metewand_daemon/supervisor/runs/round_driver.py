@@ -44,6 +44,7 @@ class RoundDriver(BatchDriver):
             run.describe,
             bookmark,
             _most_alive(run),
+            run.spec.part.rounds if run.spec.part else None,
         )
         rules, answer = machine.run(last_round, measured), None
         try:
@@ -83,7 +84,8 @@ class RoundDriver(BatchDriver):
                 return await self._announce(batch)
             case batches.Commit(batch) as commit:
                 is_auto = batch.works[0].experiment.measurement_repetitions == "auto"
-                for attempt in await self._commit(commit, len(batch.works) if is_auto else None):
+                more = len(batch.works) if is_auto and not self._run.spec.part else None
+                for attempt in await self._commit(commit, more):
                     self._stopping.add(attempt)
                 return self._has_client()
             case batches.Publish():

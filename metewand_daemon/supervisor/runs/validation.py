@@ -64,5 +64,6 @@ def validate_run(
         for name, controls in run.controls.items():
             controls.refuse_if_required(name)
     if spec.part:
-        return manifest.name, sum(len(stage.slots) for stage in run.stages(spec.part))
+        slots = [*(stage.slots for stage in run.stages(spec.part)), *spec.part.rounds.values()]
+        return manifest.name, sum(map(len, slots))
     return manifest.name, sum(each.measured_slots for each in experiments)

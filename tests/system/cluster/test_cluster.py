@@ -11,6 +11,7 @@ import pytest
 from metewand_daemon.errors import SetupError
 from tests.dask_cluster import DaskCluster
 from tests.harness import has_stopped, until
+from tests.repositories import commit_all
 
 FUNCTIONS = """
     import os, time
@@ -38,7 +39,7 @@ FUNCTIONS = """
 """
 
 
-def write_benchmark(farm, order="randomized", python=None):
+def write_benchmark(farm, order="randomized", python=None, repetitions=5):
     farm.write("functions.py", FUNCTIONS)
     farm.write("given.txt", "1234567")
     farm.write(
@@ -67,7 +68,7 @@ def write_benchmark(farm, order="randomized", python=None):
             problem: p
             datasets: [d]
             implementations: [a, b]
-            measurement-repetitions: 5
+            measurement-repetitions: {repetitions}
         """,
     )
 
@@ -152,6 +153,34 @@ def test_a_lost_machines_blocks_run_again_whole_on_one_that_joins_midway(farm, c
         survivor.client().connect().welcome.daemon
     }
     assert [each.retry_index for each in attempts] == [1, 1] + [0] * 18
+
+
+def test_a_gate_until_sure_ships_whole_rounds_and_outlives_its_daemon(farm, cluster):
+    cluster.add_machine()
+    write_benchmark(farm, order="paired", repetitions="auto")
+    manifest = farm.project / "metewand.yaml"
+    manifest.write_text(manifest.read_text().replace("grid: [1, 2]", "default: 1"))
+    commit_all(farm.project)
+    farm.write("functions.py", FUNCTIONS.replace("sleep(0.02)", "sleep(0.05)"))
+    client = farm.client()
+    request = {"against": "HEAD", "fail_if_slower": "5%", "implementations": ["a"]}
+    job = client.run(cluster=cluster.address, **request)
+    until(lambda: job.info().progress.finished)
+    kept = list(job.attempts())
+
+    daemon = farm.pid
+    os.kill(daemon, signal.SIGKILL)
+    until(lambda: has_stopped(daemon))
+    job = farm.client().job(job.id)
+
+    attempts = job.result()
+    assert attempts[: len(kept)] == kept
+    assert [each.measurement_index for each in attempts] == [n // 2 for n in range(len(attempts))]
+    assert {each.implementation for each in attempts} == {"a", "a@HEAD"}
+    assert job.info().progress.total == len(attempts)
+    ends = [each.position for each in job.events() if each.event == "attempt_finished"]
+    assert ends == list(range(len(attempts)))
+    assert job.verdicts().gate.outcome == "fail"
 
 
 def test_a_run_outlives_a_moment_without_any_machine(farm, cluster):
