@@ -35,7 +35,7 @@ def _parents() -> dict[int, int]:
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as it:
             found[pid] = int(it.read(512).rpartition(b")")[2].split(None, 2)[1])
     found.pop(os.getpid(), None)
-    strangers = {0, *(pid for pid, _ in _strangers)}
+    strangers = {0, *(pid for pid, _ in _strangers.copy())}  # another thread may add some
     while placed := {pid for pid, parent in found.items() if parent in strangers} - strangers:
         strangers |= placed
     _strangers.update(process for process in present if process[0] in strangers)

@@ -61,6 +61,7 @@ class Timing(Struct, frozen=True):
     first_call_ns: int | None = None  # wall time of the call before the loops; None without loops
     copying_ns: int | None = None  # per call and off the clock, if each needed fresh data
     left_thread_working: bool = False  # so the times leave out some of the work
+    memory_bytes: int | None = None  # the peak that one call adds to the interpreter and the data
 
 
 class Noise(Struct, frozen=True):

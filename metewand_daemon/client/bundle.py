@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from metewand_daemon.client import transfer
+from metewand_daemon.client.commits import commit_of
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.protocol.jobs import Cluster, Gate, RunSpec
 from metewand_daemon.protocol.run_request import RunRequest
@@ -25,9 +26,17 @@ class Bundle(Struct):
 
     def as_requested(self, request: RunRequest, commit: str | None) -> "Bundle":
         """Adds the request's budget, cluster and gate. `commit` is what `against` names."""
-        spec = replace(self.spec, budget=request.budget)
+        place = request.manifest or next(iter(request.suites), request.directory)
+        sources = (it for code in self.spec.implementations.values() for it in code.sources.files)
+        own = commit_of(place, request.revision, sources)
+        spec = replace(self.spec, budget=request.budget, commit=own)
         if request.against and commit:
-            gate = Gate(revision=request.against, commit=commit, threshold=request.fail_if_slower)
+            gate = Gate(
+                revision=request.against,
+                commit=commit,
+                threshold=request.fail_if_slower,
+                memory_threshold=request.fail_if_bigger,
+            )
             spec = replace(spec, gate=gate)
         if request.cluster is not None:
             settings = {name: it for name, it in os.environ.items() if name.startswith("DASK_")}

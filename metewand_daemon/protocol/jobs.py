@@ -88,6 +88,12 @@ class Gate(Struct, frozen=True, kw_only=True):
     revision: str
     commit: str
     threshold: float | None = None  # the slowdown that fails the run's command, as a share
+    memory_threshold: float | None = None  # likewise, the growth in memory
+
+
+class Commit(Struct, frozen=True, kw_only=True):
+    id: str
+    is_dirty: bool = False  # the working tree was measured, and had changes
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
@@ -129,6 +135,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     needs_surroundings: bool = False  # its work gets its submitter's whole ones
     needs_variables: list[str] = []  # those of its submitter's that its workers get
     budget: float | None = None  # the most seconds for all its `auto` experiments together
+    commit: Commit | None = None  # of the code that is measured, which a gate's twins are not
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None
@@ -149,6 +156,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     total: int
     finished: int
     failed: int
+    until_sure: bool = False  # so that, before its end, `total` is only the least it can be
 
 
 class JobInfo(Struct, frozen=True, kw_only=True):

@@ -34,7 +34,7 @@ decode_spec = msgspec.msgpack.Decoder(JobSpec).decode
 
 _INFO = (
     "id, kind, state, title, label, user, directory, priority, pool, submitted_at, started_at, "
-    "finished_at, failure, exit_status, total, finished, failed"
+    "finished_at, failure, exit_status, total, finished, failed, until_sure"
 )
 _QUEUED = "id, kind, title, user, priority, pool, runtime, retries_left, surroundings"
 
@@ -45,6 +45,7 @@ class NewJob(Struct, frozen=True):
     title: str
     total: int | None = None  # a run's measured slots
     surroundings: str | None = None  # the name of their file
+    until_sure: bool = False
 
 
 class QueuedJob(Struct, frozen=True, gc=False):
@@ -120,9 +121,9 @@ def _add(
     origin = (submission.key, submission.label, submission.directory, now)
     job_id = connection.execute(
         "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, "
-        "surroundings, key, label, directory, submitted_at, attached, total, state) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
-        (*queued, *origin, attached, job.total),
+        "surroundings, key, label, directory, submitted_at, attached, total, until_sure, state) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
+        (*queued, *origin, attached, job.total, job.until_sure),
     ).lastrowid
     assert job_id
     connection.execute("INSERT INTO specs (job, spec) VALUES (?, ?)", (job_id, _encode(spec)))
@@ -261,7 +262,8 @@ def no_such_job(job: object) -> UsageError:
 
 
 def _info_of(row: Sequence[Any]) -> JobInfo:
-    total, finished, failed = row[14:17]
+    total, finished, failed, until_sure = row[14:18]
+    progress = Progress(total=total, finished=finished, failed=failed, until_sure=bool(until_sure))
     return JobInfo(
         job=str(row[0]),
         kind=row[1],
@@ -277,5 +279,5 @@ def _info_of(row: Sequence[Any]) -> JobInfo:
         finished_at=row[11],
         failure=row[12] and _decode_failure(row[12]),
         exit_status=row[13],
-        progress=Progress(total=total, finished=finished, failed=failed) if total else None,
+        progress=progress if total else None,
     )

@@ -93,6 +93,7 @@ MIGRATIONS: Sequence[str] = (
     WHERE job IN (SELECT id FROM jobs WHERE kind = 'run');
 
     ALTER TABLE jobs ADD COLUMN surroundings TEXT;  -- the name of their private file
+    ALTER TABLE jobs ADD COLUMN until_sure INTEGER NOT NULL DEFAULT 0;  -- so `total` may grow
 
     -- A prerequisite that is listed here, and is gone from `jobs`, did not succeed.
     CREATE TABLE prerequisites (

@@ -100,6 +100,7 @@ class Measure(LinkMessage):
     helper_pids: list[int]
     resets_first: bool = False  # which saves a `Reset` its round trip
     takes_turns: bool = False  # after its first call, in place of `loops`
+    weighs: bool = False  # makes one more call at the end, off the clock, for its memory
 
 
 class TakeTurn(LinkMessage):

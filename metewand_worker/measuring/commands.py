@@ -136,8 +136,8 @@ class _Program:
 
     @property
     def timing(self) -> Timing:
-        wall = self._ended - self._started
-        return Timing(wall, wall, self._cpu_ns or None, self._usage.ru_maxrss * 1024 or None)
+        wall, peak = self._ended - self._started, self._usage.ru_maxrss * 1024 or None
+        return Timing(wall, wall, self._cpu_ns or None, peak, memory_bytes=peak)
 
     def failure(self, code: FailureCode, subject: str = "The command") -> OrderFailed:
         """Says how the program ended, with the end of its stderr."""

@@ -20,7 +20,7 @@ class ResourceUsage:
         self._helpers = helper_pids
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
         for pid in (os.getpid(), *helper_pids, *_descendants()):
-            _forget_peak(pid)
+            forget_peak(pid)
         self._own_peak = 0
         self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
         self.others_cpu_ns()
@@ -42,7 +42,7 @@ class ResourceUsage:
         """Keeps the memory that our own chores take out of the peak."""
         self._own_peak = max(self._own_peak, _peak_of(os.getpid()))
         yield
-        _forget_peak(os.getpid())
+        forget_peak(os.getpid())
 
     def peak_rss_bytes(self) -> int | None:
         """Returns the largest process's peak, since forks share memory, plus each helper's."""
@@ -116,7 +116,7 @@ def _cpu_ns_of(pid: int) -> int:
     return 0
 
 
-def _forget_peak(pid: int) -> None:
+def forget_peak(pid: int) -> None:
     """Resets a process's peak memory, so that a reused one doesn't report an earlier attempt's."""
     with suppress(OSError), open(f"/proc/{pid}/clear_refs", "wb", 0) as file:
         file.write(b"5")

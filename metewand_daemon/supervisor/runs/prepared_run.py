@@ -19,6 +19,9 @@ from metewand_daemon.supervisor.runs.planned_run import PlannedRun
 from metewand_worker.link import messages
 from metewand_worker.link.messages import ContextFields
 
+# Memory hardly varies, and reading it costs a call, so only a gate has it read in every round.
+_WEIGHED_ROUNDS = 3
+
 
 class PreparedRun(PlannedRun, frozen=True, kw_only=True):
     """A planned run, with the data that was built for it."""
@@ -95,6 +98,8 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
             loops=loops,
             process_started_ns=process_started_ns,
             helper_pids=helper_pids,
+            weighs=bool(self.spec.gate and self.spec.gate.memory_threshold is not None)
+            or (work.is_paired and work.slot.measurement_index < _WEIGHED_ROUNDS),
         )
 
     def evaluate_order(self, work: Work, result: messages.Value) -> messages.Evaluate:

@@ -16,8 +16,8 @@ from metewand_worker.loading.sources import File
 
 def validate_run(
     spec: RunSpec, max_snapshot_bytes: int, blobs: Blobs, pins: Pins
-) -> tuple[str, int | None]:
-    """Checks a run, and gives its benchmark's name and its count of measured slots. It blocks."""
+) -> tuple[str, int | None, bool]:
+    """Checks a run, and gives its name, its count of slots and whether that may grow. It blocks."""
     run = plan_run(spec)
     manifest = run.manifest
     datasets, problems, implementations = run.entries
@@ -50,7 +50,7 @@ def validate_run(
     path_checks.check_variables(spec.variables)
     path_checks.check_directory(spec.command_directory)
     if spec.check_only:
-        return manifest.name, None
+        return manifest.name, None, False
     experiments = run.plan.experiments
     if spec.cluster:
         require_blocks(run.plan)
@@ -65,5 +65,6 @@ def validate_run(
             controls.refuse_if_required(name)
     if spec.part:
         slots = [*(stage.slots for stage in run.stages(spec.part)), *spec.part.rounds.values()]
-        return manifest.name, sum(map(len, slots))
-    return manifest.name, sum(each.measured_slots for each in experiments)
+        return manifest.name, sum(map(len, slots)), False
+    until_sure = any(each.measurement_repetitions == "auto" for each in experiments)
+    return manifest.name, sum(each.measured_slots for each in experiments), until_sure

@@ -249,10 +249,12 @@ class Admission:
         file = await caller.store_for(spec)
         if isinstance(spec, RunSpec):
             async with session.threads:
-                title, total = await asyncio.to_thread(
+                title, total, until_sure = await asyncio.to_thread(
                     validate_run, spec, self._config.max_snapshot_bytes, self._blobs, pins
                 )
-            return NewJob(submission, "check" if spec.check_only else "run", title, total, file)
+            return NewJob(
+                submission, "check" if spec.check_only else "run", title, total, file, until_sure
+            )
         if spec.timeout is not None:
             _check_number("timeout", spec.timeout, math.ulp(0))
         if isinstance(spec, ExecSpec):
