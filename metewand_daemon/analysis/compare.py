@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from metewand_daemon.analysis import verdicts
 from metewand_daemon.analysis.disturbance import NoiseMeter
+from metewand_daemon.analysis.evidence import weigh_alone
+from metewand_daemon.analysis.goals import Goals
+from metewand_daemon.analysis.pairing import named, pairings
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, Remedies
 from metewand_daemon.analysis.results import Comparison, Verdicts
-from metewand_daemon.analysis.series import Group, Series, collect
-from metewand_daemon.analysis.summary import summarize_groups
-from metewand_daemon.analysis.units import format_count, format_percent, format_ratio
+from metewand_daemon.analysis.series import Group, collect
+from metewand_daemon.analysis.summary import Summary, summary_of
+from metewand_daemon.analysis.units import format_count, format_percent, format_ratio, format_time
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.records import Attempt
+
+_NOTABLE_WARMING = 10  # how much more a winner gained after its first call than its rival did
 
 
 def compare(
@@ -19,6 +26,7 @@ def compare(
     order: Sequence[str] = (),
     *,
     against: str | None = None,
+    goals: Goals | None = None,
     remedies: Remedies = MANIFEST_REMEDIES,
 ) -> Verdicts:
     """Compare each implementation configuration of one run with its baseline.
@@ -26,21 +34,23 @@ def compare(
     `attempts` come in schedule order. `order` lists the candidates' ids as planned; it decides the
     order of the rows, and so the default baseline, which is the first. `baseline` is a name or a
     label such as `merge(cutoff=8)`. Without it, `against=REV` gives each `NAME` the baseline
-    `NAME@REV` with the same parameters.
+    `NAME@REV` with the same parameters. `goals` are those of the experiments that ran until sure.
     """
     meter = NoiseMeter()
     groups = collect(meter.watch(attempts), order)
-    notes: list[str] = []
-    if baseline is None and against is not None:
-        pairings = [pair for group in groups for pair in _twins(group, against)]
-    else:
-        pairings, notes = _baselines(groups, baseline)
-    comparisons = verdicts.judge([verdicts.within_run(*pairing) for pairing in pairings], remedies)
+    goals, notes = goals or {}, _check_baseline(groups, baseline)
+    matches = [
+        verdicts.within_run(subject, its_baseline, goals.get(subject.first.experiment))
+        for group in groups
+        for subject, its_baseline in pairings(group, against, baseline)
+    ]
+    comparisons = verdicts.judge(matches, remedies)
     disturbances = meter.disturbances()
-    notes += [f"The run was disturbed: {clause}." for clause in disturbances]
+    if not (comparisons and all(one.settled for one in comparisons)):  # or it only cost time
+        notes += [f"The run was disturbed: {clause}." for clause in disturbances]
     return Verdicts(
         comparisons=comparisons,
-        summaries=summarize_groups(groups),
+        summaries=_summaries(groups, goals),
         notes=[*notes, *_notes(groups, comparisons, remedies)],
         interleaved=all(
             group.series[0].first.context.scheduling.run_order != "sequential" for group in groups
@@ -49,39 +59,32 @@ def compare(
     )
 
 
-def _baselines(
-    groups: Sequence[Group], wanted: str | None
-) -> tuple[list[tuple[Series, Series]], list[str]]:
-    pairings, lacking = [], 0
-    for group in groups:
-        named = [series for series in group.series if wanted in (series.name, series.label)]
-        lacking += not named
-        baseline = (named or group.series)[0]
-        pairings += [(series, baseline) for series in group.series if series is not baseline]
-    if wanted is None or not lacking:
-        return pairings, []
-    if lacking == len(groups):
+def _check_baseline(groups: Sequence[Group], wanted: str | None) -> list[str]:
+    """Refuse a baseline that no group has, and give a note if only some have it."""
+    if wanted is None or all(named(group, wanted) for group in groups):
+        return []
+    if not any(named(group, wanted) for group in groups):
         known = dict.fromkeys(series.label for group in groups for series in group.series)
         raise UsageError(
             f'This job measured no implementation "{wanted}". Choose the baseline from: '
             + ", ".join(known)
         )
-    return pairings, [f"Where {wanted} was not measured, the baseline is the first implementation."]
+    return [f"Where {wanted} was not measured, the baseline is the first implementation."]
 
 
-def _twins(group: Group, revision: str) -> Iterator[tuple[Series, Series]]:
-    """Pair each series with its twin from the revision.
-
-    A side that has not run stands in as an empty series, so that no gate overlooks it.
-    """
-    suffix = f"@{revision}"
-    present = {series.key: series for series in group.series}
-    for (name, parameters), series in present.items():
-        if not name.endswith(suffix):
-            twin = name + suffix
-            yield series, present.get((twin, parameters)) or series.stand_in(twin)
-        elif (name.removesuffix(suffix), parameters) not in present:
-            yield series.stand_in(name.removesuffix(suffix)), series
+def _summaries(groups: Sequence[Group], goals: Goals) -> list[Summary]:
+    """Summarize each series, in paired order with an estimate of its own time."""
+    summaries = []
+    for group in groups:
+        for series in group.series:
+            for daemon, tally in sorted(series.machines.items()):
+                summary = summary_of(series, daemon)
+                if series.is_paired and tally.samples:
+                    own = weigh_alone(tally.samples)
+                    interval = verdicts.own_interval(own, goals.get(summary.experiment))
+                    summary = replace(summary, cost_ns=own.costs[0], interval=interval)
+                summaries.append(summary)
+    return summaries
 
 
 def compare_runs(
@@ -135,7 +138,7 @@ def compare_runs(
     comparisons = verdicts.judge(matches, remedies)
     return Verdicts(
         comparisons=comparisons,
-        summaries=summarize_groups(groups),
+        summaries=_summaries(groups, {}),
         notes=[*notes, *_notes(groups, comparisons, remedies)],
         interleaved=False,
         disturbed=bool(disturbances),
@@ -178,10 +181,30 @@ def _notes(
         if one.machines_disagree:
             ratios = ", ".join(f"{format_ratio(own.ratio)} on {own.host}" for own in one.machines)
             yield f"The machines disagree about {one.label} in {one.title}: {ratios}."
-    tested = [one for one in comparisons if one.interval]
-    if len(tested) > 1:
+        yield from _on_first_calls(one)
+    fixed = [one for one in comparisons if one.settled is None]
+    if len(tested := [one for one in fixed if one.interval]) > 1:
         yield f"The {len(tested)} intervals are widened so that they hold together at 95%."
-    single = dict.fromkeys(one.experiment for one in comparisons if one.seeds == 1)
+    if rough := [it for it in comparisons if it.settled is False and it.verdict != "inconclusive"]:
+        yield f"Less precise than asked: {format_count(len(rough), 'ratio')}."
+    single = dict.fromkeys(one.experiment for one in fixed if one.seeds == 1)
     if single and (remedy := remedies.get("one_seed")):
         experiments = ", ".join(single)
         yield f"One seed was used in {experiments}. If the time depends on the seed, {remedy}."
+
+
+def _on_first_calls(one: Comparison) -> Iterator[str]:
+    """Say so if a verdict is owed to what the winner's first call left for its later ones."""
+    subject = one.label, one.first_call_ns, one.later_call_ns
+    baseline = one.baseline_label, one.baseline_first_call_ns, one.baseline_later_call_ns
+    sides = {"faster": (subject, baseline), "slower": (baseline, subject)}
+    if one.verdict not in sides or not one.ratio:
+        return
+    (name, first, later), (_, rival_first, rival_later) = sides[one.verdict]
+    rival_gain = rival_first / rival_later if rival_first and rival_later else 1
+    lead = max(one.ratio, 1 / one.ratio)
+    if first and later and min(first / later / rival_gain, lead) > _NOTABLE_WARMING:
+        yield (
+            f"{name} took {format_time(first)} for its first call in {one.title}. The verdict is "
+            f"about the later calls, of {format_time(later)}, which may only read a cached result."
+        )

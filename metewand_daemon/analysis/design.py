@@ -25,7 +25,11 @@ TOO_FEW_PROCESSES = Reason(
 
 
 def design_problems(blocks: int, seeds: int, run_order: str = "randomized") -> Iterator[Reason]:
-    """Yield the reasons why such a design gives no verdict, whatever it measures."""
+    """Yield the reasons why such a design gives no verdict, whatever it measures.
+
+    In paired order, `blocks` are the rounds, however many seeds each has.
+    """
+    unit = "round" if run_order == "paired" else "block"
     if run_order == "sequential":
         yield Reason(
             "sequential_order", "in sequential order, a machine that drifts looks like a difference"
@@ -39,19 +43,23 @@ def design_problems(blocks: int, seeds: int, run_order: str = "randomized") -> I
     elif blocks < MIN_BLOCKS:
         yield Reason(
             "too_few_blocks",
-            f"too few blocks: {format_count(blocks, 'block')}, and a verdict needs {MIN_BLOCKS}",
+            f"too few {unit}s: {format_count(blocks, unit)}, and a verdict needs {MIN_BLOCKS}",
         )
+
+
+def design_faults(manifest: Manifest, experiments: Sequence[str] = ()) -> Iterator[str]:
+    """Yield a sentence for each of the chosen experiments that could give no verdict."""
+    for experiment in select_experiments(manifest, experiments):
+        run_order = manifest.execution_policies[experiment.execution_policy].run_order
+        seeds = experiment.implementation_repetitions
+        count = experiment.measurement_repetitions
+        blocks = MIN_BLOCKS if count == "auto" else count * (1 if run_order == "paired" else seeds)
+        problems = design_problems(blocks, seeds, run_order)
+        if text := format_reasons(with_remedies(problems, MANIFEST_REMEDIES)):
+            yield f'the experiment "{experiment.name}" could give no verdict: {text}.'
 
 
 def check_design(manifest: Manifest, experiments: Sequence[str], path: Path) -> None:
     """Raise ManifestError if one of the chosen experiments could give no verdict."""
-    for experiment in select_experiments(manifest, experiments):
-        run_order = manifest.execution_policies[experiment.execution_policy].run_order
-        seeds = experiment.implementation_repetitions
-        rounds = experiment.measurement_repetitions
-        blocks = seeds * (MIN_BLOCKS if rounds == "auto" else rounds)
-        problems = design_problems(blocks, seeds, run_order)
-        if text := format_reasons(with_remedies(problems, MANIFEST_REMEDIES)):
-            raise ManifestError(
-                f'{path}: the experiment "{experiment.name}" could give no verdict: {text}.'
-            )
+    if fault := next(design_faults(manifest, experiments), None):
+        raise ManifestError(f"{path}: {fault}")

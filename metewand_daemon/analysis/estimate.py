@@ -13,6 +13,8 @@ from itertools import product
 from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
+from metewand_daemon.analysis.distributions import fisher_quantile, student_quantile
+
 ERROR_RATE = 0.05
 OUTLIER_DISTANCE = 4  # median absolute deviations, which is 2.7 standard deviations if normal
 SHARED_SLOWDOWN = 2  # what a machine may plausibly do to both sides of a block, as a factor
@@ -68,9 +70,7 @@ class RatioEstimate(NamedTuple):
         but allows that the other side has the like and was lucky. In both, independent doubts
         add as squares (Zou and Donner's method).
         """
-        from scipy.special import stdtrit  # loads several times faster than scipy.stats
-
-        margin = float(stdtrit(self.freedom, tail)) * math.sqrt(self.variance)
+        margin = student_quantile(self.freedom, tail) * math.sqrt(self.variance)
         # Beside a dearer side's ordinary cost, the same outliers are a smaller share.
         scale = min(1, math.exp(center + other.log_factor - own.log_factor))
         fewer = self._count_error(own, 0, tail)
@@ -86,14 +86,13 @@ class RatioEstimate(NamedTuple):
         are matched by mean and variance, and an upper bound adds `one_more` outlier of the largest
         size, both as in Fay and Feuer's interval for weighted counts.
         """
-        from scipy.special import fdtri
-
         sizes = [*seen.shares, one_more]
         if not (total := sum(sizes)):
             return 0
         outliers = total**2 / sum(size**2 for size in sizes)
         others = max(1, self.freedom + 1 - len(seen.shares))
-        return math.log1p(total * fdtri(2 * outliers, 2 * others, level)) - seen.log_factor
+        factor = fisher_quantile(2 * outliers, 2 * others, level)
+        return math.log1p(total * factor) - seen.log_factor
 
 
 def ratio_of_means(units: Sequence[Sequence[Costs]]) -> RatioEstimate:
@@ -164,16 +163,19 @@ def log_ratio(blocks: Sequence[Costs]) -> float:
 
 
 def quotient(one: RatioEstimate, other: RatioEstimate) -> RatioEstimate:
-    """Divide one estimate by an independent one, with Welch's degrees of freedom."""
+    """Divide one estimate by an independent one."""
+    return with_variance_of(one, other)._replace(
+        center=one.center - other.center,
+        excess=one.excess.plus(other.base_excess),
+        base_excess=one.base_excess.plus(other.excess),
+    )
+
+
+def with_variance_of(one: RatioEstimate, other: RatioEstimate) -> RatioEstimate:
+    """Add another estimate's variance to one's own, with Welch's degrees of freedom."""
     variance = one.variance + other.variance
     doubt = one.variance**2 / one.freedom + other.variance**2 / other.freedom
-    return RatioEstimate(
-        one.center - other.center,
-        variance,
-        variance**2 / doubt if doubt else 1.0,
-        one.excess.plus(other.base_excess),
-        one.base_excess.plus(other.excess),
-    )
+    return one._replace(variance=variance, freedom=variance**2 / doubt if doubt else 1.0)
 
 
 def allow_for_sharing(

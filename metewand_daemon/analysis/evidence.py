@@ -3,7 +3,7 @@
 Within a run, each block gives a pair of costs. Blocks are then merged into units: by seed where
 there are several, and otherwise by the pair of processes that measured them. Units may still
 share a process, as when one serves the end of a block and the start of the next; the estimate
-allows for that.
+allows for that. In paired order the unit is the round, and every seed is measured in each.
 """
 
 import math
@@ -23,6 +23,7 @@ from metewand_daemon.analysis.estimate import (
     quotient,
     ratio_of_means,
     shares_of,
+    with_variance_of,
 )
 from metewand_daemon.analysis.reasons import Reason
 from metewand_daemon.analysis.series import Sample, Series
@@ -30,6 +31,8 @@ from metewand_daemon.analysis.series import Sample, Series
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 Cost = Callable[[Sample], float]
+
+_SEEDS_DOMINATE = 3  # at so many times the rounds' doubt, more rounds would take 5% off an interval
 
 
 class Evidence(NamedTuple):
@@ -41,11 +44,17 @@ class Evidence(NamedTuple):
     blocks: int = 0
     seeds: int = 0
     one_sided_stall: float = 0  # what stalls that may be the code's doing add to the log ratio
+    costs: tuple[float | None, float | None] = None, None  # each side's mean, in nanoseconds
+    rounds: int = 0  # in paired order
+    can_improve: bool = False  # with more rounds
 
 
 class Pair(NamedTuple):
     subject: Sample
     baseline: Sample
+
+
+UnitCosts = Callable[[Sequence[Pair], Cost], list[Costs]]
 
 
 def pair_up(subject: Series, baseline: Series) -> list[Pair]:
@@ -69,18 +78,70 @@ def weigh_pairs(pairs: Sequence[Pair], by_seed: bool, run_order: str) -> Evidenc
     obstacles = list(design.design_problems(len(pairs), seeds, run_order))
     if not obstacles and not _enough_processes(pairs, shares):
         obstacles = [design.TOO_FEW_PROCESSES]
+    costs = _costs_of(pairs)
+    if obstacles:
+        bare = log_ratio(costs(pairs, _elapsed)) if pairs else None
+        return Evidence(bare, None, obstacles, len(pairs), seeds, 0, _mean_costs(pairs, _elapsed))
+    estimate, cost = _narrower(lambda it: ratio_of_means([costs(one, it) for one in units]), pairs)
+    estimate = _allow_for_drift(allow_for_sharing(estimate, shares), pairs, cost)
+    stall, means = _one_sided(pairs, cost), _mean_costs(pairs, cost)
+    return Evidence(estimate.center, estimate, (), len(pairs), seeds, stall, means)
+
+
+def weigh_rounds(pairs: Sequence[Pair], take_turns: bool) -> Evidence:
+    """Weigh pairs from paired order. Sides that take many turns in a round can't drift apart."""
+    evidence, cost = _weigh_rounds(pairs, _costs_of(pairs))
+    if (estimate := evidence.estimate) is None:
+        return evidence
+    if not take_turns:
+        estimate = _allow_for_drift(estimate, pairs, cost)
+    return evidence._replace(estimate=estimate, one_sided_stall=_one_sided(pairs, cost))
+
+
+def weigh_alone(samples: Sequence[Sample]) -> Evidence:
+    """Weigh one series from paired order by itself, as if against a cost of one nanosecond."""
+    pairs = [Pair(sample, sample) for sample in samples]
+    return _weigh_rounds(pairs, lambda unit, cost: [(cost(one), 1) for one, _ in unit])[0]
+
+
+def _weigh_rounds(pairs: Sequence[Pair], costs: UnitCosts) -> tuple[Evidence, Cost]:
+    """Add the doubt about seeds to that about rounds, since a round's processes serve all seeds."""
+    rounds, seeds = (list(grouped(pairs, key).values()) for key in (_processes_of, _seed_of))
+    evidence = Evidence(blocks=len(pairs), seeds=len(seeds), rounds=len(rounds))
+    if obstacles := list(design.design_problems(len(rounds), len(seeds), "paired")):
+        return evidence._replace(
+            log_ratio=log_ratio(costs(pairs, _elapsed)) if pairs else None,
+            obstacles=obstacles,
+            costs=_mean_costs(pairs, _elapsed),
+            can_improve=all(one.code == "too_few_blocks" for one in obstacles),
+        ), _elapsed
+    estimate, cost = _narrower(lambda it: ratio_of_means([costs(one, it) for one in rounds]), pairs)
+    can_improve = True
+    if len(seeds) > 1:
+        by_seed = ratio_of_means([costs(one, cost) for one in seeds])
+        can_improve = by_seed.width() < _SEEDS_DOMINATE * estimate.width()
+        estimate = with_variance_of(*sorted([estimate, by_seed], key=lambda one: -one.width()))
+    return evidence._replace(
+        log_ratio=estimate.center,
+        estimate=estimate,
+        costs=_mean_costs(pairs, cost),
+        can_improve=can_improve,
+    ), cost
+
+
+def _mean_costs(pairs: Sequence[Pair], cost: Cost) -> Costs | tuple[None, None]:
+    if len({pair.subject.machine for pair in pairs}) != 1:
+        return None, None
+    return fmean([cost(a) for a, _ in pairs]), fmean([cost(b) for _, b in pairs])
+
+
+def _costs_of(pairs: Sequence[Pair]) -> UnitCosts:
     speeds = _speeds(sample for pair in pairs for sample in pair)
 
     def costs(unit: Sequence[Pair], cost: Cost) -> list[Costs]:
         return [(cost(a) * speeds[a.machine], cost(b) * speeds[b.machine]) for a, b in unit]
 
-    if obstacles:
-        bare = log_ratio(costs(pairs, _elapsed)) if pairs else None
-        return Evidence(bare, None, obstacles, len(pairs), seeds)
-    estimate, cost = _narrower(lambda it: ratio_of_means([costs(one, it) for one in units]), pairs)
-    estimate = allow_for_sharing(estimate, shares)
-    estimate = estimate._replace(variance=max(estimate.variance, _drift_bias(pairs, cost) ** 2))
-    return Evidence(estimate.center, estimate, (), len(pairs), seeds, _one_sided(pairs, cost))
+    return costs
 
 
 def _elapsed(sample: Sample) -> float:
@@ -146,11 +207,11 @@ def _enough_processes(pairs: Sequence[Pair], shares: Sequence[dict[Hashable, flo
     return fewest >= design.MIN_PROCESSES
 
 
-def _drift_bias(pairs: Sequence[Pair], cost: Cost) -> float:
-    """Return what the run's steady drift adds to the log ratio, in the order that was drawn.
+def _allow_for_drift(estimate: RatioEstimate, pairs: Sequence[Pair], cost: Cost) -> RatioEstimate:
+    """Raise the standard error to what the run's steady drift adds, in the order that was drawn.
 
     If the draw puts one side second in nearly every block, drift gives nearly the same ratio each
-    time, and their scatter understates the doubt. So this is the standard error's floor.
+    time, and their scatter understates the doubt.
     """
     slopes = [
         math.log(math.prod(map(cost, later)) / math.prod(map(cost, earlier))) / distance
@@ -158,7 +219,8 @@ def _drift_bias(pairs: Sequence[Pair], cost: Cost) -> float:
         for earlier, later in pairwise(run)
         if (distance := sum(b.position - a.position for a, b in zip(earlier, later, strict=True)))
     ]
-    return median(slopes or [0]) * fmean([a.position - b.position for a, b in pairs])
+    bias = median(slopes or [0]) * fmean([a.position - b.position for a, b in pairs])
+    return estimate._replace(variance=max(estimate.variance, bias**2))
 
 
 def weigh_runs(subject: Series, baseline: Series) -> Evidence:

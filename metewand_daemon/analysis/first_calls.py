@@ -7,6 +7,7 @@ from metewand_daemon.analysis.design import MIN_TIMED_REGION_NS
 from metewand_daemon.protocol.records import Attempt
 
 WIDE_FACTOR = 2
+CACHED_FACTOR = 1000  # compiling or importing seldom gains so much on a rival; a cached result does
 
 Interval = tuple[float, float]
 
@@ -63,6 +64,11 @@ class CallTimes:
         first, later = median(self.first), median(self.later)
         is_wide = low > WIDE_FACTOR or high < 1 / WIDE_FACTOR
         return (first, later) if is_wide and abs(first - later) > MIN_TIMED_REGION_NS else None
+
+    def seems_cached(self, rival: "CallTimes") -> bool:
+        """Say whether later calls take next to nothing, beside both the first and a rival's."""
+        times = self.wide_apart()
+        return bool(times and min(times[0], median(rival.later)) > CACHED_FACTOR * times[1])
 
 
 def ratio_range(times: Sequence[float], others: Sequence[float]) -> Interval:

@@ -48,7 +48,9 @@ def decide(comparisons: Sequence[Comparison], threshold: float) -> Decision:
     message = f"Can't rule out a slowdown of {allowed} in {_share(unsure, comparisons)}."
     needs = [need for one in unsure if (need := _repetitions_needed(one, threshold))]
     repetitions, key = max(needs, default=(None, ""))
-    if repetitions:
+    if any(one.settled is False for one in unsure):
+        message += " More time may tell: raise --budget."
+    elif repetitions:
         message += f" About {repetitions} repetitions would tell: set {key}: {repetitions}."
     return decision(
         "cannot_tell", message, [_finding(one, _doubt(one, limit)) for one in unsure], repetitions
@@ -86,7 +88,7 @@ def _finding(one: Comparison, text: str | None) -> str:
 
 def _repetitions_needed(one: Comparison, threshold: float) -> tuple[int, str] | None:
     """Estimate the repetitions that would decide, as a margin shrinks with their square root."""
-    if one.interval is None or one.ratio is None or one.machines_disagree:
+    if one.interval is None or one.ratio is None or one.machines_disagree or one.settled is False:
         return None
     low, high = one.interval
     if high < 1 + threshold:  # the doubt is of a kind that repetitions don't clear

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 ReasonCode = Literal[
     "decided",
+    "unsettled",
+    "within_threshold",
     "unresolved",
     "unresolved_seeds",
     "one_seed",
@@ -27,6 +29,7 @@ ReasonCode = Literal[
 Remedies = Mapping[ReasonCode, str]
 
 MANIFEST_REMEDIES: Remedies = {
+    "unsettled": "raise --budget, or ask for a coarser --precision",
     "unresolved": "raise measurement-repetitions to see finer",
     "unresolved_seeds": "raise implementation-repetitions to see finer",
     "one_seed": "raise implementation-repetitions",
@@ -46,10 +49,16 @@ MANIFEST_REMEDIES: Remedies = {
 }
 # For a run of `metewand time`, which has options and no manifest.
 TIME_REMEDIES: Remedies = {
+    "unsettled": MANIFEST_REMEDIES["unsettled"],
     "unresolved": "raise --runs to see finer",
     "too_few_blocks": "raise --runs (10 is a good start)",
     "process_left_running": MANIFEST_REMEDIES["process_left_running"],
     "not_interleaved": "give both commands to one `metewand time`",
+}
+# What differs in paired order, which calibrates loops itself.
+PAIRED_REMEDIES: Remedies = {
+    "too_brief": "give each call more work",
+    "first_call_differs": "clear its cache in each call, or set warmup-runs: 1 to judge the cache",
 }
 
 

@@ -10,7 +10,7 @@ from metewand_daemon.analysis.reasons import Reason
 from metewand_daemon.analysis.summary import Subject, Summary
 from metewand_daemon.analysis.units import format_time, label
 
-Verdict = Literal["faster", "slower", "inconclusive"]
+Verdict = Literal["same", "faster", "slower", "inconclusive"]
 Outcome = Literal["pass", "fail", "cannot_tell", "attempts_failed"]
 
 NOTABLE_GAP = 0.05  # between a median and another time, as a share
@@ -52,6 +52,9 @@ class Comparison(Subject, frozen=True, kw_only=True):
     baseline_metrics: dict[str, Any]
     machines: list[MachineRatio]  # empty unless several took part
     machines_disagree: bool
+    cost_ns: float | None = None  # the means that the ratio is of; None across machines or runs
+    baseline_cost_ns: float | None = None
+    settled: bool | None = None  # with `auto`: whether it needs no more rounds
 
     @property
     def baseline_label(self) -> str:
@@ -87,7 +90,7 @@ class Table(Struct, frozen=True):
         decided = [
             abs(math.log(one.ratio))
             for row in self.rows
-            if (one := row.comparison) and one.ratio and one.verdict != "inconclusive"
+            if (one := row.comparison) and one.ratio and one.verdict in ("faster", "slower")
         ]
         # Gaps of under a third of a difference can't add up to medians that contradict it.
         gap = min([NOTABLE_GAP, *(difference / 3 for difference in decided)])

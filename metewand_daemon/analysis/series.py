@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     calls: int
     position: int  # in the schedule
     machine: str
-    process: str | None
+    process: str | None  # in paired order, a name for the round
     seed: int
     repetition: int
     measurement: int
@@ -56,6 +56,8 @@ class Series:
 
     def __init__(self, first: Attempt) -> None:
         self.first = first
+        self.is_paired = first.context.scheduling.run_order == "paired"
+        self.takes_turns = False  # as a function does in paired order, where a command runs once
         self.left_thread_working = False
         self.machines: dict[str, Tally] = {}
 
@@ -73,6 +75,7 @@ class Series:
             return
         timing = attempt.timing
         self.left_thread_working |= timing.left_thread_working
+        self.takes_turns |= self.is_paired and timing.first_call_ns is not None
         if timing.peak_rss_bytes is not None:
             tally.peak_rss.append(timing.peak_rss_bytes)
         if time_ns := time_of(attempt):
@@ -84,7 +87,9 @@ class Series:
                     timed_calls(timing),
                     position,
                     host.daemon,
-                    attempt.context.worker_reuse.process,
+                    f"{host.daemon} {attempt.measurement_index}"
+                    if self.is_paired
+                    else attempt.context.worker_reuse.process,
                     attempt.seed,
                     attempt.implementation_repetition,
                     attempt.measurement_index,

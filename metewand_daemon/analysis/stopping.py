@@ -1,23 +1,113 @@
 """Decides which candidates of `measurement-repetitions: auto` need another round."""
 
+from collections import Counter
+from collections.abc import Iterator
+
+from metewand_daemon.analysis import verdicts
+from metewand_daemon.analysis.budget import Budget
 from metewand_daemon.analysis.design import MIN_BLOCKS
+from metewand_daemon.analysis.evidence import weigh_alone
+from metewand_daemon.analysis.goals import Goal, goals_of, margin
+from metewand_daemon.analysis.pairing import pairings
+from metewand_daemon.analysis.series import Group, Series
 from metewand_daemon.planning.lineups import Lineup
 from metewand_daemon.planning.plan import Plan
 from metewand_daemon.protocol.jobs import RunSpec
 from metewand_daemon.protocol.records import Attempt
+
+# A look costs time in proportion to the rounds so far, so looks become rarer as those grow.
+_LOOKS_PER_DOUBLING = 8
+
+# A command runs once a round, and five runs would miss a cost that comes in every seventh.
+# It has run enough once it has both the count and the nanoseconds of any one row.
+_ENOUGH_RUNS = ((100, 0), (30, 1e9), (10, 10e9), (MIN_BLOCKS, 60e9))
 
 
 class Stopping:
     """Follows a run's attempts. Its answers depend on nothing else, so a resumed run agrees."""
 
     def __init__(self, spec: RunSpec, plan: Plan) -> None:
-        self._failed: set[str] = set()
+        self._goals = goals_of(plan, spec.gate)
+        self._against = spec.gate.revision if spec.gate else None
+        comparisons = max([len(self._goals), *(it.comparisons for it in self._goals.values())])
+        self._budget = Budget(spec.budget, plan, comparisons)
+        self._series: dict[tuple[str, str], Series] = {}
+        self._rounds: Counter[Series] = Counter()
+        self._processes: set[str | None] = set()
+        self._position = self._round = 0
+        self._recent: list[Attempt] = []  # of the round under way, which no decision may see yet
 
     def add(self, attempt: Attempt) -> None:
-        if attempt.failure:
-            self._failed.add(attempt.candidate)
+        self._begin(attempt.measurement_index)
+        self._recent.append(attempt)
+        self._budget.add(attempt)
 
     def wanted(self, lineup: Lineup, round_index: int) -> set[str]:
         """Return the ids of the lineup's candidates to measure in this round."""
-        everyone = {candidate.id for candidate in lineup.candidates}
-        return everyone - self._failed if round_index <= MIN_BLOCKS else set()
+        self._begin(round_index)
+        name, everyone = lineup.experiment.name, [one.id for one in lineup.candidates]
+        known = {it: series for it in everyone if (series := self._series.get((name, it)))}
+        if len(known) < len(everyone):
+            return set(everyone)
+        goal, rounds = self._goals[name], max(self._rounds[one] for one in known.values())
+        going = {it for it in known.values() if self._rounds[it] == rounds and not _is_broken(it)}
+        if round_index >= MIN_BLOCKS:
+            if not self._budget.allows(lineup):
+                return set()
+            if _is_time_to_look(rounds):
+                going = set(self._unsettled(Group((), [*known.values()]), going, goal))
+        return {candidate for candidate, series in known.items() if series in going}
+
+    def _begin(self, round_index: int) -> None:
+        """Take in the attempts of the rounds before this one."""
+        if round_index <= self._round:
+            return
+        for attempt in self._recent:
+            key = attempt.experiment, attempt.candidate
+            series = self._series.get(key) or self._series.setdefault(key, Series(attempt))
+            process = attempt.context.worker_reuse.process
+            series.add(attempt, self._position, process not in self._processes)
+            self._processes.add(process)
+            self._rounds[series] = max(self._rounds[series], attempt.measurement_index + 1)
+            self._position += 1
+        self._round, self._recent = round_index, []
+
+    def _unsettled(self, group: Group, going: set[Series], goal: Goal) -> Iterator[Series]:
+        if len(group.series) == 1 and goal.threshold is None:
+            yield from (alone for alone in going if _is_imprecise(alone, goal))
+        for sides in pairings(group, self._against):
+            if going.issuperset(sides) and _is_open(*sides, goal):
+                yield from sides
+
+
+def _is_time_to_look(rounds: int) -> bool:
+    doubling = 1 << max(0, rounds.bit_length() - 1)
+    return rounds % max(1, doubling // _LOOKS_PER_DOUBLING) == 0
+
+
+def _is_broken(series: Series) -> bool:
+    return 2 * series.failures.total() > series.attempts
+
+
+def _is_open(subject: Series, baseline: Series, goal: Goal) -> bool:
+    if goal.threshold is not None and (subject.failures or baseline.failures):
+        return False  # which has decided the gate
+    conclusion = verdicts.conclude(verdicts.within_run(subject, baseline, goal), goal.comparisons)
+    is_early = bool(conclusion.interval) and _needs_runs(subject, baseline)
+    return is_early or not conclusion.settled
+
+
+def _is_imprecise(series: Series, goal: Goal) -> bool:
+    evidence = weigh_alone(series.samples)
+    if (interval := verdicts.own_interval(evidence, goal)) is None:
+        return evidence.can_improve
+    return _needs_runs(series) or (evidence.can_improve and margin(interval) > goal.precision)
+
+
+def _needs_runs(*sides: Series) -> bool:
+    """Say whether these are commands that have not run often enough to show a rare cost."""
+    if all(side.takes_turns for side in sides):
+        return False
+    samples = [side.samples for side in sides if not side.takes_turns]
+    runs, spent = min(map(len, samples)), max(sum(it.time_ns for it in own) for own in samples)
+    return not any(runs >= count and spent >= time_ns for count, time_ns in _ENOUGH_RUNS)

@@ -1,12 +1,11 @@
 """What each implementation configuration measured, with no claim about which is faster."""
 
 import statistics
-from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from metewand_daemon.analysis.series import Group, Series, group_title, primary_time
+from metewand_daemon.analysis.series import Series, group_title, primary_time
 from metewand_daemon.analysis.units import label
 from metewand_daemon.protocol.records import Parameters
 
@@ -49,15 +48,8 @@ class Summary(Subject, frozen=True, kw_only=True):
     spread: float | None  # half the interquartile range, as a share of the median
     peak_rss_bytes: int | None  # the median
     metrics: dict[str, Any]  # the median of a number; the commonest of a flag or a text
-
-
-def summarize_groups(groups: Iterable[Group]) -> list[Summary]:
-    return [
-        summary_of(series, daemon)
-        for group in groups
-        for series in group.series
-        for daemon in sorted(series.machines)
-    ]
+    cost_ns: float | None = None  # in paired order: the mean, less the stalls that are taken out
+    interval: tuple[float, float] | None = None  # of that cost
 
 
 def subject_of(series: Series) -> dict[str, Any]:

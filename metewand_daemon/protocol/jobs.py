@@ -89,6 +89,7 @@ class Gate(Struct, frozen=True, kw_only=True):
     commit: str
     threshold: float | None = None  # the slowdown that fails the run's command, as a share
     memory_threshold: float | None = None  # likewise, the growth in memory
+    is_two_sided: bool = False  # `auto` also finds out whether a speed-up is beyond the threshold
 
 
 class Commit(Struct, frozen=True, kw_only=True):

@@ -44,22 +44,27 @@ class Machine:
     stalls: float = 0.0  # the share of attempts that take 1.3 to 3 times as long
     reports_stalls: bool = True  # as time in the run queue
     skewed: bool = False  # exponential noise in place of normal
+    bursts: float = 0.0  # the share of rounds in a spell of load, with stalls and 4 times the noise
     speed: float = 1.0
     name: str = "bench"
 
-    def jitter(self, rng):
-        return self.noise * (rng.expovariate(1) - 1 if self.skewed else rng.gauss(0, 1))
+    def is_loaded(self, was_loaded, rng):
+        """Whether the next round is in a spell of load, given the last. A spell lasts for five."""
+        return rng.random() < (0.8 if was_loaded else 0.2 * self.bursts / (1 - self.bursts))
 
-    def stall(self, rng):
+    def jitter(self, rng, is_loaded=False):
+        deviation = self.noise * (4 if is_loaded else 1)
+        return deviation * (rng.expovariate(1) - 1 if self.skewed else rng.gauss(0, 1))
+
+    def stall(self, rng, is_loaded=False):
         """How long one attempt is held up, in multiples of its own time."""
-        return rng.uniform(0.3, 2) if rng.random() < self.stalls else 0
+        return rng.uniform(0.3, 2) if is_loaded or rng.random() < self.stalls else 0
 
     def account(self, region_ns, stall_ns):
         """What the kernel says of a timed region, in a process that sleeps now and then."""
         wait = stall_ns if self.reports_stalls else 0
-        return (
-            Noise(region_ns + 20_000, 2, 1, int(wait > 0), wait, wait, 0) if self.stalls else None
-        )
+        noise = Noise(region_ns + 20_000, 2, 1, int(wait > 0), wait, wait, 0)
+        return noise if self.stalls or self.bursts else None
 
 
 def candidate_id(contender, size):

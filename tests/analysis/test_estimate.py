@@ -4,6 +4,7 @@ import numpy
 import pytest
 from scipy import stats
 
+from metewand_daemon.analysis import distributions
 from metewand_daemon.analysis.estimate import (
     RatioEstimate,
     allow_for_sharing,
@@ -11,6 +12,7 @@ from metewand_daemon.analysis.estimate import (
     ratio_of_means,
     shares_of,
 )
+from metewand_daemon.analysis.sequential import rate_of_one_look
 
 LEFT, RIGHT = [0.1, 0.4, -0.2, 0.3, 0.25], [0.0, -0.9, 0.6, -0.3]
 
@@ -63,3 +65,25 @@ def test_sharing_agrees_with_the_matrix_formulas(count, processes, uses):
     expected_variance = centered.trace() / (count - 1) / count
     assert estimate.variance == pytest.approx(covariance.mean() / expected_variance)
     assert estimate.freedom == pytest.approx(centered.trace() ** 2 / (centered @ centered).trace())
+
+
+def test_the_distributions_agree_with_scipy():
+    for freedom in (1, 2.5, 4, 30, 1e3, 1e6):
+        for tail in (0.4, 0.025, 1e-4, 1e-9):
+            value = distributions.student_quantile(freedom, tail)
+            assert value == pytest.approx(stats.t.isf(tail, freedom), rel=1e-5)
+            assert distributions.student_tail(freedom, value) == pytest.approx(tail, rel=1e-5)
+            for above, level in [(2, tail), (7.3, 1 - tail), (900, tail), (900, 1 - tail)]:
+                quantile = distributions.fisher_quantile(above, 2 * freedom, level)
+                assert quantile == pytest.approx(stats.f.ppf(level, above, 2 * freedom), rel=1e-5)
+
+
+@pytest.mark.parametrize("error_rate", [0.05, 0.2])
+def test_a_look_after_every_round_seldom_ever_misses(error_rate):
+    values = numpy.random.default_rng(1).normal(size=(5000, 300))
+    rounds = numpy.arange(5, 301)
+    means, squares = ((values**power).cumsum(axis=1)[:, 4:] / rounds for power in (1, 2))
+    scores = abs(means) / numpy.sqrt((squares - means**2) / (rounds - 1))
+    rates = numpy.array([rate_of_one_look(error_rate, int(count)) for count in rounds])
+    misses = (scores > stats.t.isf(rates / 2, rounds - 1)).any(axis=1).mean()
+    assert error_rate / 2 < misses <= error_rate

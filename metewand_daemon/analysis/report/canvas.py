@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from metewand_daemon.analysis.units import time_unit
 
 INK, MUTED, RULE, FAILED = "#1c2430", "#667085", "#e4e7ec", "#c0262d"
-VERDICT_COLORS = {"faster": "#0b7a4b", "slower": FAILED, "inconclusive": MUTED}
+VERDICT_COLORS = {"same": MUTED, "faster": "#0b7a4b", "slower": FAILED, "inconclusive": MUTED}
 # Red and green are kept for verdicts and failures.
 PALETTE = ("#2f6fde", "#e58a00", "#8f56c9", "#12a5b8", "#d6609f", "#8a6a43", "#8fa31e", "#34405a")
 

@@ -8,7 +8,13 @@ from metewand_daemon.analysis.summary import Summary
 from metewand_daemon.cli.rendering.tables import Column, figures, show, show_table, text
 from metewand_daemon.cli.rendering.terminal import one_line, say
 
-_VERDICT_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow", "baseline": "dim"}
+_VERDICT_STYLES = {
+    "same": "cyan",
+    "faster": "green",
+    "slower": "red",
+    "inconclusive": "yellow",
+    "baseline": "dim",
+}
 _MEDIAN_HEADERS = {"cpu_time": "CPU median", "implementation_time": "Execute median"}
 
 
