@@ -18,7 +18,7 @@ def student_tail(freedom: float, value: float) -> float:
 @lru_cache(1024)
 def student_quantile(freedom: float, tail: float) -> float:
     """Return the value that Student's t exceeds with a chance of under a half."""
-    return fisher_quantile(freedom, 1, 2 * tail) ** -0.5
+    return 1 / math.sqrt(fisher_quantile(freedom, 1, 2 * tail))
 
 
 def fisher_quantile(above: float, below: float, level: float) -> float:
