@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import os
-import signal
 import time
 from collections.abc import Callable
 
@@ -20,6 +19,7 @@ from metewand_daemon.supervisor.checkouts import remove_soon
 from metewand_daemon.supervisor.deadlines import Limit
 from metewand_daemon.supervisor.pools.driver import PoolDriver, TaskTree
 from metewand_daemon.supervisor.processes.workers import Worker, discard
+from metewand_daemon.supervisor.runs import suspension
 from metewand_daemon.supervisor.runs.limits import (
     bounded,
     memory_bounded,
@@ -55,7 +55,7 @@ class LaneProcesses:
         self._result: messages.Value = b""
         self._leave_pool: Callable[[], None] | None = None
         self._is_idle = False  # its process waits for a turn, and has no threads or children
-        self._suspended: list[Worker] = []
+        self._suspended: set[int] = set()
 
     def begin_attempt(self) -> None:
         """Starts a new capture. A kept process writes to it only once it serves the attempt."""
@@ -63,7 +63,8 @@ class LaneProcesses:
 
     async def perform(self, step: Step) -> StepResult:
         self._step, self._is_idle = step, False
-        self._resume()
+        suspension.resume(self._suspended)
+        self._suspended = set()
         try:
             return await self._perform(step)
         except StepFailed as failed:
@@ -72,7 +73,7 @@ class LaneProcesses:
             return StepResult(failure=failed.failure)
         finally:
             if step.work and step.work.is_paired and not step.work.is_command:
-                self._suspend()
+                self._suspended = suspension.suspend(self._workers[self._is_idle :])
             self._step = None
             self.finished_at = time.time()
 
@@ -102,16 +103,6 @@ class LaneProcesses:
             return await self._go_on(step.work, messages.EndTurns())
         takes_turns = step.work.is_paired and step.action == "measure"
         return await self.measure(step.work, self._run.loops_of(step.work), takes_turns)
-
-    def _suspend(self) -> None:
-        """Stops whatever could take a CPU while another lane has its turn."""
-        self._suspended = self._workers[self._is_idle :]
-        for worker in self._suspended:
-            worker.process.signal(signal.SIGSTOP, to_all=True)
-
-    def _resume(self) -> None:
-        while self._suspended:
-            self._suspended.pop().process.signal(signal.SIGCONT, to_all=True)
 
     async def _start(self, work: Work) -> StepResult:
         run = self._run
