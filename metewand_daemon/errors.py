@@ -41,6 +41,14 @@ class SetupError(MetewandError):
     exit_status = 4
 
 
+class BuildFailed(SetupError):
+    """A project does not build at a commit, or with None in the working tree."""
+
+    def __init__(self, message: str, commit: str | None = None) -> None:
+        super().__init__(message)
+        self.commit = commit
+
+
 class DaemonUnavailable(MetewandError):
     """No daemon answers, it refuses this client, or it went away."""
 

@@ -1,6 +1,7 @@
 """A run on its way to the daemon."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -24,16 +25,20 @@ class Bundle(Struct):
         # Only a daemon of the caller's own user is given their whole environment.
         return self.spec if connection.is_own_user else replace(self.spec, needs_surroundings=False)
 
-    def as_requested(self, request: RunRequest, commit: str | None) -> "Bundle":
+    def as_requested(
+        self, request: RunRequest, commit: str | None, added: Sequence[str] = ()
+    ) -> "Bundle":
         """Adds the request's budget, cluster and gate. `commit` is what `against` names."""
         place = request.manifest or next(iter(request.suites), request.directory)
-        sources = (it for code in self.spec.implementations.values() for it in code.sources.files)
+        snapshots = [code.sources for code in self.spec.implementations.values()]
+        sources = (it for each in (*snapshots, *self.spec.snapshots.values()) for it in each.files)
         own = commit_of(place, request.revision, sources)
         spec = replace(self.spec, budget=request.budget, commit=own)
         if request.against and commit:
             gate = Gate(
                 revision=request.against,
                 commit=commit,
+                added=list(added),
                 threshold=request.fail_if_slower,
                 memory_threshold=request.fail_if_bigger,
             )

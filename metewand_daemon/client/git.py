@@ -14,20 +14,24 @@ _OF_ONE_REPOSITORY = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_
 
 def git(directory: Path | str, *arguments: str, stdin: str = "", **variables: str) -> str:
     """Returns what a git command prints, or raises `SetupError` with what it complains of."""
-    inherited = {key: value for key, value in os.environ.items() if key not in _OF_ONE_REPOSITORY}
     try:
         with forks.no_fork:
             done = subprocess.run(
                 ["git", "-C", directory, *arguments],
                 input=os.fsencode(stdin),
                 capture_output=True,
-                env=inherited | variables,
+                env=without_repository() | variables,
             )
     except (OSError, ValueError) as error:
         raise SetupError(f"Can't run git: {error}") from None
     if done.returncode and (done.stderr or done.returncode != 1):  # a silent 1 is "found nothing"
         raise SetupError(f"git says: {done.stderr.decode(errors='replace').strip()}")
     return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def without_repository() -> dict[str, str]:
+    """Returns this process's variables, less those that tie git to one repository."""
+    return {key: value for key, value in os.environ.items() if key not in _OF_ONE_REPOSITORY}
 
 
 def repository_around(directory: str) -> str | None:

@@ -14,26 +14,58 @@ from metewand_daemon.client.snapshots.reader import RevisionView
 from metewand_daemon.errors import SetupError, UsageError
 
 _SUBMODULE_MODE = "160000"
-_VERSION_FILES = [f":(glob)**/{name}.py" for name in ("_version", "__version__", "version")]
+_VERSION_FILES = ("_version.py", "__version__.py", "version.py")
 _PLAIN_CHECKOUT = [f"core.{name}=false" for name in ("sparseCheckout", "splitIndex", "fsmonitor")]
 
 
 @contextlib.contextmanager
-def exported(directory: Path, revision: str) -> Iterator[tuple[RevisionView, str]]:
-    """Gives a view of the repository around `directory` at that revision, and the commit's id."""
-    try:
-        root = os.path.realpath(git(directory, "rev-parse", "--show-toplevel"))
-    except SetupError as error:
-        raise UsageError(f"--against needs the manifest in a git repository. {error}") from None
-    commit = _resolve(root, revision)
+def exported(root: str, commit: str) -> Iterator[RevisionView]:
+    """Gives a view of the repository at that commit."""
     with tempfile.TemporaryDirectory(prefix="metewand-revision-") as scratch:
-        copy = os.path.realpath(f"{scratch}/tree")
-        _export(root, commit, copy, f"{scratch}/index")
-        _lend_version_files(root, copy)
-        yield RevisionView(root, copy), commit
+        view = RevisionView(root, os.path.realpath(f"{scratch}/tree"))
+        _export(root, commit, view.copy, f"{scratch}/index")
+        lend_version_files(view)
+        yield view
 
 
-def _resolve(root: str, revision: str) -> str:
+def resolve(root: str, revision: str, head: str = "HEAD") -> str:
+    """Returns the commit that a revision means. `A...B` is a merge base, with `head` by default."""
+    if "..." not in revision:
+        if ".." in revision:
+            raise UsageError(
+                f'"{revision}" is a range. Name one revision, or the merge base with three dots.'
+            )
+        return _one_commit(root, revision)
+    names = [name or head for name in revision.split("...", 1)]
+    ends = [_one_commit(root, name, depth="--unshallow") for name in names]
+    if base := git(root, "merge-base", *ends):
+        return base
+    if _is_shallow(root):
+        raise UsageError(
+            f'This clone is too shallow to have the merge base of "{revision}". Fetch the history '
+            f"with `git fetch --unshallow {_remote_and_branch(root, names[0])[0]}`."
+        )
+    raise UsageError(f"{' and '.join(names)} have no commit in common.")
+
+
+def is_version_file(path: str) -> bool:
+    return os.path.basename(path) in _VERSION_FILES
+
+
+def lend_version_files(view: RevisionView) -> set[str]:
+    """Copies and lists the files that setuptools-scm or hatch-vcs wrote, which no revision has."""
+    ignored = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    patterns = [f":(glob)**/{name}" for name in _VERSION_FILES]
+    lent = set()
+    for name in filter(is_version_file, git(view.root, *ignored, "--", *patterns).split("\0")):
+        copy = Path(view.copy, name)
+        if copy.parent.is_dir() and not os.path.lexists(copy):
+            shutil.copyfile(Path(view.root, name), copy)
+            lent.add(os.path.join(view.root, name))
+    return lent
+
+
+def _one_commit(root: str, revision: str, depth: str = "--depth=1") -> str:
     """Returns the one commit that `revision` can mean. A remote's branch stands in for a local."""
     name, steps = re.split(r"(?=[~^]|@\{|$)", revision, maxsplit=1)
     refs = git(root, "for-each-ref", "--format=%(refname)").split("\n")
@@ -46,10 +78,35 @@ def _resolve(root: str, revision: str) -> str:
     if len(commits) > 1:
         raise UsageError(f'"{revision}" is ambiguous. Write {" or ".join(meanings)}.')
     if not (commit := commits.pop()):
-        raise UsageError(
-            f'{root} has no revision "{revision}". In a shallow clone, fetch it first.'
-        )
+        advice = _how_to_fetch(root, name, "--unshallow" if steps else depth)
+        raise UsageError(f'{root} has no revision "{revision}".{advice}')
     return commit
+
+
+def _how_to_fetch(root: str, name: str, depth: str) -> str:
+    """Spells the command that brings a name, which a clone of one branch doesn't do by itself."""
+    remote, branch = _remote_and_branch(root, name)
+    is_known = _commit_of(root, name) or _commit_of(root, f"{remote}/{branch}")
+    if not remote or (is_known and not _is_shallow(root)):
+        return ""
+    fetch = ["git", "fetch", *[depth] * _is_shallow(root), remote]
+    if is_known or re.fullmatch("[0-9a-f]{40}", name):
+        return f" Fetch it with `{shlex.join(fetch if is_known else [*fetch, name])}`."
+    as_branch = shlex.join([*fetch, f"{branch}:refs/remotes/{remote}/{branch}"])
+    return (
+        f" Fetch a branch with `{as_branch}`, or a tag with `{shlex.join([*fetch, 'tag', name])}`."
+    )
+
+
+def _remote_and_branch(root: str, name: str) -> tuple[str, str]:
+    remotes, (first, _, rest) = git(root, "remote").split("\n"), name.partition("/")
+    if rest and first in remotes:
+        return first, rest
+    return "origin" if "origin" in remotes else remotes[0], name
+
+
+def _is_shallow(root: str) -> bool:
+    return git(root, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def _commit_of(root: str, revision: str) -> str | None:
@@ -76,12 +133,3 @@ def _export(root: str, commit: str, destination: str, index: str) -> None:
                     f"it with `git -C {shlex.quote(submodule)} fetch origin {pinned}`."
                 )
             _export(submodule, pinned, f"{destination}/{path}", index)
-
-
-def _lend_version_files(root: str, destination: str) -> None:
-    """Copies the files that setuptools-scm or hatch-vcs wrote, which no revision has."""
-    ignored = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
-    for name in git(root, *ignored, "--", *_VERSION_FILES).split("\0"):
-        copy = Path(destination, name)
-        if name.endswith(".py") and copy.parent.is_dir() and not os.path.lexists(copy):
-            shutil.copyfile(Path(root, name), copy)

@@ -15,25 +15,39 @@ def twin_name(name: str, revision: str) -> str:
     return f"{name}@{revision}"
 
 
+def twin_names(name: str, revision: str) -> tuple[str, str]:
+    """Gives the twin's name, and that of the one with today's file on the revision's code."""
+    return twin_name(name, revision), twin_name(name, revision) + "+kept"
+
+
 def original_name(name: str, revision: str) -> str:
     """Gives the implementation that this one is a twin of, or else its own name."""
-    return name.removesuffix(twin_name("", revision))
+    plain, kept = twin_names("", revision)
+    return name.removesuffix(kept if name.endswith(kept) else plain)
 
 
-def with_twins(manifest: Manifest, revision: str) -> Manifest:
-    """Adds a twin before each implementation, and one for each locked environment."""
+def with_twins(manifest: Manifest, revision: str, kept: Container[str] = ()) -> Manifest:
+    """Adds a twin before each implementation, and one for each locked environment.
+
+    Those in `kept` get both of their twins.
+    """
+
+    def twins_of(name: str) -> tuple[str, ...]:
+        return twin_names(name, revision)[: 1 + (name in kept)]
+
     implementations, environments = dict(manifest.implementations), dict(manifest.environments)
     for name, entry in manifest.implementations.items():
         environment = entry.environment
         if environments[environment].kind == "uv":
             environment = _unused(twin_name(environment, revision), manifest.environments)
             environments[environment] = environments[entry.environment]
-        twin = _unused(twin_name(name, revision), manifest.implementations)
-        implementations[twin] = replace(entry, environment=environment)
+        for twin in twins_of(name):
+            unused = _unused(twin, manifest.implementations)
+            implementations[unused] = replace(entry, environment=environment)
 
     def doubled(layer: Layer) -> Layer:
         overrides = layer.implementation_parameters
-        twins = {twin_name(name, revision): values for name, values in overrides.items()}
+        twins = {twin: values for name, values in overrides.items() for twin in twins_of(name)}
         return replace(layer, implementation_parameters=overrides | twins)
 
     experiments = [
@@ -41,9 +55,7 @@ def with_twins(manifest: Manifest, revision: str) -> Manifest:
             doubled(experiment),
             cases=list(map(doubled, experiment.cases)),
             implementations=[
-                each
-                for name in experiment.implementations
-                for each in (twin_name(name, revision), name)
+                each for name in experiment.implementations for each in (*twins_of(name), name)
             ],
         )
         for experiment in manifest.experiments

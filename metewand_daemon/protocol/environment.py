@@ -3,6 +3,8 @@
 import os
 import site
 
+import msgspec
+
 # Before the name of each variable that a cluster run's coordinator only passes on.
 PASSED_ON_PREFIX = "METEWAND_PASS_ON_"
 
@@ -33,3 +35,9 @@ def allowed_variables(is_remote: bool) -> dict[str, str]:
     if site.ENABLE_USER_SITE and site.USER_BASE:
         variables["PYTHONUSERBASE"] = site.USER_BASE
     return variables
+
+
+def msgspec_arguments(python: str, target: os.PathLike[str]) -> list[str]:
+    """Tells uv to put the msgspec that an interpreter's workers need in a directory of its own."""
+    options = "--no-deps", "--compile-bytecode", f"--python={python}", f"--target={target}"
+    return ["pip", "install", *options, f"msgspec=={msgspec.__version__}"]

@@ -62,6 +62,7 @@ class Code(Struct, frozen=True, kw_only=True):
     function: FunctionRef | None  # None for an implementation that is a command
     sources: Sources
     base: str = "/"  # the manifest's directory, which a command's relative paths start from
+    snapshot: str | None = None  # which of the run's `snapshots` stands in for `sources`
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -75,6 +76,7 @@ class Interpreter(Struct, frozen=True, kw_only=True):
     python: str | None = None  # None is the daemon's own; with a project, any request to uv
     is_named: bool = False  # by the manifest, so that it holds on other machines too
     project: Project | None = None
+    needs_msgspec: str | None = None  # if it has none, the suffix of its extension modules
 
 
 class BuiltDataset(Struct, frozen=True, kw_only=True):
@@ -90,6 +92,7 @@ class Gate(Struct, frozen=True, kw_only=True):
     threshold: float | None = None  # the slowdown that fails the run's command, as a share
     memory_threshold: float | None = None  # likewise, the growth in memory
     is_two_sided: bool = False  # `auto` also finds out whether a speed-up is beyond the threshold
+    added: list[str] = []  # the implementations that the revision doesn't have
 
 
 class Commit(Struct, frozen=True, kw_only=True):
@@ -140,6 +143,10 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None
+    snapshots: dict[str, Sources] = {}  # by side, each for all the benchmarks of a suite
+
+    def sources_of(self, code: Code) -> Sources:
+        return self.snapshots.get(code.snapshot or "", code.sources)
 
 
 JobSpec = TaskSpec | ExecSpec | RunSpec
@@ -251,6 +258,8 @@ def blobs_of(holder: object) -> Iterator[str]:
             for codes in (holder.generators, holder.implementations, holder.evaluators):
                 for code in codes.values():
                     yield from (file.digest for file in code.sources.files.values())
+            for sources in holder.snapshots.values():
+                yield from (file.digest for file in sources.files.values())
             projects = (each.project for each in holder.interpreters.values())
             for files in (*holder.dataset_files.values(), *(it.files for it in projects if it)):
                 yield from (file.digest for file in files.values())

@@ -19,7 +19,8 @@ from importlib.util import MAGIC_NUMBER, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
-from metewand_worker.loading.sources import Sources
+from metewand_worker.boot import LENT
+from metewand_worker.loading.sources import Provenance, Sources
 
 OWN_PACKAGES = ("metewand_worker", "metewand_daemon")
 OWN_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -73,7 +74,12 @@ class SnapshotFinder:
         self.bytecode_dir = os.path.abspath(bytecode_dir)
         prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
         self._libraries = library_directories(prefixes)
-        self.allow(f"{OWN_DIRECTORY}/../cloudpickle")  # which boot.py may take from there
+        for name in LENT:  # which boot.py may take from beside this package, or from uv's build
+            self.allow(f"{OWN_DIRECTORY}/../{name}")
+        self.allow(sys.modules["msgspec"].__path__[0])
+        self._provenance = sources.provenance or Provenance()
+        self._own = frozenset(self._provenance.modules)
+        self.absent = frozenset(self._provenance.absent)
         for library in (OWN_DIRECTORY, os.path.dirname(os.__file__), *sources.libraries):
             self.allow(library)
         self._first_path = list(sys.path)
@@ -100,6 +106,26 @@ class SnapshotFinder:
         sys.meta_path.insert(0, self)
         if roots := [self.directory + root for root in self.sources.subprocess_roots]:
             os.environ["PYTHONPATH"] = ":".join(filter(None, [*roots, os.getenv("PYTHONPATH")]))
+        if programs := self._provenance.programs:
+            os.environ["PATH"] = f"{self.directory}{programs}:{os.getenv('PATH', os.defpath)}"
+        for name in self._own_modules():  # the installed ones, if a .pth file or we needed them
+            del sys.modules[name]
+
+    def require_own_revision(self) -> None:
+        """Raises unless each of the project's modules that is loaded came from the snapshot."""
+        if self._provenance.abi not in (None, *machinery.EXTENSION_SUFFIXES):
+            raise ImportError(
+                f"The project was compiled for {self._provenance.abi}, and {sys.executable} needs "
+                f"{machinery.EXTENSION_SUFFIXES[0]}. Submit it from the same Python and platform."
+            )
+        for name in self._own_modules() if self._own else ():
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            is_alias = getattr(sys.modules[name], "__dict__", {}).get("__name__") != name
+            if isinstance(file, str) and not is_alias and self.user_path(file) is None:
+                raise ImportError(f"{name} was loaded from {file}, not from this side's revision.")
+
+    def _own_modules(self) -> list[str]:
+        return [name for name in list(sys.modules) if name.partition(".")[0] in self._own]
 
     def allow(self, directory: str) -> None:
         self._libraries += (os.path.join(os.path.abspath(directory), ""),)
@@ -114,7 +140,10 @@ class SnapshotFinder:
         module.__file__ = (self._is_local and self.user_path(path)) or path
 
     def is_live(self, path: str) -> bool:
-        return self.user_path(path) is None and not is_installed(path, self._libraries)
+        if self.user_path(path) is not None or is_installed(path, self._libraries):
+            return False
+        root = os.path.join(self._provenance.root, "")
+        return f"{path}/".startswith(root) or f"{os.path.realpath(path)}/".startswith(root)
 
     def spec_at(self, name: str, path: str) -> ModuleSpec | None:
         """Returns the module `name` from a file or package, if it is there."""
@@ -137,6 +166,11 @@ class SnapshotFinder:
         location = self.sources.modules.get(name)
         if location and (spec := self.spec_at(name, self.directory + location)):
             return spec
+        if name in self._own:  # neither an installed copy nor an install's hook may stand in
+            spec = machinery.PathFinder.find_spec(name, path, target)
+            if spec and self.user_path(spec.origin or ""):
+                return spec
+            raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
         for finder in self._finders:
             if finder in sys.meta_path and (spec := finder.find_spec(name, path, target)):
                 file = os.path.abspath(spec.origin or "")
@@ -154,11 +188,16 @@ class SnapshotFinder:
         if not _has_changed(live, self._taken_at):
             return
         why = "has changed since" if self._taken_at else "can't be imported in place"
+        advice = (
+            "If git ignores it, --keep gives it to every side."
+            if self.sources.provenance
+            else "List it under `sources` in the manifest. For a task, start the program again and "
+            "import it before submitting."
+        )
         message = (
             f"No module named {name!r} in the source snapshot: {live} was not taken at submission, "
-            f"and {why}. List it under `sources` in the manifest. For a task, start the program "
-            "again and import it before submitting. Catching this error doesn't help, since a "
-            "fallback is not what Python would have run."
+            f"and {why}. {advice} Catching this error doesn't help, since a fallback is not what "
+            "Python would have run."
         )
         self.last_miss[:] = os.fsencode(message)[: _MISS_BYTES - 1].ljust(_MISS_BYTES, b"\0")
         raise ModuleNotFoundError(message, name=name)
@@ -200,6 +239,8 @@ class SnapshotFinder:
         """Returns the module in a live file: from its copy, or else in place."""
         if spec := self.spec_at(name, self._counterpart(live)):
             return spec
+        if live in self.absent:
+            raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
         self.require_unchanged(name, live)
         self.in_place[name] = live
         return self.spec_at(name, live)
@@ -232,6 +273,8 @@ class _DirectoryFinder(FileFinder):
         if copy and copy.origin:
             return snapshot.spec_at(fullname, copy.origin)
         live = self._live.find_spec(fullname)
+        if live and live.origin in snapshot.absent:
+            return None
         if live and live.origin:
             return snapshot.redirect(fullname, live.origin)
         if stem in snapshot.left_out:  # it is gone, though a later directory may have that name

@@ -71,13 +71,16 @@ def find_elsewhere(module: str) -> ModuleType | None:
 class NoMissedImports:
     """Fails a block whose code caught the error for a module that the snapshot lacks.
 
-    That code has gone on with a fallback, which it may keep, so later blocks fail too.
+    That code has gone on with a fallback, which it may keep, so later blocks fail too. So does a
+    block that has loaded a module of another revision.
     """
 
     def __enter__(self) -> None:
         self._had_missed = _snapshot is not None and _snapshot.last_miss[0]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if _snapshot is not None and _snapshot.sources.provenance:
+            _snapshot.require_own_revision()
         if _snapshot is None or not _snapshot.last_miss[0]:
             return
         message = os.fsdecode(_snapshot.last_miss[:].partition(b"\0")[0])

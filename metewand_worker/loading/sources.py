@@ -16,6 +16,16 @@ class Script(Struct, frozen=True):
     runs_first: bool  # before any task, rather than once something names it
 
 
+class Provenance(Struct, frozen=True, omit_defaults=True):
+    """What a worker insists on, so that a snapshot of one revision can run no other's code."""
+
+    root: str = "/"  # modules that lie elsewhere are imported in place
+    modules: tuple[str, ...] = ()  # the project's top-level ones: from the snapshot, or not at all
+    absent: tuple[str, ...] = ()  # files of the working tree that this revision doesn't have
+    abi: str | None = None  # the extension suffix of the Python that it was compiled for
+    programs: str | None = None  # a directory whose copy goes first on PATH
+
+
 class Sources(Struct, frozen=True, omit_defaults=True):
     """The user's code at one moment. Every path is the user's own, absolute and normalized."""
 
@@ -39,6 +49,7 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     # if it hasn't changed since.
     taken: tuple[str, int] | None = None
     script: Script | None = None
+    provenance: Provenance | None = None
 
 
 # In the place of a module: the function is the call's first argument, and its name is only shown.

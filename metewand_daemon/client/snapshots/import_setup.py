@@ -26,6 +26,8 @@ class ImportSetup(msgspec.Struct, frozen=True):
     sites: list[str]
     standard: frozenset[str]
     modules: dict[str, str]
+    abi: str  # the suffix of its extension modules
+    has_msgspec: bool
 
     def has_installed(self, path: str) -> bool:
         return is_installed(path, library_directories(self.prefixes))
@@ -102,6 +104,6 @@ def _probe(python: str) -> ImportSetup:
 
 def _unusable(python: str, problem: str) -> SetupError:
     return SetupError(
-        f"The interpreter {python} {problem}. Set the environment's `python` to a working "
-        "Python, 3.11 or later."
+        f"The interpreter {python} {problem}. Give --python, or the environment's `python`, a "
+        "working Python, 3.11 or later."
     )

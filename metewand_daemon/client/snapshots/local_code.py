@@ -14,7 +14,7 @@ from metewand_worker.loading.sources import File, Sources
 
 _MOST_LEFT_OUT = 2000  # for each root. A worker also looks for the rest where they are.
 # Files that mark a virtual environment, a conda environment and a daemon's state directory.
-_NOT_SOURCES = ("pyvenv.cfg", "conda-meta/history", "store.sqlite3")
+NOT_SOURCES = ("pyvenv.cfg", "conda-meta/history", "store.sqlite3")
 _SUFFIX = re.compile(r"\.(py|([^.]+\.)?so)$")
 _IMPORT = re.compile(rb"(?m)(?:^|[;:])[ \t]*(?:from +(\.+|\w+)[\w.]* +import|import +([\w., ]+))")
 
@@ -67,7 +67,7 @@ class LocalCode:
         return (
             is_hidden(directory)
             or (os.path.basename(directory) in OWN_PACKAGES and self.is_regular(directory))
-            or any(self.reader.kind(f"{directory}/{mark}") for mark in _NOT_SOURCES)
+            or any(self.reader.kind(f"{directory}/{mark}") for mark in NOT_SOURCES)
         )
 
     def modules_in(self, root: str) -> Iterator[str]:

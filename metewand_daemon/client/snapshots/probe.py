@@ -13,6 +13,8 @@ import site
 import sys
 from contextlib import suppress
 from glob import glob
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import find_spec
 
 # Hooks that serve no code of the user's, have a table (setuptools'), or build (meson-python's).
 _NOT_ASKED = "_frozen_importlib|_distutils_hack|_virtualenv|__editable___|.*_editable_loader"
@@ -44,5 +46,7 @@ if __name__ == "__main__":
         "sites": sites,
         "standard": list(getattr(sys, "stdlib_module_names", ())),
         "modules": modules,
+        "abi": EXTENSION_SUFFIXES[0],
+        "has_msgspec": find_spec("msgspec") is not None,
     }
     print("\n" + json.dumps(found))  # a .pth file may have printed something

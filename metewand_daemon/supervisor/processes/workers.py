@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -29,8 +29,7 @@ FILES_LOST = Failure("storage_failure", "Its files in the state directory were d
 
 _PRIVATE_VARIABLES = ("HOME", "TMPDIR", "XDG_CACHE_HOME")
 _BOOT_SCRIPT = str(Path(metewand_worker.__file__).with_name("boot.py"))
-# Where cloudpickle is, for interpreters that lack it.
-_LIBRARIES = str(Path(find_spec("cloudpickle").origin).parents[1])  # type: ignore[arg-type,union-attr]
+_LIBRARIES = os.pathsep.join(sys.path)  # with the packages that an interpreter may lack
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Report).decode
 

@@ -3,6 +3,7 @@
 import os
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from metewand_daemon.cpus import Cpus, read_cpus
 from metewand_daemon.dispatch.batches import Stage
@@ -17,6 +18,7 @@ from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.pools.callers import Caller, variables_or_own
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
+from metewand_worker.boot import MSGSPEC_VARIABLE
 from metewand_worker.surroundings import Surroundings
 
 
@@ -34,6 +36,7 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
     controls: dict[str, Controls]  # by experiment
     pythons: dict[str, str]  # by environment, for those that the run uses
     timeouts: dict[str, float]  # `worker-timeouts`, by phase
+    msgspecs: dict[str, str] = {}  # directories, for the environments whose Python needs its own
 
     @property
     def surroundings_of_workers(self) -> Surroundings | None:
@@ -74,6 +77,8 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
             variables = {os.fsdecode(name): os.fsdecode(it) for name, it in inherited} | variables
             is_confined = False
         variables = variables if is_confined else self.home | variables
+        if directory := self.msgspecs.get(environment):
+            variables = variables | {MSGSPEC_VARIABLE: directory}
         return Launch(self.pythons[environment], tuple(variables.items()), cpus, is_confined)
 
 
@@ -89,9 +94,12 @@ def plan_run(spec: RunSpec, caller: Caller | None = None) -> PlannedRun:
         | {it.environment for name in entries.datasets if (it := manifest.datasets[name]).function}
         | {by.environment for name in entries.problems if (by := manifest.problems[name].evaluator)}
     )
+    codes = {
+        name: replace(it, sources=spec.sources_of(it)) for name, it in spec.implementations.items()
+    }
     limits = manifest.worker_timeouts
     return PlannedRun(
-        spec=spec,
+        spec=replace(spec, implementations=codes),
         surroundings=caller.surroundings if caller and spec.needs_surroundings else None,
         added=caller.named(spec.needs_variables) if caller else {},
         home=caller.home if caller else {},

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from msgspec import Struct
@@ -110,6 +111,10 @@ class Preparation:
                 workers.rely_on([python])
                 spec = await asyncio.to_thread(prefer_build, run.spec, run.manifest, name, python)
                 run = replace(run, spec=spec, pythons=run.pythons | {name: python})
+            elif interpreter and interpreter.needs_msgspec not in (None, EXTENSION_SUFFIXES[0]):
+                status.activity = f'uv to fetch msgspec for the environment "{name}"'
+                directory = await self._environments.provide_msgspec(name, interpreter)
+                run = replace(run, msgspecs=run.msgspecs | {name: directory})
         return run
 
 

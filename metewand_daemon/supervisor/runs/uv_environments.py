@@ -13,9 +13,11 @@ import msgspec
 
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.manifest import EnvironmentEntry
+from metewand_daemon.protocol.environment import msgspec_arguments
 from metewand_daemon.protocol.jobs import Interpreter, Project
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.supervisor import checkouts
+from metewand_daemon.supervisor.path_checks import interpreter_path
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.state.directory import StateDir
 from metewand_worker.loading.sources import File
@@ -53,6 +55,18 @@ class UvEnvironments:
             await asyncio.to_thread(os.sync)  # a power cut must not leave it ready but hollow
         (prefix / _READY).touch()
         return str(interpreter)
+
+    async def provide_msgspec(self, name: str, wanted: Interpreter) -> str:
+        """Gives a directory with a msgspec that fits an interpreter, which is left as it is."""
+        recipe = f"{wanted.python} {wanted.needs_msgspec} {msgspec.__version__}"
+        target = self._state_dir.environments / hashlib.sha256(recipe.encode()).hexdigest()[:32]
+        if not (target / _READY).exists():
+            await checkouts.remove_soon(target)
+            arguments = msgspec_arguments(interpreter_path(wanted.python), target)
+            await self._uv(name, arguments, self._state_dir.scratch, target)
+            await asyncio.to_thread(os.sync)
+        (target / _READY).touch()
+        return str(target)
 
     def remove_unused(self, before: float) -> list[asyncio.Future[None]]:
         """Moves aside at once, and then deletes, the environments last used before that time."""

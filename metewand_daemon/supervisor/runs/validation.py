@@ -36,6 +36,8 @@ def validate_run(
     for codes in (spec.generators, spec.evaluators, spec.implementations):
         for code in codes.values():
             check_sources(code.sources, max_snapshot_bytes, blobs, pins)
+    for sources in spec.snapshots.values():
+        check_sources(sources, max_snapshot_bytes, blobs, pins)
     for files in spec.dataset_files.values():
         check_paths(files, are_absolute=False)
     for interpreter in spec.interpreters.values():

@@ -165,7 +165,7 @@ def test_a_revision_is_whole_in_a_git_hook_and_with_a_generated_version_file(tmp
     (tmp_path / ".gitignore").write_text("_version.py\ngenerated.py\n")
     commit_all(tmp_path)
     monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
-    with revisions.exported(tmp_path / "lib", "HEAD") as (view, _):
+    with revisions.exported(str(tmp_path), "HEAD") as view:
         assert sorted(os.listdir(view.locate(f"{tmp_path}/lib"))) == ["__init__.py", "_version.py"]
 
 
@@ -190,21 +190,6 @@ def test_whatever_could_give_no_honest_verdict_is_refused_before_measuring(farm,
     assert "both sides would be the same" in refusal(4)
 
     write_manifest(farm, python)
-    extension = farm.write("src/lib/_fast.so", "built here, and never committed")
+    farm.write("src/lib/_fast.so", "built here, and never committed")
     assert "compiled code" in refusal(4)
-    extension.unlink()
-
-    (packages,) = python.parent.parent.glob("lib/*/site-packages")
-    (packages / "editable.pth").unlink()
-    installed = {
-        "lib/__init__.py": "",
-        "lib-1.dist-info/METADATA": "Name: lib\nVersion: 1\n",
-        "lib-1.dist-info/RECORD": "lib/__init__.py,,\n",
-        "lib-1.dist-info/direct_url.json": json.dumps({"url": farm.project.as_uri()}),
-    }
-    for name, text in installed.items():
-        farm.write(packages / name, text)
-    assert "an installed copy of lib" in refusal(4)
-    write_manifest(farm, python, f"command: [{python}, -m, lib]")
-    assert "an installed copy of lib" in refusal(4)
     assert farm.client().jobs() == []

@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from metewand_daemon.client.runs import bundle_file
+from metewand_daemon.client.runs import bundle_run
 from metewand_daemon.client.snapshots import collector
 from metewand_daemon.errors import SetupError
+from metewand_daemon.protocol.run_request import make_request
 from tests.repositories import commit_all, sibling_environment
 
 MANIFEST = """
@@ -33,7 +34,7 @@ def test_a_python_that_would_ignore_its_sides_revision_is_refused(farm):
         farm.write("work.sh", script)
         manifest = farm.write("metewand.yaml", MANIFEST.format(python=python, command=command))
         commit_all(farm.project)
-        return bundle_file(manifest, [], client.connect, against="HEAD")
+        return bundle_run(make_request([manifest], against="HEAD"), client.connect)
 
     for command, script in [
         ([str(python), "-I", "-m", "lib"], ""),
@@ -58,6 +59,6 @@ def test_each_side_takes_all_the_repositorys_code_and_nothing_in_place(farm, mon
     text = MANIFEST.format(python=sys.executable, command=[sys.executable, "work.py"])
     manifest = farm.write("metewand.yaml", text)
     commit_all(farm.project)
-    spec = bundle_file(manifest, [], farm.client().connect, against="HEAD").spec
+    spec = bundle_run(make_request([manifest], against="HEAD"), farm.client().connect).spec
     sides = [code.sources for code in spec.implementations.values()]
     assert [(str(far) in side.files, side.taken) for side in sides] == [(True, None)] * 2

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from metewand_daemon.client.revisions import exported
+from metewand_daemon.client.revisions import exported, resolve
 from metewand_daemon.errors import SetupError, UsageError
 from tests.repositories import commit_all, git
 from tests.worker.snapshot_runner import write
@@ -26,7 +26,7 @@ def origin(tmp_path):
 
 
 def text_at(repository, revision, file="0.py"):
-    with exported(repository, revision) as (view, _):
+    with exported(str(repository), resolve(str(repository), revision)) as view:
         return Path(view.locate(f"{repository}/{file}")).read_text()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 import venv
 
 from metewand_worker.measuring import datasets
@@ -159,7 +158,7 @@ def test_workers_get_only_allowed_and_declared_variables_and_they_are_recorded(b
     assert recorded.items() <= note.variables.items()
 
 
-def test_another_interpreter_runs_its_entries_or_says_what_it_lacks(bench):
+def test_another_interpreter_runs_its_entries_with_the_daemons_msgspec(bench):
     other = bench.farm.root / "other"
     venv.create(other, symlinks=True)
     bench.code("""
@@ -173,12 +172,6 @@ def test_another_interpreter_runs_its_entries_or_says_what_it_lacks(bench):
         implementations={"there": {"environment": "other"}},
         environments={"other": {"python": "../other/bin/python"}},
     )
-    said = " ".join(bench.farm.cli("run", status=4).stderr.split())
-    assert '"other"' in said and "-m pip install msgspec" in said
-    assert bench.notes() == []
-
-    (packages,) = other.glob("lib/*/site-packages")
-    (packages / "msgspec").symlink_to(f"{sysconfig.get_path('platlib')}/msgspec")
     _, there = bench.run_cleanly()
     assert [note.prefix for note in bench.notes()] == [sys.prefix, str(other)]
     assert there.context.environment.python == str(other / "bin/python")

@@ -5,16 +5,16 @@ import copy
 import random
 import resource
 import socket
-from pathlib import Path
 
 import msgspec
 import pytest
 import zmq
 
 from metewand_daemon.client import tasks
-from metewand_daemon.client.runs import bundle_file
+from metewand_daemon.client.runs import bundle_run
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import ExecSpec, Parcel, Runtime, Submission, TaskSpec
+from metewand_daemon.protocol.run_request import make_request
 from metewand_worker.version import PROTOCOL_VERSION
 from tests.system.service.work import Work
 
@@ -73,7 +73,7 @@ def valid_requests(scene):
     connection = scene.client.connect()
     runtime, function = tasks.register(connection, "bench.py:echo")
     arguments = tasks.send_arguments(connection, [1], {})
-    run = bundle_file(Path("metewand.yaml"), (), scene.client.connect).upload(connection)
+    run = bundle_run(make_request(), scene.client.connect).upload(connection)
     task = TaskSpec(runtime=runtime, function=function, arguments=arguments, timeout=1)
     sources = run.implementations["a"].sources
     return [
@@ -181,9 +181,7 @@ def test_a_flood_is_refused_and_a_client_that_stops_reading_is_told_so_later(sce
 
     connection, deaf = scene.client.connect(), scene.connect()
     (digest,) = connection.ask(requests.PutBlobs(contents=[bytes(2 << 20)]), list[str])
-    run = Submission(
-        spec=bundle_file(Path("metewand.yaml"), (), scene.client.connect).upload(connection)
-    )
+    run = Submission(spec=bundle_run(make_request(), scene.client.connect).upload(connection))
     deaf.send(encode(requests.Submit(id=1, jobs=[run], attached=True)))
     (attached,) = receive(deaf)["value"]
     for number in range(1, 4000):  # 8 GiB of replies

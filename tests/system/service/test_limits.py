@@ -1,14 +1,13 @@
 """Each limit is refused by its name, and a path in a snapshot stays in its directory."""
 
-from pathlib import Path
-
 import msgspec
 import pytest
 
-from metewand_daemon.client.runs import bundle_file
+from metewand_daemon.client.runs import bundle_run
 from metewand_daemon.errors import LimitExceeded, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Runtime
+from metewand_daemon.protocol.run_request import make_request
 from metewand_worker.loading.sources import File, Sources
 from tests.system.service.work import Work
 
@@ -80,7 +79,7 @@ def test_a_path_that_would_leave_its_directory_is_refused(farm):
         with pytest.raises(UsageError, match="is not an absolute path"):
             connection.tell(requests.RegisterRuntime(runtime=runtime))
 
-    bundle = bundle_file(Path("metewand.yaml"), (), client.connect)
+    bundle = bundle_run(make_request(), client.connect)
     for path in ("../out", f"{farm.root}/out", "a/../../out", ""):
         files = {"noise": {path: File(digest)}}
         bundle.spec = msgspec.structs.replace(bundle.spec, dataset_files=files)

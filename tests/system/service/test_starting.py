@@ -11,8 +11,9 @@ import pytest
 
 from metewand_daemon import Client, DaemonUnavailable
 from metewand_daemon.client import connection
-from metewand_daemon.client.runs import bundle_file
+from metewand_daemon.client.runs import bundle_run
 from metewand_daemon.protocol import file_systems, locations
+from metewand_daemon.protocol.run_request import make_request
 from metewand_worker.version import VERSION
 from tests.harness import has_stopped, until
 from tests.system.service.work import Work, words
@@ -211,7 +212,7 @@ def test_a_version_mismatch_names_both_versions(farm, monkeypatch):
     upgraded.chmod(0o755)
     client = farm.client()
     client.connect()
-    bundle = bundle_file(Path("metewand.yaml"), (), client.connect)
+    bundle = bundle_run(make_request(), client.connect)
     (interpreter,) = bundle.spec.interpreters.values()
     bundle.spec.interpreters["default"] = type(interpreter)(python=str(upgraded))
     message = client.run(bundle).wait().failure.message
