@@ -5,12 +5,8 @@ It takes this package from the daemon's installation, and so whatever else the i
 
 import os
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
-
-LENT = ("msgspec", "cloudpickle", "asv_runner", "pympler", "pyperf")
-# Names a directory with a msgspec for this interpreter, if the daemon's binary doesn't fit it.
-MSGSPEC_VARIABLE = "METEWAND_MSGSPEC"
 
 
 def import_own_package() -> None:
@@ -21,25 +17,13 @@ def import_own_package() -> None:
     spec.loader.exec_module(package)
 
 
-class Lender:
-    """Finds the daemon's copy of a package that workers need, after all other finders."""
-
-    def __init__(self, directories: list[str]) -> None:
-        self._directories = directories
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, self._directories) if name in LENT else None
-        if spec and name == "msgspec":
-            binary = f"{os.path.dirname(spec.origin or '')}/_core{EXTENSION_SUFFIXES[0]}"
-            return spec if os.path.exists(binary) else None
-        return spec
-
-
 def boot() -> None:
+    import_own_package()
+    from metewand_worker.lending import MSGSPEC_VARIABLE, Lender
+
     _, *arguments, libraries = sys.argv
     directories = [os.environ.pop(MSGSPEC_VARIABLE, ""), *libraries.split(os.pathsep)]
     sys.meta_path.append(Lender(list(filter(None, directories))))
-    import_own_package()
     if arguments[0] == "-m":
         import runpy
 

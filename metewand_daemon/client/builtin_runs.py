@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from metewand_daemon.client.bundle import Bundle
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.runs import Bundle
 from metewand_daemon.planning import builtin
 from metewand_daemon.planning.encoding import encode_manifest
 from metewand_daemon.planning.manifest import Manifest

@@ -1,6 +1,7 @@
 """`Client`: everything that a program can ask of a daemon."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,8 +27,8 @@ from metewand_daemon.protocol.jobs import (
 from metewand_daemon.protocol.overview import Overview
 
 if TYPE_CHECKING:
+    from metewand_daemon.client.bundle import Bundle
     from metewand_daemon.client.executor import Executor
-    from metewand_daemon.client.runs import Bundle
     from metewand_daemon.protocol.run_request import AnyPath, RunRequest
 
 Duration = float | str  # seconds, or text such as "10 min"
@@ -341,7 +342,13 @@ class Client(Connector):
         request = requests.Clean(
             older_than=seconds, any_user=any_user, from_a_job=is_inside, dry_run=dry_run
         )
-        return self.connect().ask(request, requests.Cleaned)
+        cleaned = self.connect().ask(request, requests.Cleaned)
+        if not dry_run:
+            with forks.no_fork:
+                from metewand_daemon.client.sides.builds import Builds
+
+            Builds(self.address.state_dir).remove_unused(time.time() - seconds)
+        return cleaned
 
     def store_size(self) -> int:
         """Gives the bytes that the stored jobs and their content take on disk."""

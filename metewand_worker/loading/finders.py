@@ -19,7 +19,7 @@ from importlib.util import MAGIC_NUMBER, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
-from metewand_worker.boot import LENT
+from metewand_worker.lending import LENT
 from metewand_worker.loading.sources import Provenance, Sources
 
 OWN_PACKAGES = ("metewand_worker", "metewand_daemon")

@@ -14,6 +14,7 @@ from metewand_daemon.client.snapshots.import_setup import import_setup_of, pytho
 from metewand_daemon.client.snapshots.local_code import module_name
 from metewand_daemon.client.snapshots.reader import FileReader, RevisionView, is_within
 from metewand_worker import boot
+from metewand_worker.lending import MSGSPEC_VARIABLE
 from metewand_worker.loading.sources import Provenance, Sources
 
 
@@ -50,7 +51,7 @@ class Side:
         setup = import_setup_of(self.python)
         found = {"PYTHONPATH": os.pathsep.join(map(self.locate, self.search_path))}
         if not setup.has_msgspec and setup.abi != EXTENSION_SUFFIXES[0]:
-            found[boot.MSGSPEC_VARIABLE] = str(self.builds.msgspec(self.python))
+            found[MSGSPEC_VARIABLE] = str(self.builds.msgspec(self.python))
         return found
 
     def command(self, module: str, *arguments: str) -> list[str]:

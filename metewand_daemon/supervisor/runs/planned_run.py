@@ -18,7 +18,7 @@ from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.pools.callers import Caller, variables_or_own
 from metewand_daemon.supervisor.processes.workers import Launch
 from metewand_daemon.supervisor.runs.controls import Controls
-from metewand_worker.boot import MSGSPEC_VARIABLE
+from metewand_worker.lending import MSGSPEC_VARIABLE
 from metewand_worker.surroundings import Surroundings
 
 
