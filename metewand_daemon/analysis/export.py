@@ -44,6 +44,7 @@ _TRAILING = {
     "slot": "slot",
     "id": "id",
 }
+_ADDED = ("memory_bytes",)  # of the timing, and last so that no other column has moved
 _OPEN_ENDED = ("parameters.dataset", "parameters.problem", "parameters.implementation", "metrics")
 
 
@@ -67,7 +68,7 @@ def write_csv(attempts: Callable[[], Iterable[Attempt]], out: TextIO) -> None:
         for name in names
     ]
     writer = csv.writer(out)
-    writer.writerow([*_LEADING, *prefixed, *_TRAILING, "first_call_ns", "stall_ns"])
+    writer.writerow([*_LEADING, *prefixed, *_TRAILING, "first_call_ns", "stall_ns", *_ADDED])
     leading = attrgetter(*_LEADING.values())
     trailing = [path.split(".") for path in _TRAILING.values()]
     for attempt in attempts():
@@ -77,6 +78,7 @@ def write_csv(attempts: Callable[[], Iterable[Attempt]], out: TextIO) -> None:
         row.extend(_follow(attempt, path) for path in trailing)
         time_ns = time_of(attempt)
         row += first_call_of(attempt), time_ns and stall_of(attempt, time_ns)
+        row += (getattr(attempt.timing, name) for name in _ADDED)
         writer.writerow(map(_cell, row))
 
 

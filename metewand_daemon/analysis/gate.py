@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 
+from metewand_daemon.analysis.findings import Comparison, Decision, Outcome
+from metewand_daemon.analysis.memory import memory_of
+from metewand_daemon.analysis.naming import Names
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES
-from metewand_daemon.analysis.results import Comparison, Decision, Outcome
 from metewand_daemon.analysis.units import (
     format_count,
     format_failures,
     format_interval,
     format_ratio,
+    format_threshold,
 )
 
 EXIT_STATUS: dict[Outcome, int] = {"pass": 0, "fail": 1, "attempts_failed": 5, "cannot_tell": 6}
@@ -17,10 +20,17 @@ EXIT_STATUS: dict[Outcome, int] = {"pass": 0, "fail": 1, "attempts_failed": 5, "
 # A difference of this many margins is found 9 times in 10: (1.96 + 1.28) / 1.96.
 _RELIABLE_MARGINS = 1.65
 
+_Finding = tuple[Comparison, str]
 
-def decide(comparisons: Sequence[Comparison], threshold: float) -> Decision:
-    """Decide the gate: failed attempts come first, then a proven slowdown, then any doubt."""
-    limit, allowed = 1 + threshold, f"{100 * threshold:g}%"
+
+def decide(
+    comparisons: Sequence[Comparison],
+    threshold: float | None,
+    memory_threshold: float | None = None,
+) -> Decision:
+    """Decide the gate: failed attempts come first, then a proven regression, then any doubt."""
+    names = Names(comparisons)
+    ordered = sorted(comparisons, key=badness, reverse=True)
 
     def decision(
         outcome: Outcome, message: str, details: list[str], repetitions: int | None = None
@@ -29,41 +39,87 @@ def decide(comparisons: Sequence[Comparison], threshold: float) -> Decision:
             outcome=outcome,
             exit_status=EXIT_STATUS[outcome],
             threshold=threshold,
+            memory_threshold=memory_threshold,
             message=message,
             details=details,
             repetitions=repetitions,
         )
 
-    if failures := [line for one in comparisons for line in _failures(one)]:
+    def told(*findings: tuple[str, list[_Finding]]) -> tuple[str, list[str]]:
+        """Give the sentence of each kind of finding that there is, and a line for each finding."""
+        total = format_count(len(comparisons), "comparison")
+        return (
+            " ".join(f"{kind} in {len(some)} of {total}." for kind, some in findings if some),
+            [f"{names.benchmark(one)}: {text}" for _, some in findings for one, text in some],
+        )
+
+    if failures := [f"{names.benchmark(one)}: {it}" for one in ordered for it in _failures(one)]:
         return decision("attempts_failed", "Attempts failed, so the times prove nothing.", failures)
-    if slower := [one for one in comparisons if one.interval and one.interval[0] > limit]:
-        message = f"Slower by more than {allowed} in {_share(slower, comparisons)}."
-        return decision("fail", message, [_finding(one, _figures(one)) for one in slower])
     if not comparisons:
         return decision("cannot_tell", "Nothing was compared.", [])
-    unsure = [one for one in comparisons if _doubt(one, limit)]
-    if not unsure:
-        return decision("pass", f"Nothing is slower by {allowed} or more.", [])
+    slower, maybe_slower = _judge_times(ordered, threshold)
+    bigger, maybe_bigger = _judge_memory(ordered, memory_threshold)
+    time, memory = format_threshold(threshold or 0), format_threshold(memory_threshold or 0)
+    if slower or bigger:
+        found = (f"Slower by more than {time}", slower), (f"Bigger by more than {memory}", bigger)
+        return decision("fail", *told(*found))
+    if not (maybe_slower or maybe_bigger):
+        kept = [f"slower by {time} or more"] * (threshold is not None)
+        kept += [f"bigger by more than {memory} and 1 MiB"] * (memory_threshold is not None)
+        return decision("pass", f"Nothing is {', or '.join(kept)}.", [])
 
-    message = f"Can't rule out a slowdown of {allowed} in {_share(unsure, comparisons)}."
-    needs = [need for one in unsure if (need := _repetitions_needed(one, threshold))]
+    message, details = told(
+        (f"Can't rule out a slowdown of {time}", maybe_slower),
+        (f"Can't rule out {memory} more memory", maybe_bigger),
+    )
+    needs = [need for one, _ in maybe_slower if (need := _repetitions_needed(one, threshold or 0))]
     repetitions, key = max(needs, default=(None, ""))
-    if any(one.settled is False for one in unsure):
+    if any(one.settled is False for one, _ in (*maybe_slower, *maybe_bigger)):
         message += " More time may tell: raise --budget."
     elif repetitions:
         message += f" About {repetitions} repetitions would tell: set {key}: {repetitions}."
-    return decision(
-        "cannot_tell", message, [_finding(one, _doubt(one, limit)) for one in unsure], repetitions
+    return decision("cannot_tell", message, details, repetitions)
+
+
+def badness(one: Comparison) -> tuple[bool, bool, float, float]:
+    """Rank a comparison: failures are worst, then slowdowns, then growth in memory."""
+    memory, is_slower = memory_of(one), one.verdict == "slower"
+    growth = memory.memory_ratio if memory and memory.is_notable and not is_slower else 1
+    return bool(one.failures or one.baseline_failures), is_slower, max(growth, 1), one.ratio or 1
+
+
+def _judge_times(
+    comparisons: Sequence[Comparison], threshold: float | None
+) -> tuple[list[_Finding], list[_Finding]]:
+    """Return the comparisons that are surely too slow, and those that may be."""
+    if threshold is None:
+        return [], []
+    limit = 1 + threshold
+    return (
+        [(one, _figures(one)) for one in comparisons if one.interval and one.interval[0] > limit],
+        [(one, doubt) for one in comparisons if (doubt := _doubt(one, limit))],
     )
 
 
-def _share(some: Sequence[Comparison], comparisons: Sequence[Comparison]) -> str:
-    return f"{len(some)} of {format_count(len(comparisons), 'comparison')}"
+def _judge_memory(
+    comparisons: Sequence[Comparison], threshold: float | None
+) -> tuple[list[_Finding], list[_Finding]]:
+    """Return the comparisons that are surely too big, and those that may be."""
+    if threshold is None:
+        return [], []
+    found: dict[bool | None, list[_Finding]] = {True: [], None: [], False: []}
+    for one in comparisons:
+        if memory := memory_of(one):
+            found[memory.exceeds(threshold)].append((one, memory.describe()))
+        elif one.unit is None:
+            found[None].append((one, "its memory was not measured"))
+    return found[True], found[None]
 
 
 def _failures(one: Comparison) -> list[str]:
-    sides = (one.baseline_label, one.baseline_failures), (one.label, one.failures)
-    return [f"{name} in {one.title}: {format_failures(codes)}" for name, codes in sides if codes]
+    revision = one.baseline.removeprefix(f"{one.implementation}@")
+    sides = (f"at {revision}, ", one.baseline_failures), ("", one.failures)
+    return [where + format_failures(codes) for where, codes in sides if codes]
 
 
 def _doubt(one: Comparison, limit: float) -> str | None:
@@ -80,10 +136,6 @@ def _doubt(one: Comparison, limit: float) -> str | None:
 
 def _figures(one: Comparison) -> str:
     return f"{format_ratio(one.ratio)} ({format_interval(one.interval)})"
-
-
-def _finding(one: Comparison, text: str | None) -> str:
-    return f"{one.label} in {one.title}: {text}"
 
 
 def _repetitions_needed(one: Comparison, threshold: float) -> tuple[int, str] | None:

@@ -17,6 +17,7 @@ class Goal(NamedTuple):
     threshold: float | None = None  # the gate's, which then decides alone when to stop
     is_two_sided: bool = False  # a speed-up beyond the threshold matters as much as a slowdown
     comparisons: int = 1  # in the whole run, which share its error rate
+    memory_threshold: float | None = None  # the gate's too, and without `threshold` the only one
 
     def is_same(self, interval: Interval) -> bool:
         low, high = interval
@@ -31,6 +32,8 @@ class Goal(NamedTuple):
         return low > self._band or high < 1 / self._band or self.is_same(interval)
 
     def is_met(self, ratio: float, interval: Interval) -> bool:
+        if self.threshold is None and self.memory_threshold is not None:
+            return True
         if self.threshold is not None and self.is_clear(interval):
             return True
         if self.threshold is not None and not self.is_two_sided:
@@ -38,6 +41,10 @@ class Goal(NamedTuple):
         has_verdict = self.is_same(interval) or not interval[0] <= 1 <= interval[1]
         enough = max(self.precision, _SHARE_OF_DISTANCE * (1 - min(ratio, 1 / ratio)))
         return has_verdict and margin(interval) <= enough
+
+    @property
+    def is_gated(self) -> bool:
+        return self.threshold is not None or self.memory_threshold is not None
 
     @property
     def _band(self) -> float:
@@ -61,6 +68,5 @@ def goals_of(plan: Plan, gate: Gate | None) -> Goals:
     rivals = [len(one.candidates) - 1 for one in lineups if one.repetition == 0]
     rivals += [len(it.candidates) - 1 for it in plan.experiments if it.policy.run_order != "paired"]
     threshold, is_two_sided = (gate.threshold, gate.is_two_sided) if gate else (None, False)
-    return {
-        one.name: Goal(one.precision, threshold, is_two_sided, sum(rivals) or 1) for one in chosen
-    }
+    goal = threshold, is_two_sided, sum(rivals) or 1, gate.memory_threshold if gate else None
+    return {one.name: Goal(one.precision, *goal) for one in chosen}

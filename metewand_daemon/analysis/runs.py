@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from metewand_daemon.analysis.compare import compare, compare_runs
+from metewand_daemon.analysis.findings import MeasuredCommit, Side
 from metewand_daemon.analysis.gate import decide
 from metewand_daemon.analysis.goals import goals_of
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, TIME_REMEDIES, Remedies
@@ -14,6 +15,8 @@ from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.plan import Plan, make_plan
 from metewand_daemon.protocol.jobs import JobInfo, RunSpec
 from metewand_daemon.protocol.records import Attempt
+
+_SIDES: tuple[Side, Side] = "baseline", "subject"
 
 
 def judge_run(
@@ -27,16 +30,21 @@ def judge_run(
     gate = spec.gate
     against, goals = gate.revision if gate else None, goals_of(plan, gate)
     if baseline is not None:
-        goals = {name: goal._replace(threshold=None) for name, goal in goals.items()}
+        goals = {
+            name: goal._replace(threshold=None, memory_threshold=None)
+            for name, goal in goals.items()
+        }
     verdicts = compare(
         attempts, baseline, _order(plan), against=against, goals=goals, remedies=remedies
     )
-    if gate is None or gate.threshold is None or baseline is not None:
+    verdicts = replace(verdicts, commits=_commits(spec))
+    limits = (gate.threshold, gate.memory_threshold) if gate else (None, None)
+    if limits == (None, None) or baseline is not None:
         return verdicts
     if _is_complete(info, bool(goals)):
-        return replace(verdicts, gate=decide(verdicts.comparisons, gate.threshold))
+        return replace(verdicts, gate=decide(verdicts.comparisons, *limits))
     # Only the intervals of `auto` hold at any moment, and what is yet to come can't undo a failure.
-    known = decide([it for it in verdicts.comparisons if it.settled is not None], gate.threshold)
+    known = decide([it for it in verdicts.comparisons if it.settled is not None], *limits)
     return replace(verdicts, gate=known) if known.outcome == "fail" else verdicts
 
 
@@ -46,14 +54,30 @@ def _is_complete(info: JobInfo, is_open_ended: bool) -> bool:
 
 
 def judge_runs(
-    earlier: Iterable[Attempt], later: Iterable[Attempt], spec: RunSpec, ids: tuple[str, str]
+    earlier: Iterable[Attempt],
+    later: Iterable[Attempt],
+    specs: tuple[RunSpec, RunSpec],
+    ids: tuple[str, str],
 ) -> Verdicts:
-    """Compare the `later` run, whose spec this is, with the `earlier` one."""
+    """Compare the `later` run with the `earlier` one, whose spec and id come first."""
+    spec = specs[1]
     plan, remedies = _read_spec(spec)
     if builtin.is_builtin(decode_manifest(spec.manifest)):
         # Its work reads no seed, so it doesn't matter that another version may derive another.
         earlier, later = ((replace(it, seed=0) for it in run) for run in (earlier, later))
-    return compare_runs(earlier, later, _order(plan), names=ids, remedies=remedies)
+    verdicts = compare_runs(earlier, later, _order(plan), names=ids, remedies=remedies)
+    commits = [
+        MeasuredCommit(side, own.commit.id, own.commit.is_dirty, f"job {id}")
+        for side, own, id in zip(_SIDES, specs, ids, strict=True)
+        if own.commit
+    ]
+    return replace(verdicts, commits=commits)
+
+
+def _commits(spec: RunSpec) -> list[MeasuredCommit]:
+    gate, own = spec.gate, spec.commit
+    baseline = [MeasuredCommit("baseline", gate.commit, name=gate.revision)] if gate else []
+    return baseline + ([MeasuredCommit("subject", own.id, own.is_dirty)] if own else [])
 
 
 def _read_spec(spec: RunSpec) -> tuple[Plan, Remedies]:

@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     seed: int
     repetition: int
     measurement: int
+    memory_bytes: int | None
 
 
 class Tally:
@@ -93,6 +94,7 @@ class Series:
                     attempt.seed,
                     attempt.implementation_repetition,
                     attempt.measurement_index,
+                    timing.memory_bytes,
                 )
             )
 

@@ -73,7 +73,7 @@ class Stopping:
         self._round, self._recent = round_index, []
 
     def _unsettled(self, group: Group, going: set[Series], goal: Goal) -> Iterator[Series]:
-        if len(group.series) == 1 and goal.threshold is None:
+        if len(group.series) == 1 and not goal.is_gated:
             yield from (alone for alone in going if _is_imprecise(alone, goal))
         for sides in pairings(group, self._against):
             if going.issuperset(sides) and _is_open(*sides, goal):
@@ -90,7 +90,7 @@ def _is_broken(series: Series) -> bool:
 
 
 def _is_open(subject: Series, baseline: Series, goal: Goal) -> bool:
-    if goal.threshold is not None and (subject.failures or baseline.failures):
+    if goal.is_gated and (subject.failures or baseline.failures):
         return False  # which has decided the gate
     conclusion = verdicts.conclude(verdicts.within_run(subject, baseline, goal), goal.comparisons)
     is_early = bool(conclusion.interval) and _needs_runs(subject, baseline)

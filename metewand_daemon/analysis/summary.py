@@ -1,11 +1,12 @@
 """What each implementation configuration measured, with no claim about which is faster."""
 
 import statistics
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from metewand_daemon.analysis.series import Series, group_title, primary_time
+from metewand_daemon.analysis.series import Sample, Series, group_title, primary_time
 from metewand_daemon.analysis.units import label
 from metewand_daemon.protocol.records import Parameters
 
@@ -50,6 +51,10 @@ class Summary(Subject, frozen=True, kw_only=True):
     metrics: dict[str, Any]  # the median of a number; the commonest of a flag or a text
     cost_ns: float | None = None  # in paired order: the mean, less the stalls that are taken out
     interval: tuple[float, float] | None = None  # of that cost
+    memory_bytes: int | None = None  # the median of the peak that a call adds
+    unit: str | None = (
+        None  # of the figures named as times, if the benchmark measures another thing
+    )
 
 
 def subject_of(series: Series) -> dict[str, Any]:
@@ -89,8 +94,14 @@ def summary_of(series: Series, daemon: str) -> Summary:
         range_ns=(times[0], times[-1]) if times else None,
         spread=spread,
         peak_rss_bytes=statistics.median_high(tally.peak_rss) if tally.peak_rss else None,
+        memory_bytes=median_memory(tally.samples),
         metrics={name: _typical(values) for name, values in tally.metrics.items()},
     )
+
+
+def median_memory(samples: Iterable[Sample]) -> int | None:
+    known = [one.memory_bytes for one in samples if one.memory_bytes is not None]
+    return statistics.median_high(known) if known else None
 
 
 def _typical(values: list[Any]) -> Any:

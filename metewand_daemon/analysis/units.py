@@ -1,7 +1,8 @@
-"""Times, sizes, numbers and ratios as people read them."""
+"""Times, sizes, numbers, ratios and names as people read them."""
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,18 @@ UNKNOWN = "–"
 
 _TIME_UNITS = (("h", 3600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
 _SIZE_UNITS = (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
+
+# Control codes but tab and newline, the marks that reorder or break lines, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Returns the text with its control codes spelled out, as in a Python string."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def _rounded(value: float) -> float:
@@ -43,6 +56,20 @@ def format_size(size: float | None) -> str:
     return f"{size:.0f} B"
 
 
+def format_amount(amount: float | None, unit: str | None) -> str:
+    """What a benchmark measured: a time, unless it has a `unit`."""
+    if unit is None or amount is None:
+        return format_time(amount)
+    return format_size(amount) if unit == "bytes" else f"{format_value(amount)} {unit}"
+
+
+def format_range(bounds: tuple[float, float] | None, unit: str | None) -> str:
+    if bounds is None:
+        return UNKNOWN
+    low, high = (format_amount(bound, unit) for bound in bounds)
+    return f"{low.removesuffix(high[high.index(' ') :])} to {high}"
+
+
 def format_value(value: Any) -> str:
     """A metric: integers in full, other numbers to four digits, the rest as written."""
     if value is None:
@@ -73,6 +100,10 @@ def format_percent(share: float | None) -> str:
         return UNKNOWN
     percent = 100 * share
     return f"{percent:.0f}%" if abs(percent) >= 10 else f"{percent:.2g}%"
+
+
+def format_threshold(share: float) -> str:
+    return f"{100 * share:g}%"
 
 
 def format_count(count: int, noun: str) -> str:

@@ -17,8 +17,10 @@ from metewand_daemon.analysis.evidence import (
     weigh_rounds,
     weigh_runs,
 )
+from metewand_daemon.analysis.findings import Comparison, MachineRatio, Verdict
 from metewand_daemon.analysis.first_calls import Interval, ratio_range
 from metewand_daemon.analysis.goals import Goal
+from metewand_daemon.analysis.memory import compare_memory
 from metewand_daemon.analysis.reasons import (
     PAIRED_REMEDIES,
     Reason,
@@ -27,7 +29,6 @@ from metewand_daemon.analysis.reasons import (
     format_reasons,
     with_remedies,
 )
-from metewand_daemon.analysis.results import Comparison, MachineRatio, Verdict
 from metewand_daemon.analysis.sequential import rate_of_one_look
 from metewand_daemon.analysis.series import Series
 from metewand_daemon.analysis.summary import subject_of, summary_of, typical_metrics
@@ -209,6 +210,10 @@ def _conclusion(
     if failed := [side for side in favoured.get(verdict, []) if side.failures]:
         consequence = ", so it can't " + ("tie" if verdict == "same" else "win")
         verdict, reason, settled = "inconclusive", _failures_of(failed[0], consequence), True
+    elif (
+        goal and goal.memory_threshold is not None and (memory := compare_memory(subject, baseline))
+    ):
+        settled &= memory.exceeds(goal.memory_threshold) is not None
     return Conclusion(verdict, [reason], interval, settled, disagree)
 
 
@@ -294,6 +299,7 @@ def _describe(match: Match, conclusion: Conclusion, remedies: Remedies) -> Compa
         cost_ns=evidence.costs[0],
         baseline_cost_ns=evidence.costs[1],
         settled=conclusion.settled if match.goal else None,
+        **(memory._asdict() if (memory := compare_memory(subject, baseline)) else {}),
     )
 
 

@@ -45,19 +45,23 @@ def announce(job: Job, output: OutputFormat) -> int:
 
 
 def follow_attached(job: Job, output: OutputFormat, skipped_attempts: int = 0) -> JobInfo:
-    """Read the events of an attached and `pinned` run, to its end. Ctrl-C interrupts the run.
+    """Read the events of an attached and `pinned` run, to its end.
 
+    Ctrl-C interrupts the run, and shows what is known so far.
     Afterwards `job.attempts()` has what it measured.
     """
     try:
-        return _follow_events(job, output, skipped_attempts)
+        return _follow_events(job, output, True, skipped_attempts)
     except KeyboardInterrupt as stop:
-        state = job.interrupt().state
+        info = job.interrupt()
+        state = info.state
         stop.add_note(
             _how_to_resume(job)
             if state == "interrupted"
             else f"Job {job.id} had already ended: {state}."
         )
+        if output.is_human and info.progress and info.progress.finished:
+            _show_run(job, info, output)
         raise
     except DaemonUnavailable as error:
         error.add_note(_how_to_resume(job))
@@ -86,7 +90,7 @@ def wait_for(client: Client, job: Job, output: OutputFormat, with_output: bool =
     watched, captured = pinned(client, job), []
     with _leaving_it(job):
         if output is OutputFormat.jsonl and not with_output:
-            info = _follow_events(watched, output)
+            info = _follow_events(watched, output, False)
         else:
             with showing_progress(watched, shares_screen=with_output):
                 if with_output:
@@ -125,10 +129,15 @@ def _leaving_it(job: Job) -> Iterator[None]:
         raise
 
 
-def _follow_events(job: Job, output: OutputFormat, skipped_attempts: int = 0) -> JobInfo:
-    with showing_progress(job, shares_screen=output is OutputFormat.jsonl and os.isatty(STDOUT)):
+def _follow_events(
+    job: Job, output: OutputFormat, is_attached: bool, skipped_attempts: int = 0
+) -> JobInfo:
+    shares_screen = output is OutputFormat.jsonl and os.isatty(STDOUT)
+    with showing_progress(job, shares_screen) as between_batches:
         for page in job.event_pages(skipped_attempts):  # asking for the next acknowledges this
             output.events(page)
+            if is_attached:
+                between_batches()
     return job.info()
 
 
@@ -164,14 +173,15 @@ def _show_result(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any
 
 
 def _show_run(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any]:
-    from metewand_daemon.cli.rendering.verdicts import show_comparison, show_decision
+    from metewand_daemon.cli.rendering.tables import show_blocks
 
     verdicts, failures = job.verdicts(wait=False), distinct_failures(job, info)
-    if output.is_human and verdicts.summaries:
-        show_comparison(verdicts)
+    if output.is_human and (verdicts.summaries or verdicts.skipped):
+        show_blocks(verdicts.body())
         show_failures(failures)
-        if verdicts.gate:
-            show_decision(verdicts.gate)
+        if conclusion := verdicts.conclusion():
+            say()
+            show_blocks(conclusion)
         say()
     return job_result(info, failures) | verdicts.as_dict()
 

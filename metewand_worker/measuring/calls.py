@@ -2,6 +2,7 @@
 
 The first call is timed by itself, since it may compile or fill a cache. The others follow in one
 loop on the same data, if that leaves the data as it was. If not, each gets a copy of its own.
+Memory is read after the first call, or from one more that is not timed.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from metewand_worker.link.messages import ContextFields, Measure
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring import datasets
 from metewand_worker.measuring.failures import blamed_on
+from metewand_worker.measuring.memory import MemoryMeter, return_freed_memory, weigh
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Arguments, Span, Stopwatch
 from metewand_worker.measuring.turns import Turns
@@ -25,6 +27,7 @@ from metewand_worker.values import spill
 # Copies are made a few at a time: enough to share a reading of the clock, and to stay in the cache.
 _BATCH_BYTES = 32 << 10
 _BATCH_COPIES = 128
+_REPEATABLE_NS = 2_000_000_000  # a longer call is made again only if the order says so
 
 
 class Methods(NamedTuple):
@@ -61,17 +64,28 @@ class TimedCalls:
         self.preparing = self.first_call = self.other_calls = Span()
         self.copying_ns: int | None = None
         self.left_thread_working = False
+        self.memory_bytes: int | None = None
+        self._meter: MemoryMeter | None = None
+        self._needs_weighing = order.weighs
+
+    def meter_first_call(self) -> None:
+        """Has the memory that the first call adds be read, which takes no call of its own."""
+        self._meter = MemoryMeter(self._order.helper_pids)
 
     def run(self, frame: Frame, usage: ResourceUsage, turns: Turns | None) -> None:
         """Calls `prepare` and `execute`, and tells the supervisor which is running."""
         methods, order = self._methods, self._order
         is_read = bool(methods.result or order.is_evaluated or order.result_fields is not None)
-        stopwatch = Stopwatch(frame, usage, keeps_items=is_read, is_execute=True)
+        stopwatch = self._stopwatch = Stopwatch(frame, usage, keeps_items=is_read, is_execute=True)
         stopwatch.rehearse()
         self._status.begin_work(Phase.PREPARE if methods.prepare else Phase.EXECUTE)
         if methods.prepare:
             for_prepare = Stopwatch(frame, usage, keeps_items=False, is_execute=False)
             _, self.preparing = for_prepare.time_first_call(methods.prepare, self._inputs)
+            if self._meter and order.timing_scope == "execute_only":
+                with self._status.paused(), usage.peak_ignored():
+                    return_freed_memory()
+                    self.meter_first_call()
             self._status.enter(Phase.EXECUTE)
         if turns or self.count > 1:
             self._loop(stopwatch, usage, turns)
@@ -79,11 +93,43 @@ class TimedCalls:
             self.output, self.first_call = stopwatch.time_first_call(
                 methods.execute, self._arguments()
             )
+            self._read_meter()
         self.left_thread_working = stopwatch.left_thread_working
+
+    def weigh_if_needed(self) -> None:
+        """Makes one more call on fresh inputs, with `prepare` if that is timed, for its memory."""
+        if not self._needs_weighing:
+            return
+        methods = self._methods
+        counts_prepare = self._order.timing_scope != "execute_only"
+
+        def call() -> None:
+            if methods.prepare and counts_prepare:
+                self._status.begin_work(Phase.PREPARE)
+                call_untimed(methods.prepare, *self._inputs)
+            self._status.begin_work(Phase.EXECUTE)
+            self.output, _ = self._stopwatch.time_more_calls(methods.execute, [self._arguments()])
+            self._status.enter(Phase.CONVERT)
+
+        self._status.enter(Phase.SET_UP)
+        self.output, self._inputs = None, ()
+        if methods.reset:
+            call_untimed(methods.reset)
+        self._inputs = self._decode_inputs()
+        if methods.prepare and not counts_prepare:
+            call_untimed(methods.prepare, *self._inputs)
+        self.memory_bytes = weigh(call, self._order.helper_pids)
+
+    def _read_meter(self) -> None:
+        if self._meter:
+            self.memory_bytes = self._meter.read()
+            is_quick = self.preparing.plus(self.first_call).wall_ns < _REPEATABLE_NS
+            self._needs_weighing = is_quick and self._meter.is_doubtful()
 
     def _loop(self, stopwatch: Stopwatch, usage: ResourceUsage, turns: Turns | None) -> None:
         """Makes the first call, and then the others: in turns, or else all at once."""
         methods = self._methods
+        self._read_meter()  # for what `prepare` took, before its peak is forgotten
         with self._status.paused(), usage.peak_ignored():
             from metewand_worker.measuring.changes import watch
 
@@ -104,6 +150,7 @@ class TimedCalls:
 
         stopwatch.rehearse()
         self.output, self.first_call = stopwatch.time_first_call(methods.execute, self._arguments())
+        self._read_meter()
         make_calls = on_the_same_inputs if are_unchanged() else on_copies
         if turns:
             turns.take(make_calls)

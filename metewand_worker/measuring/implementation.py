@@ -14,6 +14,7 @@ from metewand_worker.loading import importer
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.measuring.calls import Methods, TimedCalls, call_untimed
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
+from metewand_worker.measuring.memory import return_freed_memory
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Span
 from metewand_worker.measuring.turns import Turns
@@ -29,6 +30,9 @@ class LoadedImplementation:
     def __init__(self, reference: FunctionRef, status: SharedStatus) -> None:
         self._status = status
         self._left_thread_working = False  # ever, since a warm-up's thread hides the next use's
+        # Uses of the same inputs share the first one's figure, and the heap that it warmed.
+        self._last_inputs: object = None
+        self._memory_bytes: int | None = None
         function = load_implementation(reference)
         self._methods = _instantiate(function) if isinstance(function, type) else Methods(function)
         gc.freeze()  # what was imported stays, so no later collection needs to visit it
@@ -38,13 +42,20 @@ class LoadedImplementation:
         starting = Span(Clock.wall_ns() - order.process_started_ns, Clock.cpu_ns())
         calls = TimedCalls(self._methods, order, self._status)
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
+        if (inputs := (order.data, order.context)) != self._last_inputs:
+            if not (order.weighs or order.takes_turns):
+                if self._last_inputs:
+                    return_freed_memory()
+                calls.meter_first_call()
+            self._last_inputs, self._memory_bytes = inputs, None
         usage = ResourceUsage(order.helper_pids)
         turns = Turns(link.exchange, self._status, usage) if order.takes_turns else None
         with blamed_on("implementation_failure"):
             with Frame(exchange if order.helper_pids else None, 0, []) as frame:
                 calls.run(frame, usage, turns)
                 self._status.enter(Phase.CONVERT)
-            peak, noise = usage.peak_rss_bytes(), (turns and turns.noise) or usage.noise()
+                peak, noise = usage.peak_rss_bytes(), (turns and turns.noise) or usage.noise()
+                calls.weigh_if_needed()
             if unfinished := find_unfinished(result := calls.output):
                 raise OrderFailed(
                     "implementation_failure",
@@ -54,8 +65,13 @@ class LoadedImplementation:
             if self._methods.result:
                 result = call_untimed(self._methods.result, result)
         self._left_thread_working |= calls.left_thread_working
-        timing = _timing(order, starting, calls, peak)
-        timing = replace(timing, left_thread_working=self._left_thread_working)
+        if calls.memory_bytes is not None:
+            self._memory_bytes = calls.memory_bytes
+        timing = replace(
+            _timing(order, starting, calls, peak),
+            left_thread_working=self._left_thread_working,
+            memory_bytes=self._memory_bytes,
+        )
         try:
             return Measured(timing, noise, _pack_result(result, order), bool(self._methods.reset))
         except OrderFailed as refusal:

@@ -29,7 +29,7 @@ class _Resident:
     def __init__(self, pid: int) -> None:
         status = contents_of(f"/proc/{pid}/status")
         total, peak, files = (
-            1024 * int((status.partition(name)[2].split(None, 1) or [0])[0])
+            1024 * int((status.partition(name)[2].split(None, 1) or [b"0"])[0])
             for name in (b"VmRSS:", b"VmHWM:", b"RssFile:")
         )
         self.now, self.peak = total - files, peak - files

@@ -228,10 +228,7 @@ def test_two_runs_allow_for_a_change_in_the_machine(seeds, time_ns, verdict):
     assert (one.baseline, one.implementation, one.verdict) == ("f@7", "f", verdict)
     assert "not interleaved" in one.reason
     assert "not interleaved" in result.notes[0]
-    assert [(row.label, row.is_baseline) for row in result.tables()[0].rows] == [
-        ("f@7", True),
-        ("f", False),
-    ]
+    assert [(row.label, row.before.label) for row in result.tables()[0].rows] == [("f", "f@7")]
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,9 @@ def test_a_process_that_another_candidate_warmed_makes_no_first_call():
 
 def test_every_format_shows_both_times():
     attempts = run((400, 1), (10, 10), noise=0, reuse=False, blocks=5)
-    assert "| f | 1.00 ms | 400 ms |" in render_markdown(compare(attempts))
+    assert "| 10.0 ms → 400 ms | 10.0 ms → 1.00 ms |" in render_markdown(compare(attempts))
     page = render_report(attempts, "first")
-    assert ">First call</th>" in page and ">400 ms</td>" in page
+    assert ">First call</th>" in page and " 400 ms</td>" in page
     write_csv(lambda: attempts, out := io.StringIO(newline=""))
     rows = csv.DictReader(out.getvalue().splitlines())
     times = {(float(row["first_call_ns"]), float(row["timed_wall_time_ns"])) for row in rows}

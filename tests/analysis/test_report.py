@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from metewand_daemon.analysis.compare import compare
-from metewand_daemon.analysis.report import page, render_report
+from metewand_daemon.analysis.report import page, render_figure, render_report
 from metewand_worker.outcomes import Timing
 from tests.analysis.synthetic import Contender, Machine, failed, plan_order, simulate, with_context
 
@@ -119,9 +119,20 @@ def test_a_long_run_makes_a_small_page():
 
 def test_what_is_left_out_is_counted(monkeypatch):
     monkeypatch.setattr(page, "MAX_VERDICT_CHARTS", 1)
-    report = Page(render_report(simulate([Contender("a")], sizes=(1, 2, 3), blocks=1), "many"))
+    attempts = simulate([Contender("a"), Contender("b")], sizes=(1, 2, 3), blocks=1)
+    report = Page(render_report(attempts, "many"))
     assert len(report.elements["table"]) == 3
     assert "Only 1 of 3 tables have a chart." in report.texts["p"]
+
+
+@pytest.mark.parametrize(
+    ("format", "start"), [("svg", b"<?xml"), ("pdf", b"%PDF"), ("png", b"\x89PNG")]
+)
+def test_the_main_figure_is_a_file_of_its_own(format, start):
+    attempts = simulate([Contender(name) for name in ODD_NAMES[:2]], blocks=5)
+    picture = render_figure(attempts, format, compare)
+    assert picture.startswith(start)
+    assert format != "svg" or set(ODD_NAMES[:2]) <= set(Page(picture.decode()).texts["text"])
 
 
 PROBE = """<!doctype html><meta charset="utf-8"><body><script>

@@ -97,11 +97,18 @@ def test_a_seed_that_is_hard_for_both_sides_hides_nothing():
     assert compare(attempts, against="v1").comparisons[0].verdict == "slower"
 
 
+def as_rivals(result):
+    """The table that two implementations would get, which has medians."""
+    unrelated = [replace(one, baseline="other") for one in result.comparisons]
+    return render_markdown(replace(result, comparisons=unrelated))
+
+
 def test_stalls_of_the_faster_side_hide_nothing():
     result = run(steady(11), sometimes_slow(10, wall=210, cpu=10, wait=200))
     (one,) = result.comparisons
     assert (one.verdict, round(one.ratio, 2)) == ("slower", 1.1)
-    assert "| Median | Mean | Stalled |" in render_markdown(result)
+    assert "| f | 10.0 ms | 11.0 ms |" in render_markdown(result)
+    assert "| Stalled |" in as_rivals(result)
 
 
 def test_stalls_stay_in_both_sides_if_those_of_one_are_unknown():
@@ -129,10 +136,10 @@ def test_work_until_a_deadline_is_judged_by_the_clock():
 
 
 def test_the_mean_is_shown_only_where_the_median_would_mislead():
-    text = render_markdown(run(sometimes_slow(5, wall=205, cpu=5), steady(10), blocks=70))
+    text = as_rivals(run(sometimes_slow(5, wall=205, cpu=5), steady(10), blocks=70))
     assert "| Implementation | Median | Mean | Ratio |" in text
     assert "| 33.6 ms | 3.35× |" in text and "**slower**" in text
-    assert "Mean" not in render_markdown(run(steady(5), steady(10)))
+    assert "Mean" not in as_rivals(run(steady(5), steady(10)))
 
 
 def test_two_runs_compare_means_too():

@@ -8,6 +8,7 @@ import numpy
 import pytest
 import scipy.sparse
 from msgspec.structs import replace
+from rich.cells import cell_len
 
 from metewand_daemon.analysis import units
 from metewand_daemon.analysis.compare import compare
@@ -21,7 +22,6 @@ from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.progress import Estimate, describe
 from metewand_daemon.cli.rendering.task_values import as_json
 from metewand_daemon.cli.rendering.terminal import format_duration
-from metewand_daemon.cli.rendering.verdicts import show_comparison
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import JobInfo, Progress
 from metewand_daemon.protocol.overview import LaneView, Overview, PoolGauges
@@ -58,10 +58,10 @@ def test_a_wide_comparison_fits_with_every_number_whole(columns, capfd, monkeypa
     metrics = {f"a_metric_with_a_long_name_{index}": 10**12 + index for index in range(6)}
     attempts = [replace(each, metrics=metrics) for each in simulate(contenders)]
     result = compare([failed(attempts[0]), *attempts[1:]], order=plan_order(contenders))
-    show_comparison(result)
+    tables.show_blocks(result.body())
 
     shown = capfd.readouterr().out
-    assert max(map(tables.cell_len, shown.splitlines())) <= columns
+    assert max(map(cell_len, shown.splitlines())) <= columns
     assert [shown.count(str(value)) for value in metrics.values()] == [3] * 6
     assert "1/10" in shown
     for one in result.comparisons:
@@ -72,9 +72,8 @@ def test_a_wide_comparison_fits_with_every_number_whole(columns, capfd, monkeypa
 
 def test_names_in_a_comparison_stay_text(capfd):
     attempts = simulate([Contender(HOSTILE), Contender("b")], blocks=2)
-    show_comparison(
-        compare(replace(each, experiment=HOSTILE, metrics={HOSTILE: HOSTILE}) for each in attempts)
-    )
+    attempts = [replace(each, experiment=HOSTILE, metrics={HOSTILE: HOSTILE}) for each in attempts]
+    tables.show_blocks(compare(attempts).body())
     shown = capfd.readouterr().out
     assert r"[bold]\x1b[2J\x9b:smile:\r\u202e" in shown
     assert not CONTROL.search(shown)
@@ -99,7 +98,7 @@ def test_top_fits_a_small_terminal_however_busy_the_daemon_is():
     )
     lines = top._fitted(overview, {}, 24)
     shown = "\n".join(lines)
-    assert len(lines) <= 24 and max(map(tables.cell_len, lines)) <= 80
+    assert len(lines) <= 24 and max(map(cell_len, lines)) <= 80
     assert lines[-1].startswith("╰") and not CONTROL.search(shown)
     for expected in "Executor Pools", "1,234,567,890", "50 of 100", "job 7", "PAUSED", " more":
         assert expected in shown
@@ -117,6 +116,20 @@ def test_the_estimate_leaves_out_the_time_spent_waiting():
     assert estimate.seconds_left(at(20, waiting_for="the machine"), now=0) is None
     assert estimate.seconds_left(at(20), now=500) is None
     assert estimate.seconds_left(at(40), now=510) == 30
+
+
+def test_a_run_that_measures_until_sure_has_no_total():
+    info, estimate = (
+        job_info(progress=Progress(total=9, finished=7, failed=0, until_sure=True)),
+        Estimate(),
+    )
+    assert (
+        estimate.seconds_left(replace(info, progress=replace(info.progress, finished=1)), 0) is None
+    )
+    assert (
+        describe(info, estimate.seconds_left(info, 9), 79)
+        == "Job 7: 7 attempts, measuring until sure"
+    )
 
 
 @pytest.mark.parametrize("width", [50, 60, 79])

@@ -2,8 +2,9 @@
 
 import io
 import math
+import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from metewand_daemon.analysis.units import time_unit
+from metewand_daemon.analysis.units import printable, time_unit
 
 INK, MUTED, RULE, FAILED = "#1c2430", "#667085", "#e4e7ec", "#c0262d"
 VERDICT_COLORS = {"same": MUTED, "faster": "#0b7a4b", "slower": FAILED, "inconclusive": MUTED}
@@ -28,6 +29,7 @@ _STYLE = {
     "text.parse_math": False,  # a name with two dollar signs is no formula
     "svg.fonttype": "none",  # the browser sets the text, in any script
     "svg.hashsalt": "metewand",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 9,
     "text.color": INK,
     "axes.labelcolor": MUTED,
@@ -80,8 +82,17 @@ def to_svg(figure: Figure) -> Markup:
 
 
 def shortened(text: str, limit: int = 36) -> str:
-    text = " ".join(text.split())
+    text = printable(" ".join(text.split()))
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+
+
+def short_names(names: Sequence[str], limit: int) -> list[str]:
+    """Shorten names that are too long, first by the file or the package that all of them share."""
+    if len(names) > 1 and max(map(len, names)) > limit:
+        shared = os.path.commonprefix(names)  # noqa: RUF071, as these are no paths
+        start = max(shared.rfind(separator) for separator in ":/.") + 1
+        names = [name[start:] for name in names]
+    return [shortened(name, limit) for name in names]
 
 
 def scale(axis: Axis, values: Iterable[float], show: Callable[[float], str]) -> None:

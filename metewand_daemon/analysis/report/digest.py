@@ -65,6 +65,14 @@ class Digest:
     def points(self, summary: Summary) -> list[Point]:
         return self._points[summary.experiment, summary.candidate, summary.daemon]
 
+    def times(self, summary: Summary) -> list[float]:
+        """List the accepted attempts' times."""
+        return [one.time_ns for one in self.points(summary) if one.time_ns and not one.failed]
+
+    @property
+    def is_paired(self) -> bool:
+        return any(it.context.scheduling.run_order == "paired" for it in self._firsts.values())
+
     def period(self) -> str | None:
         points = [point for points in self._points.values() for point in points]
         start = min((point.started_at for point in points if point.started_at), default=None)
@@ -75,13 +83,21 @@ class Digest:
         return f"{moment:%Y-%m-%d %H:%M:%S} UTC, for {format_time((end - start) * 1e9)}"
 
     def provenance(self) -> dict[str, list[tuple[str, str]]]:
-        """Return each heading's distinct facts, as (subject, fact)."""
-        facts: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+        """Return each heading's distinct facts, each after the subjects that it is true of."""
+        facts: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)
         for attempt in self._firsts.values():
             for heading, subject, fact in _facts(attempt):
                 if fact:
-                    facts[heading].add((subject, fact))
-        return {heading: sorted(rows) for heading, rows in facts.items()}
+                    facts[heading].setdefault(fact, set()).add(subject)
+        return {
+            heading: sorted((_some_of(subjects), fact) for fact, subjects in rows.items())
+            for heading, rows in facts.items()
+        }
+
+
+def _some_of(subjects: set[str]) -> str:
+    names = sorted(subjects)
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
 
 
 def _title(attempt: Attempt) -> str:
@@ -105,7 +121,7 @@ def _facts(attempt: Attempt) -> Iterator[tuple[str, str, str | None]]:
     yield "Sources", attempt.implementation, context.sources
     dataset = label(attempt.dataset, attempt.parameters.dataset)
     yield "Data", dataset, context.dataset_artifact
-    if (loops := attempt.timing.loops) > 1:
+    if (loops := attempt.timing.loops) > 1 and context.scheduling.run_order != "paired":
         name = label(attempt.implementation, attempt.parameters.implementation)
         yield "Loops", f"{name} on {dataset}", f"{loops:,} calls in each attempt"
 

@@ -6,11 +6,16 @@ from collections.abc import Callable, Iterable, Mapping
 import jinja2
 
 from metewand_daemon.analysis import units
+from metewand_daemon.analysis.blocks import Column, figures
+from metewand_daemon.analysis.columns import doubts_of, grid_of
 from metewand_daemon.analysis.compare import compare
 from metewand_daemon.analysis.report import canvas, run_charts, trend_charts
 from metewand_daemon.analysis.report.digest import Digest
 from metewand_daemon.analysis.report.verdict_chart import MAX_ROWS, verdict_chart
 from metewand_daemon.analysis.results import Verdicts
+from metewand_daemon.analysis.summary import Summary
+from metewand_daemon.analysis.tables import Table
+from metewand_daemon.protocol.jobs import Installed
 from metewand_daemon.protocol.records import Attempt
 
 # Every table is shown. Charts and tracebacks are bounded, and the page says what it left out.
@@ -24,6 +29,7 @@ def render_report(
     title: str,
     judge: Callable[[Iterable[Attempt]], Verdicts] = compare,
     facts: Mapping[str, str] | None = None,
+    environments: Mapping[str, Installed] | None = None,
 ) -> str:
     """Return the page, to be saved as UTF-8. `facts` about the job head the provenance."""
     digest = Digest()
@@ -32,9 +38,12 @@ def render_report(
     colors = canvas.assign_colors(summary.label for summary in summaries)
     sweeps = list(trend_charts.sweeps(summaries, colors))
     trade_offs = list(trend_charts.trade_offs(summaries, digest, colors))
+    threshold = result.gate.threshold if result.gate else None
     with canvas.styled():
         charts = {
-            "verdicts": [verdict_chart(one, digest, colors) for one in tables[:MAX_VERDICT_CHARTS]],
+            "verdicts": [
+                verdict_chart(one, digest, colors, threshold) for one in tables[:MAX_VERDICT_CHARTS]
+            ],
             "sweeps": [draw() for draw in sweeps[:MAX_TREND_CHARTS]],
             "trade_offs": [draw() for draw in trade_offs[:MAX_TREND_CHARTS]],
             "run_order": run_charts.run_order(summaries, digest, colors),
@@ -44,7 +53,8 @@ def render_report(
         title=title,
         facts=facts or {},
         result=result,
-        tables=tables,
+        tables=[(table, _columns(table), doubts_of(table)) for table in tables],
+        environments=environments or {},
         colors=colors,
         charts=charts,
         max_rows=MAX_ROWS,
@@ -60,6 +70,22 @@ def render_report(
         provenance=digest.provenance(),
         units=units,
     )
+
+
+def _columns(table: Table) -> list[Column]:
+    """Give the usual columns, and those that only a page has room for."""
+
+    def more(header: str, cell: Callable[[Summary], str]) -> Column:
+        return figures(header, [cell(row.summary) if row.summary else "" for row in table.rows])
+
+    columns = [*grid_of(table).columns]
+    if not table.has_twins:
+        columns = [it for it in columns if (it.header, it.is_figure) != ("Memory", True)]
+        columns += [
+            more("Memory", lambda one: units.format_size(one.memory_bytes)),
+            more("Process's peak", lambda one: units.format_size(one.peak_rss_bytes)),
+        ]
+    return [*columns, more("Attempts", lambda one: f"{one.attempts:,}")]
 
 
 def _template() -> jinja2.Template:

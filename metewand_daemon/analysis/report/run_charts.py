@@ -24,7 +24,7 @@ def run_order(summaries: Sequence[Summary], digest: Digest, colors: dict[str, st
     for summary in summaries:
         points = digest.points(summary)
         failures += [point.position + 1 for point in points if point.failed]
-        if median := summary.median_ns:
+        if (median := summary.median_ns) and not summary.unit:
             own = [
                 (p.position + 1, p.time_ns / median) for p in points if p.time_ns and not p.failed
             ]
@@ -40,11 +40,14 @@ def run_order(summaries: Sequence[Summary], digest: Digest, colors: dict[str, st
     levels = numpy.array([level for own in marks.values() for _, level in own])
     # A few stalled attempts would otherwise set the scale, and flatten the drift.
     ceiling = max(1.1, 1 + 3 * (float(numpy.quantile(levels, 0.9)) - 1))
+    by_color: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
     for name, own in marks.items():
+        by_color[colors[name]] += own
+    for color, own in by_color.items():
         x, y = numpy.transpose(own)
         for marker, chosen in (("o", y <= ceiling), ("^", y > ceiling)):
             dots = x[chosen], y[chosen].clip(max=ceiling), marker
-            axes.plot(*dots, color=colors[name], ms=size, mew=0, alpha=alpha, rasterized=crowded)
+            axes.plot(*dots, color=color, ms=size, mew=0, alpha=alpha, rasterized=crowded)
     for own in machines.values():
         stretches = numpy.array_split(sorted(own), max(1, min(TREND_STRETCHES, len(own) // 9)))
         trend = numpy.array([numpy.median(stretch, axis=0) for stretch in stretches])
@@ -64,6 +67,8 @@ def run_order(summaries: Sequence[Summary], digest: Digest, colors: dict[str, st
 
 
 def timeline(summaries: Sequence[Summary], digest: Digest, colors: dict[str, str]) -> Chart | None:
+    if digest.is_paired:  # its attempts take turns, so their bars would cover each other
+        return None
     spans = []
     for summary in summaries:
         name = summary.label

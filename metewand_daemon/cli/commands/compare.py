@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from metewand_daemon.analysis.latex import render_latex
 from metewand_daemon.analysis.markdown import render_markdown
 from metewand_daemon.analysis.runs import judge_runs
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering.job_status import find_run, format_progress
 from metewand_daemon.cli.rendering.output import OutputFormat
+from metewand_daemon.cli.rendering.tables import show_blocks
 from metewand_daemon.cli.rendering.terminal import say
-from metewand_daemon.cli.rendering.verdicts import show_comparison, show_decision
 from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
 
@@ -19,6 +20,7 @@ from metewand_daemon.errors import UsageError
 class Layout(StrEnum):
     table = "table"
     markdown = "markdown"
+    latex = "latex"
 
 
 def compare(
@@ -27,7 +29,9 @@ def compare(
         str | None, Argument(metavar="JOB_B", help="A second run, to compare with the first.")
     ] = None,
     baseline: BaselineOption = None,
-    format: Annotated[Layout, Option(help="Markdown suits a pull request.")] = Layout.table,
+    format: Annotated[
+        Layout, Option(help="markdown suits a pull request, and latex a paper.")
+    ] = Layout.table,
     output: OutputOption = OutputFormat.human,
 ) -> int:
     """Say which implementation is faster, or compare two runs."""
@@ -42,23 +46,23 @@ def compare(
             result = jobs[0].verdicts(baseline, wait=False)
         else:
             a, b = jobs
-            result = judge_runs(a.attempts(), b.attempts(), b.details().spec, (a.id, b.id))
+            specs = a.details().spec, b.details().spec
+            result = judge_runs(a.attempts(), b.attempts(), specs, (a.id, b.id))
     for info in infos:
         if info.progress and info.progress.finished < info.progress.total:
             result.notes.append(
-                f"Job {info.job} is not complete ({info.state}): {format_progress(info.progress)}."
+                f"Job {info.job} is not complete ({info.state}): {format_progress(info)}."
             )
 
     data = {"job": infos[-1].job, "state": infos[-1].state, **result.as_dict()}
     if later_id is not None:
         data["baseline_job"] = infos[0].job
-    if format is Layout.markdown:
-        data["markdown"] = markdown = render_markdown(result)
+    if format is not Layout.table:
+        render = render_markdown if format is Layout.markdown else render_latex
+        data[format.value] = text = render(result)
         if output.is_human:
-            say(markdown.rstrip("\n"))
+            say(text.rstrip("\n"))
     elif output.is_human:
-        show_comparison(result)
-        if result.gate:
-            show_decision(result.gate)
+        show_blocks([*result.body(), *result.conclusion()])
     output.result(data)
     return 0

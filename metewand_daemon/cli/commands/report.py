@@ -16,22 +16,25 @@ from metewand_daemon.client import Client
 from metewand_daemon.errors import UsageError
 
 _HTML_SUFFIXES = ("", ".html", ".htm")
+_FIGURE_SUFFIXES = (".svg", ".pdf", ".png")
 
 
 def report(
     destination: Annotated[
-        Path, Option(metavar="FILE", readable=False, help="The HTML file to write.")
+        Path,
+        Option(metavar="FILE", readable=False, help="An .html file, or an .svg, .pdf or .png."),
     ],
     id: LatestRunArgument = None,
     baseline: BaselineOption = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Write a run's verdicts and charts as one HTML file."""
+    """Write a run's verdicts and charts as one HTML file, or its main figure as a picture."""
     is_stream = destination.exists() and not destination.is_file()  # a pipe or a device
-    if destination.suffix.lower() not in _HTML_SUFFIXES and not is_stream:
+    suffix = destination.suffix.lower()
+    if suffix not in (*_HTML_SUFFIXES, *_FIGURE_SUFFIXES) and not is_stream:
         raise UsageError(
             f"The report is HTML, so it can't be written as {destination.suffix}. "
-            f"Name it {destination.with_suffix('.html')}."
+            f"Name it {destination.with_suffix('.html')}, or .svg, .pdf or .png for a figure."
         )
     with Client() as client:
         job = find_run(client, id)
@@ -39,20 +42,26 @@ def report(
         facts = {
             "Job": f"{job.id}, {info.state}",
             "Label": info.label,
-            "Progress": format_progress(info.progress) if info.progress else None,
+            "Progress": format_progress(info),
             "Submitted by": f"{info.user}, from {info.directory}",
         }
         with replacing(destination) as file:
             # Last, since matplotlib is slow to load, and by now the request is known to be good.
-            from metewand_daemon.analysis.report import render_report
+            from metewand_daemon.analysis.report import render_figure, render_report
 
-            known = {name: fact for name, fact in facts.items() if fact}
-            judge = partial(judge_run, info, job.details().spec, baseline=baseline)
-            page = render_report(job.attempts(), info.title, judge, known)
-            file.write(page.encode())
+            details = job.details()
+            judge = partial(judge_run, info, details.spec, baseline=baseline)
+            if suffix in _FIGURE_SUFFIXES:
+                file.write(render_figure(job.attempts(), suffix[1:], judge))
+            else:
+                known = {name: fact for name, fact in facts.items() if fact}
+                installed = details.setup.environments if details.setup else {}
+                page = render_report(job.attempts(), info.title, judge, known, installed)
+                file.write(page.encode())
+    kind = "figure" if suffix in _FIGURE_SUFFIXES else "report"
     place = terminal.one_line(str(destination))
     output.result(
         {"job": job.id, "state": info.state, "destination": place},
-        f"Wrote the report of job {job.id} to {place}.",
+        f"Wrote the {kind} of job {job.id} to {place}.",
     )
     return 0

@@ -1,6 +1,7 @@
 """`metewand run`."""
 
 from metewand_daemon.cli import following
+from metewand_daemon.cli.markdown_file import MarkdownOption, writes_markdown
 from metewand_daemon.cli.options import (
     AfterOption,
     DetachOption,
@@ -12,12 +13,15 @@ from metewand_daemon.cli.options import (
 from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.run_options import takes_request
 from metewand_daemon.client import Client
+from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.run_request import RunRequest
 
 
+@writes_markdown
 @takes_request()
 def run(
     request: RunRequest,
+    markdown: MarkdownOption = None,
     detach: DetachOption = False,
     env: EnvOption = None,
     after: AfterOption = None,
@@ -29,6 +33,8 @@ def run(
 
     Ctrl-C stops it, and `resume` continues it.
     """
+    if markdown and detach:
+        raise UsageError("--markdown needs the run's end. Use `compare --format markdown` later.")
     with Client() as client:
         job = client.run(
             request,
@@ -41,4 +47,6 @@ def run(
         if detach:
             return following.announce(job, output)
         job = following.pinned(client, job)
+        if markdown:
+            markdown.job = job.id
         return following.conclude(job, following.follow_attached(job, output), output)

@@ -17,7 +17,7 @@ from metewand_daemon.cli.rendering.terminal import (
 )
 from metewand_daemon.client import Client, Job
 from metewand_daemon.errors import UsageError
-from metewand_daemon.protocol.jobs import JobInfo, Progress
+from metewand_daemon.protocol.jobs import JobInfo
 
 _FAILURES_SHOWN = 10
 _NAMES_SHOWN = 5
@@ -129,8 +129,13 @@ def running_time(info: JobInfo) -> str:
     return format_duration((info.finished_at or time.time()) - info.started_at)
 
 
-def format_progress(progress: Progress) -> str:
+def format_progress(info: JobInfo) -> str:
+    if not (progress := info.progress):
+        return ""
     failed = f", {progress.failed:,} failed" if progress.failed else ""
+    if progress.until_sure:
+        going = ", measuring until sure" * (info.state == "running")
+        return f"{format_count(progress.finished, 'attempt')}{failed}{going}"
     return f"{progress.finished:,} of {format_count(progress.total, 'attempt')}{failed}"
 
 
@@ -142,7 +147,7 @@ def _show_info(info: JobInfo) -> None:
             info.kind.capitalize(): info.title,
             "Label": info.label,
             "Waiting for": info.waiting_for,
-            "Progress": format_progress(info.progress) if info.progress else None,
+            "Progress": format_progress(info),
             "Pool": info.pool,
             "Priority": str(info.priority or ""),
             "Submitted": f"{format_moment(info.submitted_at)} by {info.user}",

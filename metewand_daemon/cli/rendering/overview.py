@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from rich import box
 from rich.console import Group, RenderableType
 from rich.panel import Panel
-from rich.table import Table
+from rich.text import Text
 
 from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.job_status import caption, running_time
 from metewand_daemon.cli.rendering.progress import Estimate, describe
-from metewand_daemon.cli.rendering.tables import Column, figures, tables, text
+from metewand_daemon.cli.rendering.tables import Column, figures, table, text
 from metewand_daemon.protocol.jobs import JobInfo
 from metewand_daemon.protocol.overview import LaneView, Overview, PoolGauges
 
@@ -27,7 +27,7 @@ def view(
     heading = text(f"metewand: PID {overview.pid}, up {uptime}, ")
     heading.append(f"{overview.running_count:,} running, {overview.queued_count:,} queued")
     yield heading.append("  PAUSED" if overview.paused else "", "bold yellow")
-    yield _card("Executor Pools", *tables(*pool_columns(overview.pools), width=width))
+    yield _card("Executor Pools", table(*pool_columns(overview.pools), width=width))
 
     bars = [
         text(describe(info, estimate.seconds_left(info, time.monotonic()), width))
@@ -37,13 +37,13 @@ def view(
     ]
     if bars or overview.lanes:
         lanes = overview.lanes[:rows]
-        listed = tables(*_lane_columns(lanes), width=width) if lanes else ()
+        listed = [table(*_lane_columns(lanes), width=width)] if lanes else []
         yield _card("Lanes", *bars, *listed, hidden=len(overview.lanes) - len(lanes))
 
     running, queued = overview.running[:rows], overview.queued[:rows]
     hidden = overview.running_count + overview.queued_count - len(running) - len(queued)
     if running or queued:
-        yield _card("Queue", *_job_tables([*running, *queued], width), hidden=hidden)
+        yield _card("Queue", _job_table([*running, *queued], width), hidden=hidden)
     else:
         yield _card("Queue", text("Only executor calls." if hidden else "Empty.", "dim"))
 
@@ -86,8 +86,8 @@ def _lane_columns(lanes: Sequence[LaneView]) -> list[Column]:
     ]
 
 
-def _job_tables(listed: Sequence[JobInfo], width: int) -> Iterator[Table]:
-    return tables(
+def _job_table(listed: Sequence[JobInfo], width: int) -> Text:
+    return table(
         figures("Job", [info.job for info in listed]),
         Column("Kind", [info.kind for info in listed]),
         Column("User", [info.user for info in listed]),

@@ -1,20 +1,18 @@
-"""Lays out tables that fit the terminal without cutting anything off."""
+"""Prints tables and other blocks to fit the terminal, in colour if it has that."""
 
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
-from rich.cells import cell_len
 from rich.console import Console, RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from metewand_daemon.analysis.blocks import Block
+from metewand_daemon.analysis.blocks import Column as Column
+from metewand_daemon.analysis.blocks import figures as figures
+from metewand_daemon.analysis.text import render_lines, table_lines
 from metewand_daemon.cli.rendering import terminal
 from metewand_daemon.cli.rendering.terminal import one_line
-
-_GAP = 2
-_NARROWEST_FOLD = 18
 
 STATE_STYLES = {
     "running": "cyan",
@@ -25,58 +23,17 @@ STATE_STYLES = {
 }
 
 
-class Column(NamedTuple):
-    header: str
-    cells: Sequence[str]
-    is_figure: bool = False  # aligned to the right, and never folded
-    styles: Mapping[str, str] = {}  # by a cell's whole text
-
-    @property
-    def narrowest(self) -> int:
-        header, *cells = (cell_len(one_line(text)) for text in (self.header, *self.cells))
-        widest = max(cells, default=0)
-        if self.is_figure:
-            return max(widest, min(header, _NARROWEST_FOLD))
-        return min(max(widest, header), _NARROWEST_FOLD)
-
-
-def figures(header: str, cells: Sequence[str]) -> Column:
-    return Column(header, cells, is_figure=True)
-
-
 def text(words: str, style: str = "") -> Text:
     return Text(one_line(words), style)
 
 
-def tables(key: Column, *columns: Column, width: int) -> Iterator[Table]:
-    """Yields as many tables as the columns need, each led by `key`. Empty columns are left out."""
-    fitting, used = [key], key.narrowest
-    for column in columns:
-        if not any(column.cells):
-            continue
-        needed = _GAP + column.narrowest
-        if used + needed > width and len(fitting) > 1:
-            yield _table(fitting)
-            fitting, used = [key], key.narrowest
-        fitting.append(column)
-        used += needed
-    yield _table(fitting)
+def table(*columns: Column, width: int) -> Text:
+    """Lays out a table whose first column names the rows. Empty columns are left out."""
+    return _joined(table_lines(columns, width))
 
 
-def _table(columns: Sequence[Column]) -> Table:
-    table = Table(box=None, pad_edge=False, padding=(0, _GAP // 2), header_style="dim")
-    for column in columns:
-        is_fixed = column.is_figure or column.narrowest < _NARROWEST_FOLD
-        table.add_column(
-            text(column.header),
-            justify="right" if column.is_figure else "left",
-            overflow="fold",
-            width=column.narrowest if is_fixed else None,
-        )
-    cells = [[text(cell, each.styles.get(cell, "")) for cell in each.cells] for each in columns]
-    for row in zip(*cells, strict=True):
-        table.add_row(*row)
-    return table
+def _joined(lines: Iterable[Text]) -> Text:
+    return Text("\n", no_wrap=True, overflow="ignore").join(lines)
 
 
 def render(*parts: RenderableType) -> list[str]:
@@ -89,7 +46,7 @@ def render(*parts: RenderableType) -> list[str]:
         highlight=False,
     )
     for part in parts:
-        console.print(part)
+        console.print(part, crop=False)
     return [line.rstrip() for line in page.getvalue().splitlines()]
 
 
@@ -97,6 +54,10 @@ def show(*parts: RenderableType) -> None:
     terminal.write("".join(f"{line}\n" for line in render(*parts)).encode())
 
 
-def show_table(key: Column, *columns: Column) -> None:
-    for index, table in enumerate(tables(key, *columns, width=terminal.width())):
-        show(*[""] * bool(index), table)
+def show_table(*columns: Column) -> None:
+    show(table(*columns, width=terminal.width()))
+
+
+def show_blocks(blocks: Iterable[Block]) -> None:
+    if lines := render_lines(blocks, terminal.width()):
+        show(_joined(lines))

@@ -6,20 +6,12 @@ import re
 import select
 import time
 
+from metewand_daemon.analysis.units import one_line as one_line
+from metewand_daemon.analysis.units import printable as printable
+
 STDOUT, STDERR = 1, 2
 
-# Control codes but tab and newline, the marks that reorder or break lines, and lone surrogates.
-_UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COMMAND = re.compile(r"`metewand [^`\n]*`")
-
-
-def printable(text: str) -> str:
-    """Returns the text with its control codes spelled out, as in a Python string."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def write(data: bytes, descriptor: int = STDOUT) -> None:

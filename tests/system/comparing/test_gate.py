@@ -82,7 +82,9 @@ def test_the_gate_fails_on_a_commit_that_doubles_the_work(farm, python):
     farm.write("untracked.txt", "mine")
     index = (farm.project / ".git/index").read_bytes()
 
-    result = farm.json("run", "--against", "HEAD~1", "--fail-if-slower", "5%", status=1)
+    summary = farm.root / "summary.md"
+    gate = "--against", "HEAD~1", "--fail-if-slower", "5%", "--markdown", summary
+    result = farm.json("run", *gate, status=1)
 
     assert result["gate"]["outcome"] == "fail"
     assert [(it["baseline"], it["verdict"]) for it in result["comparisons"]] == [
@@ -91,15 +93,24 @@ def test_the_gate_fails_on_a_commit_that_doubles_the_work(farm, python):
     assert seconds_by_side(farm) == {("lib@HEAD~1", 7, 0.1), ("lib", 7, 0.2)}
     assert (farm.project / ".git/index").read_bytes() == index
     assert git(farm.project, "status", "--porcelain", "--ignored") == "?? untracked.txt\n"
-    markdown = farm.cli("compare", "--format", "markdown").stdout
+    commits = git(farm.project, "rev-parse", "HEAD~1", "HEAD").split()
+    assert [(it["commit"], it["dirty"]) for it in result["commits"]] == [
+        (it, False) for it in commits
+    ]
+    markdown = summary.read_text()
+    assert markdown == farm.cli("compare", "--format", "markdown").stdout
     assert "Slower by more than 5" in markdown and "| slower" in markdown.replace("*", "")
 
+    farm.cli("run", *gate[:3], "five", "--markdown", summary, status=2)
+    assert summary.read_text().startswith("**Error.**") and "five" in summary.read_text()
 
-def test_the_gate_passes_on_a_commit_that_only_changes_a_comment(farm, python):
+
+def test_the_gate_passes_on_a_change_to_a_comment(farm, python):
     farm.write("src/lib/amounts.py", "SECONDS = 0.1  # a tenth\n")
-    commit_all(farm.project)
-    done = farm.cli("run", "--against", "HEAD~1", "--fail-if-slower", "50%")
-    assert "Nothing is slower by 50% or more." in done.stdout
+    limits = "--fail-if-slower", "50%", "--fail-if-bigger", "10%"
+    shown = " ".join(farm.cli("run", "--against", "HEAD", *limits).stdout.split())
+    assert "Passed. Nothing is slower by 50% or more, or bigger by more than 10%" in shown
+    assert f"Measured {git(farm.project, 'rev-parse', 'HEAD')[:12]} (dirty) against HEAD" in shown
 
 
 def test_the_gate_says_how_many_repetitions_would_tell(farm, python):
