@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from metewand_worker import process_stat
+
 SOCKET_NAME = "daemon.sock"
 LOG_NAME = "daemon.log"
 LOCK_NAME = "daemon.lock"
@@ -41,7 +43,7 @@ def enclosing_jobs() -> str:
             for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                 if entry.startswith(start):
                     return os.fsdecode(entry.removeprefix(start))
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            pid = int(process_stat.fields(Path(f"/proc/{pid}/stat").read_bytes())[1])
     return ""
 
 

@@ -5,7 +5,7 @@ import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from metewand_worker import descendants
+from metewand_worker import descendants, process_stat
 from metewand_worker.clocks import Clock
 from metewand_worker.outcomes import Noise
 
@@ -110,7 +110,7 @@ def _descendants() -> set[int]:
 def _cpu_ns_of(pid: int) -> int:
     """Returns a process's CPU time, with that of the children that it has waited for."""
     with suppress(OSError):
-        waited_for = contents_of(f"/proc/{pid}/stat").rpartition(b")")[2].split()[13:15]
+        waited_for = process_stat.fields(contents_of(f"/proc/{pid}/stat"))[13:15]
         own = Clock.by_id_ns((~pid << 3) | 2)  # as clock_getcpuclockid(3) does
         return own + sum(map(int, waited_for)) * _TICK_NS
     return 0

@@ -18,7 +18,9 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
+from metewand_worker import process_stat
+
+_ticks = int(process_stat.fields(Path("/proc/self/stat").read_bytes())[19])
 _age = time.clock_gettime(time.CLOCK_BOOTTIME) - _ticks / os.sysconf("SC_CLK_TCK")
 # Read at import, because a forked child is younger than its modules. Timestamps may be coarse.
 _STARTED = time.time() - _age + 1 / os.sysconf("SC_CLK_TCK")
