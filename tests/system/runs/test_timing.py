@@ -127,7 +127,10 @@ def test_a_rival_on_the_same_cpu_shows_as_noise(bench):
             bench.code(f"""
                 def crowded(data, context):
                     os.sched_setaffinity({rival.pid}, os.sched_getaffinity(0))
-                    burn(0.2)
+                    rivals_clock = (~{rival.pid} << 3) | 2
+                    enough = time.clock_gettime(rivals_clock) + 0.2
+                    while time.clock_gettime(rivals_clock) < enough:
+                        pass
             """)
             (attempt,) = bench.run_cleanly(experiment("crowded", policy={"cpus": 1}))
         finally:
