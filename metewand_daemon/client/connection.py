@@ -1,26 +1,22 @@
-"""One session with the daemon: requests out from any thread, responses in on one thread.
+"""One session with the daemon: requests go out from any thread, and a reader takes responses in.
 
-That reader never blocks and never runs the user's code, since every request depends on it.
+That reader never blocks and never runs the user's code, since every request depends on it. A thread
+that waits for the only response that is due reads it itself, which saves waking two threads.
 """
 
 import contextlib
 import functools
 import itertools
-import os
-import select
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
-import zmq
-import zmq.backend
 
 from metewand_daemon.client import forks
 from metewand_daemon.client.call_output import OutputWriter
 from metewand_daemon.client.serial_thread import SerialThread
-from metewand_daemon.client.transport import Transport
+from metewand_daemon.client.transport import GREETING_SECONDS, LocalTransport, Transport, no_answer
 from metewand_daemon.errors import (
     DaemonUnavailable,
     LimitExceeded,
@@ -37,12 +33,11 @@ from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 T = TypeVar("T")
 
-_GREETING_SECONDS = 15
 _MANY_CALLS = 32
-_GATHERING_MS = 2
+_BYTES_PER_MESSAGE = requests.MIN_MESSAGE_BYTES // 8
+_GATHERING_SECONDS = 0.002
+_LONGEST_SLEEP_SECONDS = 1e6  # the kernel counts milliseconds in 32 bits
 _TEXT_OR_NONE: Any = str | None
-_EVENTS, _POLLIN, _NOW = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
-_send: Callable[..., object] = zmq.backend.Socket.send  # without its costly wrapper
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(requests.AnyResponse).decode
 
@@ -52,26 +47,37 @@ def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
 
 
-class Pending(Generic[T]):
-    """The reply to a request that has been sent, which `result` waits for."""
+class Listener(Protocol):
+    """Whatever waits for a call's answer."""
 
-    def __init__(self, kind: Any) -> None:
+    def receive(self, answer: Answer | MetewandError) -> None:
+        """Takes the answer. It must not block, and must ignore a second one."""
+
+
+class Pending(Generic[T]):
+    """The reply to a request that has been sent, which one thread waits for."""
+
+    def __init__(self, connection: "Connection", number: int, kind: Any) -> None:
+        self._connection = connection
+        self._number = number
         self._kind = kind
         self._response: msgspec.Raw | MetewandError | None = None
         self._unsettled = threading.Lock()  # as a latch, much lighter than an Event
         self._unsettled.acquire()
 
     def settle(self, response: msgspec.Raw | MetewandError) -> None:
-        self._response = response
-        self._unsettled.release()
+        if self._response is None:
+            self._response = response
+        with contextlib.suppress(RuntimeError):  # it was settled before
+            self._unsettled.release()
 
     def wait(self, timeout: float | None) -> bool:
         """Tells whether the reply has come within `timeout`."""
         if self._response is None:
-            if not self._unsettled.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
-                return False
-            self._unsettled.release()
-        return True
+            timeout = self._connection.read_own(self._number, timeout)
+        if self._response is None:
+            self._unsettled.acquire(timeout=-1 if timeout is None else max(timeout, 0))
+        return self._response is not None
 
     def result(self, timeout: float | None = None) -> T:
         if not self.wait(timeout):
@@ -104,18 +110,16 @@ class Connection:
         # With more at once, the chunks in flight would pass the daemon's limits for a session.
         self.upload_slots = threading.Semaphore(8)
         self.download_slots = threading.Semaphore(8)
-        self._transport = Transport(address)
-        self._lock = threading.Lock()  # guards the socket and everything below
-        self._numbers = itertools.count(1)
+        self._transport = _connect(address)
+        self._lock = threading.Lock()  # guards sending, and everything below
+        self.new_number = itertools.count(1).__next__  # for a request or a call
         self._pending: dict[int, Pending[Any]] = {}
-        self._listeners: dict[int, Callable[[Answer | MetewandError], None]] = {}
+        self._listeners: dict[int, Listener] = {}
         self._unsent_calls: list[Call] = []
+        self._unsent_bytes = 0
         self._is_gathering = False
-        self._wake_up = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._monitor_fd = self._transport.monitor.fileno()
-        self._poller = select.poll()
-        for descriptor in (self._wake_up, self._transport.socket.fileno(), self._monitor_fd):
-            self._poller.register(descriptor, select.POLLIN)
+        self._reading = threading.Lock()
+        self._shortcut = threading.Lock()  # held by the thread that reads its own response
         self._reader = threading.Thread(target=self._read, name="metewand-client", daemon=True)
         self._reader.start()
         forks.reset_in_child.add(self)
@@ -134,22 +138,21 @@ class Connection:
     def _greet(self) -> requests.Welcome:
         hello = requests.Hello(protocol=PROTOCOL_VERSION, version=VERSION)
         try:
-            return self.send(hello, requests.Welcome).result(_GREETING_SECONDS)
+            return self.send(hello, requests.Welcome).result(GREETING_SECONDS)
         except TimeoutError:
-            raise DaemonUnavailable(
-                f"The daemon at {self.address.socket} did not answer in {_GREETING_SECONDS} s."
-            ) from None
+            raise no_answer(self.address.socket) from None
 
     def reset_after_fork(self) -> None:
         """Marks the child's copy as lost, since the socket and the threads are the parent's."""
         self.lost = DaemonUnavailable("This connection belongs to the parent process.")
-        self._lock = threading.Lock()
+        self._lock, self._reading = threading.Lock(), threading.Lock()
+        self._unsent_calls = []
         self.callback_thread = SerialThread("metewand-callbacks")
 
     @property
     def is_own_user(self) -> bool:
         """Whether the daemon runs as this user on this machine, and so may be given secrets."""
-        return bool(self._transport.is_own_user)
+        return self._transport.is_own_user
 
     @property
     def is_trusted(self) -> bool:
@@ -175,14 +178,14 @@ class Connection:
         self.send(request, object).result()
 
     def send(self, request: Request, kind: type[T]) -> Pending[T]:
-        pending: Pending[T] = Pending(kind)
-        request.id = next(self._numbers)
+        request.id = self.new_number()
+        pending: Pending[T] = Pending(self, request.id, kind)
         message = self.encode(request)
         with self._lock:
             self._raise_if_lost()
             self._send_calls()
             self._pending[request.id] = pending
-            self._send(message)
+            self._transport.send(message)
         return pending
 
     def encode(self, content: object) -> bytes:
@@ -200,19 +203,47 @@ class Connection:
                 )
         return message
 
-    def next_call_number(self) -> int:
-        return next(self._numbers)
-
-    def call(self, call: Call, listener: Callable[[Answer | MetewandError], None]) -> None:
+    def call(self, call: Call, listener: Listener) -> None:
         """Sends an executor call: at once if it is alone, or else in a message with the next."""
         with self._lock:
-            self._raise_if_lost()
-            self._unsent_calls.append(call)
+            if self.lost:
+                self._raise_if_lost()
             self._listeners[call.number] = listener
-            if len(self._listeners) == 1:
+            self._unsent_calls.append(call)
+            size = len(call.arguments) if type(call.arguments) is bytes else 0
+            self._unsent_bytes += 512 + size
+            if len(self._listeners) == 1 or self._unsent_bytes > _BYTES_PER_MESSAGE:
                 self._send_calls()
             elif len(self._unsent_calls) == 1 and not self._is_gathering:
-                os.eventfd_write(self._wake_up, 1)
+                self._transport.wake()
+
+    def read_own(self, number: int, timeout: float | None) -> float | None:
+        """Reads until request or call `number` has its response, if no other is due.
+
+        Returns what is left of `timeout`, for the caller to wait in the ordinary way.
+        """
+        if self._unsent_calls:
+            with self._lock:
+                self._send_calls()
+        doorbell = self._transport.shortcut
+        is_alone = len(self._pending) + len(self._listeners) == 1
+        if not (doorbell and is_alone and self._shortcut.acquire(blocking=False)):
+            return timeout
+        try:
+            deadline = timeout and time.monotonic() + timeout
+            while not self.lost and (number in self._listeners or number in self._pending):
+                if timeout is not None and timeout <= 0:
+                    break
+                doorbell.wait(timeout and min(timeout, _LONGEST_SLEEP_SECONDS))
+                self._receive()
+                timeout = deadline and deadline - time.monotonic()
+        except BaseException:  # such as Ctrl-C, which may leave a message half handled
+            if not self.lost:
+                self._transport.wake()
+            raise
+        finally:
+            self._shortcut.release()
+        return timeout
 
     def withdraw(self, numbers: list[int], spares_starting: bool) -> list[int]:
         """Takes back those of the calls that haven't started, and returns their numbers."""
@@ -227,95 +258,74 @@ class Connection:
     @property
     def is_safe_to_ask(self) -> bool:
         """Whether `ask` can't deadlock here. A finalizer may run on any thread, under any lock."""
-        return threading.current_thread() is not self._reader and not self._lock.locked()
+        is_locked = self._lock.locked() or self._reading.locked()
+        return threading.current_thread() is not self._reader and not is_locked
 
     def close(self) -> None:
         self._lose(DaemonUnavailable("The client was closed."))
-        if threading.current_thread() is not self._reader:
+        # A signal's handler may have interrupted the thread that has the shortcut.
+        if threading.current_thread() is not self._reader and not self._shortcut.locked():
             self._reader.join()
 
     def _raise_if_lost(self) -> None:
         if self.lost:
             raise type(self.lost)(*self.lost.args)
 
-    def _send(self, message: bytes) -> None:
-        try:
-            _send(self._transport.socket, message, _NOW, len(message) < 65536)
-        except zmq.Again:  # no peer is left, and the reader is about to say so
-            return
-        # Any use of the socket may swallow the edge that would have woken the reader.
-        if self._has_input():
-            os.eventfd_write(self._wake_up, 1)
-
-    def _has_input(self) -> bool:
-        return bool(self._transport.socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
-
     def _send_calls(self) -> None:
         calls, self._unsent_calls = self._unsent_calls, []
-        first = size = 0
-        for last, call in enumerate(calls, 1):
-            size += 1024 + (len(call.arguments) if isinstance(call.arguments, bytes) else 0)
-            if last == len(calls) or size > requests.MIN_MESSAGE_BYTES // 8:
-                self._send(_encode(requests.Calls(calls=calls[first:last])))
-                first, size = last, 0
+        self._unsent_bytes = 0
+        if calls:
+            self._transport.send(_encode(requests.Calls(calls=calls)))
 
     def _read(self) -> None:
         try:
-            os.eventfd_write(self._wake_up, 1)
-            self._check_transport()
             while not self.lost:
-                self._read_once()
+                self._transport.wait(_GATHERING_SECONDS if self._is_gathering else None)
+                with self._lock:
+                    # In a stream of calls, looking now and then costs less than being woken.
+                    is_stream = len(self._listeners) > _MANY_CALLS
+                    self._is_gathering = is_stream and bool(self._unsent_calls)
+                    self._send_calls()
+                self._receive()
+                if self._transport.shortcut and self._shortcut.locked():
+                    self._transport.shortcut.ring()  # its response may have been among these
         except Exception as error:
             self._lose(MetewandError(f"The client failed to read from the daemon: {error!r}"))
         finally:
-            with self._lock:
+            with self._shortcut, self._lock:
                 self._transport.close()
-                os.close(self._wake_up)
-
-    def _read_once(self) -> None:
-        timeout = _GATHERING_MS if self._is_gathering else self._transport.check_interval_ms
-        ready = [descriptor for descriptor, _ in self._poller.poll(timeout)]
-        if self._wake_up in ready:
-            os.eventfd_read(self._wake_up)
-        self._receive()
-        is_new = self._transport.is_own_user is None
-        if self._monitor_fd in ready or is_new or self._transport.is_silent():
-            self._check_transport()
-
-    def _check_transport(self) -> None:
-        if reason := self._transport.why_it_ended():
-            self._receive()  # what the daemon said last may explain more
-            self._lose(DaemonUnavailable(reason))
 
     def _receive(self) -> None:
-        messages = []
-        with self._lock:
-            # In a stream of calls, looking now and then costs less than being woken for each.
-            self._is_gathering = bool(self._unsent_calls) and len(self._listeners) > _MANY_CALLS
-            if self._unsent_calls:
-                self._send_calls()
-            while self._has_input():
-                messages.append(self._transport.socket.recv(copy=False))
-        for message in messages:
-            match _decode(message.buffer):
-                case Answers() as batch:
-                    for answer in batch.answers:
-                        if listener := self._listeners.pop(answer.number, None):
-                            listener(answer)
-                case requests.CallOutput(stream=stream, data=data):
-                    self.output.add(stream, data)
-                case requests.CallsHeld(waiting_for=reason):
-                    self.output.tell_of_wait(reason)
-                case Reply(id=number, value=value):
-                    self._settle(number, value)
-                case Error(id=0, code=code, message=text):
-                    self._lose(error_for(code, text))
-                case Error(id=number, code=code, message=text):
-                    self._settle(number, error_for(code, text))
+        try:
+            with self._reading:
+                self._transport.receive(self._handle)
+        except DaemonUnavailable as end:
+            self._lose(DaemonUnavailable(*end.args))
+
+    def _handle(self, message: memoryview) -> None:
+        """Forgets who waits only after telling them, since this may be cut short and repeated."""
+        match _decode(message):
+            case Answers(answers=answers):
+                listeners = self._listeners
+                for answer in answers:
+                    if listener := listeners.get(answer.number):
+                        listener.receive(answer)
+                        listeners.pop(answer.number, None)
+            case Reply(id=number, value=value):
+                self._settle(number, value)
+            case requests.CallOutput(stream=stream, data=data):
+                self.output.add(stream, data)
+            case requests.CallsHeld(waiting_for=reason):
+                self.output.tell_of_wait(reason)
+            case Error(id=0, code=code, message=text):
+                self._lose(error_for(code, text))
+            case Error(id=number, code=code, message=text):
+                self._settle(number, error_for(code, text))
 
     def _settle(self, number: int, response: msgspec.Raw | MetewandError) -> None:
-        if pending := self._pending.pop(number, None):
+        if pending := self._pending.get(number):
             pending.settle(response)
+            self._pending.pop(number, None)
 
     def _lose(self, reason: MetewandError) -> None:
         with self._lock:
@@ -324,9 +334,19 @@ class Connection:
             self.lost = reason
             pending, self._pending = self._pending, {}
             listeners, self._listeners = self._listeners, {}
-            os.eventfd_write(self._wake_up, 1)
-        while pending:  # one by one, since the reader may be settling one of them too
-            with contextlib.suppress(KeyError):
-                pending.popitem()[1].settle(reason)
+            self._unsent_calls = []
+            self._transport.wake()
+            if self._transport.shortcut:
+                self._transport.shortcut.ring()
+        for each in list(pending.values()):
+            each.settle(reason)
         for listener in list(listeners.values()):
-            listener(reason)
+            listener.receive(reason)
+
+
+def _connect(address: Address) -> Transport:
+    if not address.is_remote:
+        return LocalTransport(address)
+    with forks.no_fork:
+        from metewand_daemon.client.remote_transport import RemoteTransport
+    return RemoteTransport(address.socket)

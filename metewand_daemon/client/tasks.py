@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.snapshots.programs import ProgramSnapshots
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import Parcel, Runtime
+from metewand_worker.loading.references import leading_arguments
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.surroundings import Surroundings
 from metewand_worker.values.spill import encode_arguments
@@ -56,6 +58,32 @@ def register(
         # Held, so that no other surroundings get their id.
         known = connection.stored_runtimes[key] = connection.ask(request, str), surroundings
     return known[0], reference
+
+
+class Registration:
+    """An executor's function as `register` has it, which a stream of calls need not ask again."""
+
+    def __init__(self, connection: Connection, function: Function, surroundings: Surroundings):
+        self._setting = _setting()
+        self.connection = connection
+        self.runtime, self.reference = register(connection, function, surroundings)
+        self.leading = leading_arguments(self.reference, function)
+        self._function = function
+        snapshots = _snapshots(connection.welcome.max_snapshot_bytes, connection.address.is_remote)
+        self._expires = snapshots.next_look
+
+    def holds_for(self, function: Function) -> bool:
+        return (
+            function is self._function
+            and time.monotonic() < self._expires
+            and not self.connection.lost
+            and self._setting == _setting()
+        )
+
+
+def _setting() -> object:
+    """Gives what decides a function's runtime, apart from the files."""
+    return os.getcwd(), len(sys.modules), added_options, *sys.path
 
 
 def send_arguments(

@@ -1,120 +1,206 @@
-"""Opens a socket to a daemon, and explains why that failed or why the connection ended."""
+"""Carries messages to and from a daemon on this machine, and explains why that failed."""
 
 import contextlib
 import grp
 import os
+import select
 import socket
 import stat
 import struct
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
-import zmq
-
 from metewand_daemon.errors import DaemonUnavailable
-from metewand_daemon.protocol import keys, liveness
 from metewand_daemon.protocol.locations import SYSTEM_RUNTIME_DIR, Address
-from metewand_worker.link.socket_path import SocketPath
+from metewand_worker.link import zmtp
 
-_WATCHED = (
-    zmq.EVENT_CONNECTED
-    | zmq.EVENT_HANDSHAKE_SUCCEEDED
-    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-    | zmq.EVENT_DISCONNECTED
-    | zmq.EVENT_CLOSED
-)
+GREETING_SECONDS = 15
+
+_READ_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 14  # the kernel takes such a message in one piece, so no signal tears it
+_SEND_FLAGS = int(socket.MSG_NOSIGNAL)
+
+Handler = Callable[[memoryview], None]
 
 
 class NotRunning(DaemonUnavailable):
     """Nothing listens at a local socket."""
 
 
-class Transport:
-    """A socket that connects once, and the monitor that tells when that connection is over."""
+class Transport(ABC):
+    """A connection that is made once. No method but `wait` blocks."""
 
-    def __init__(self, address: Address) -> None:
-        """Begins to connect. A failure that comes later shows in `why_it_ended`."""
-        self.address = address
-        self.path: SocketPath | None = None
-        self.public_key = b""
-        self.check_interval_ms = 1000 if address.is_remote else None  # for `is_silent`
-        self._descriptor: int | None = None
-        self.is_own_user: bool | None = None  # the daemon's, by the kernel's word, once connected
-        self.is_admitted = False  # by the handshake if remote, or else by the daemon's welcome
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self.socket = self._context.socket(zmq.DEALER)
-        self.socket.linger = 0
-        self.socket.reconnect_ivl = -1  # a restarted daemon knows nothing of this session
-        self.socket.sndhwm = self.socket.rcvhwm = 0
-        self.monitor = self.socket.get_monitor_socket(_WATCHED)
-        try:
-            (_connect_remote if address.is_remote else _connect_local)(self)
-        except BaseException:
-            self.close()
-            raise
+    is_own_user = False  # the daemon's, by the kernel's word
+    is_admitted = False  # so that the connection's end means that the daemon went away
+    shortcut: "Doorbell | None" = None  # a thread that waits here is woken in the reader's place
 
-    def is_silent(self) -> bool:
-        """Whether a remote daemon has sent nothing for so long that it counts as dead."""
-        return (
-            self.address.is_remote
-            and self._descriptor is not None
-            and liveness.silent_seconds(self._descriptor) > liveness.DAEMON_SILENCE_SECONDS
-        )
+    @abstractmethod
+    def send(self, message: bytes) -> None:
+        """Sends a message, now or in the reader's next `wait`. Call it on one thread at a time."""
 
-    def why_it_ended(self) -> str | None:
-        """Reads the monitor, and explains the connection's end if it has come."""
-        where = self.address.socket
-        while self.monitor.poll(0):
-            event, value = struct.unpack("=HI", self.monitor.recv_multipart()[0])
-            if event == zmq.EVENT_CONNECTED:
-                self._descriptor = value
-                self.is_own_user = not self.address.is_remote and _user_at(value) == os.geteuid()
-            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self.is_admitted |= self.address.is_remote
-            elif self.is_admitted:
-                return f"The daemon at {where} went away."
-            elif event == zmq.EVENT_CLOSED:
-                return f"No daemon answers at {where}."
-            elif not self.address.is_remote:
-                return f"The daemon at {where} is stopping, or has too many clients. Try again."
-            elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                return (
-                    f"The daemon at {where} does not list this client's key. Have "
-                    f"{self.public_key.hex()} added to `allowed_clients` in its configuration."
-                )
-            else:
-                return (
-                    f"The daemon at {where} refused the handshake. Check that "
-                    "METEWAND_SERVER_KEY is that daemon's public key."
-                )
-        if self.is_silent():
-            seconds = liveness.DAEMON_SILENCE_SECONDS
-            return f"The daemon at {where} went away: nothing has come from it for {seconds:g} s."
-        return None
+    @abstractmethod
+    def wait(self, timeout: float | None) -> None:
+        """Blocks the reader until there may be a message, or until `wake`."""
+
+    @abstractmethod
+    def wake(self) -> None: ...
+
+    @abstractmethod
+    def receive(self, handle: Handler) -> None:
+        """Handles the messages that have come. Raises DaemonUnavailable after the last."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Doorbell:
+    """Lets a thread sleep until a socket has input, or until another thread rings.
+
+    Of a socket's doorbells, the kernel wakes only the oldest at which a thread is sleeping.
+    """
+
+    def __init__(self, watched: int) -> None:
+        self._rings = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.poller = select.epoll()
+        self.poller.register(self._rings, select.EPOLLIN | select.EPOLLET)  # so it needs no read
+        self.poller.register(watched, select.EPOLLIN | select.EPOLLEXCLUSIVE)
+
+    def wait(self, timeout: float | None) -> None:
+        self.poller.poll(timeout, 3)
+
+    def ring(self) -> None:
+        os.eventfd_write(self._rings, 1)
 
     def close(self) -> None:
-        self._context.destroy(linger=0)
-        if self.path:
-            self.path.close()
+        self.poller.close()
+        os.close(self._rings)
 
 
-def _user_at(descriptor: int) -> int | None:
-    """Returns the id of the user who listens at the other end of a Unix socket."""
-    with contextlib.suppress(OSError), liveness.borrow_socket(descriptor) as connection:
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        return int(struct.unpack("iII", credentials)[1])
-    return None
+class LocalTransport(Transport):
+    """Speaks to the daemon's Unix socket as a worker does, with no thread in between.
+
+    A signal's handler may raise at any point on the main thread. So each step leaves a state from
+    which the reader can go on, at worst by handling one message again.
+    """
+
+    shortcut: Doorbell
+
+    def __init__(self, address: Address) -> None:
+        self._where = address.socket
+        self._unread: list[bytes | memoryview] = []
+        self._unsent: deque[bytes | memoryview] = deque()
+        with contextlib.ExitStack() as opened:
+            self._socket = opened.enter_context(_connect_local(address))
+            credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            self.is_own_user = struct.unpack("iII", credentials)[1] == os.geteuid()
+            self._shake_hands()
+            self.shortcut = Doorbell(self._socket.fileno())
+            opened.callback(self.shortcut.close)
+            self._readers = Doorbell(self._socket.fileno())
+            opened.callback(self._readers.close)
+            self._for_room = opened.enter_context(self._socket.dup())  # one entry can't be for both
+            self._opened = opened.pop_all()
+
+    def send(self, message: bytes) -> None:
+        parts: tuple[bytes | memoryview, ...] = zmtp.header(len(message)), memoryview(message)
+        if not self._unsent and len(message) <= _SMALL_BYTES:
+            frame = b"".join(parts)
+            try:
+                if (sent := self._socket.send(frame, _SEND_FLAGS)) == len(frame):
+                    return
+                parts = (frame[sent:],)
+            except (BlockingIOError, ConnectionError):  # which the reader will deal with
+                pass
+        self._unsent += parts
+        self.wake()
+
+    def wait(self, timeout: float | None) -> None:
+        if self._flush():
+            self._readers.wait(timeout)
+        else:
+            self._readers.poller.register(self._for_room, select.EPOLLOUT)
+            self._readers.wait(timeout)
+            self._readers.poller.unregister(self._for_room)
+
+    def wake(self) -> None:
+        self._readers.ring()
+
+    def receive(self, handle: Handler) -> None:
+        unread, may_have_more = self._unread, True
+        while may_have_more:
+            try:
+                unread += map(self._socket.recv, (_READ_BYTES,))  # one step, which loses nothing
+                size = len(unread[-1])
+            except BlockingIOError:
+                size = -1
+            except ConnectionError:
+                size = 0
+            self._handle_frames(handle)
+            if size == 0:
+                raise self._ended()
+            may_have_more = size == _READ_BYTES
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # since a forked child has the socket too
+        self._opened.close()
+
+    def _shake_hands(self) -> None:
+        self._socket.settimeout(GREETING_SECONDS)
+        try:
+            zmtp.shake_hands(self._socket)
+        except TimeoutError:
+            raise no_answer(self._where) from None
+        except ConnectionError:
+            raise self._ended() from None
+        self._socket.setblocking(False)
+
+    def _ended(self) -> DaemonUnavailable:
+        how = "went away" if self.is_admitted else "is stopping, or has too many clients. Try again"
+        return DaemonUnavailable(f"The daemon at {self._where} {how}.")
+
+    def _flush(self) -> bool:
+        """Sends what the socket has room for, and tells whether that was all."""
+        unsent = self._unsent
+        try:
+            while unsent:
+                sent = self._socket.send(unsent[0], _SEND_FLAGS)
+                if sent < len(unsent[0]):
+                    unsent[0] = unsent[0][sent:]
+                else:
+                    unsent.popleft()
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            unsent.clear()
+        return True
+
+    def _handle_frames(self, handle: Handler) -> None:
+        unread = self._unread
+        while unread:
+            data = memoryview(unread[0])
+            start = 1 + zmtp.size_bytes(data[0]) if data else 1
+            end = start + int.from_bytes(data[1:start])
+            if end <= len(data):
+                handle(data[start:end])
+                unread[:1] = [data[end:]] if end < len(data) else []
+            elif len(unread) > 1 and (len(data) < start or end <= sum(map(len, unread))):
+                unread[:] = [b"".join(unread)]
+            else:
+                return
 
 
-def _connect_local(transport: Transport) -> None:
-    path = transport.address.socket
+def no_answer(where: str) -> DaemonUnavailable:
+    return DaemonUnavailable(f"The daemon at {where} did not answer in {GREETING_SECONDS} s.")
+
+
+def _connect_local(address: Address) -> socket.socket:
+    path = address.socket
     try:
-        _refuse_foreign_directory(transport.address)
-        transport.path = SocketPath(path)
-        # ZeroMQ would keep the reason for a failure to itself.
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.connect(transport.path.name)
+        _refuse_foreign_directory(address)
+        return socket.socket(fileno=zmtp.connect(path).detach())
     except (FileNotFoundError, ConnectionRefusedError):
         is_system = Path(path).parent == SYSTEM_RUNTIME_DIR
         start = "systemctl start metewand" if is_system else "metewand daemon serve"
@@ -123,7 +209,6 @@ def _connect_local(transport: Transport) -> None:
         raise DaemonUnavailable(_explain_permission(Path(path))) from None
     except OSError as error:
         raise DaemonUnavailable(f"Can't connect to {path}: {error.strerror}.") from None
-    transport.socket.connect(transport.path.endpoint)
 
 
 def _refuse_foreign_directory(address: Address) -> None:
@@ -151,31 +236,3 @@ def _explain_permission(path: Path) -> str:
         f"You may not use the daemon at {path}. Ask to be added to {group} and log in again, "
         "or set METEWAND_STATE_DIR to use a daemon of your own."
     )
-
-
-def _connect_remote(transport: Transport) -> None:
-    where = transport.address.socket
-    key_path = keys.client_key_path()
-    if not key_path.exists():
-        raise DaemonUnavailable(
-            f"The daemon at {where} admits only clients with a key, and there is none in "
-            f"{key_path}. Run `metewand keys`, and have the key it prints added to the daemon's "
-            "`allowed_clients`."
-        )
-    if not (server_key := os.environ.get("METEWAND_SERVER_KEY")):
-        raise DaemonUnavailable(
-            f"Set METEWAND_SERVER_KEY to the public key of the daemon at {where}. "
-            "`metewand keys --server` prints it there."
-        )
-    secret = keys.read_secret_key(key_path)
-    transport.public_key = keys.public_key(secret)
-    transport.socket.curve_secretkey = secret
-    transport.socket.curve_publickey = transport.public_key
-    transport.socket.curve_serverkey = keys.parse_key(server_key, "METEWAND_SERVER_KEY")
-    transport.socket.ipv6 = where.startswith("tcp://[")
-    transport.socket.connect_timeout = 5000
-    liveness.send_heartbeats(transport.socket)  # a machine that loses power closes no connection
-    try:
-        transport.socket.connect(where)
-    except zmq.ZMQError:
-        raise DaemonUnavailable(f"{where} is not an address. Write tcp://HOST:PORT.") from None

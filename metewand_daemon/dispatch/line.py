@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 class Prioritized(Protocol):
     priority: int
+    count: int  # what it adds to a line's length
 
 
 T = TypeVar("T", bound=Prioritized)
@@ -32,7 +33,7 @@ class Line(Generic[T]):
         peers[item] = None
         if at_front:
             peers.move_to_end(item, last=False)
-        self.length += 1
+        self.length += item.count
         if self._key:
             self._by_key[self._key(item)][item] = None
             self._by_key[self._key(item)].move_to_end(item, last=not at_front)
@@ -50,7 +51,7 @@ class Line(Generic[T]):
         if not peers:
             del self._by_priority[item.priority]
             del self._priorities[bisect.bisect_left(self._priorities, item.priority)]
-        self.length -= 1
+        self.length -= item.count
         if self._key:
             del self._by_key[key := self._key(item)][item]
             if not self._by_key[key]:

@@ -65,6 +65,14 @@ class TaskJob(Place):
         self.outcome: Any = None
         self.failure: Failure | None = None
 
+    def batch_size(self) -> int:
+        """Says how many of its `count` calls a worker should get at once."""
+        return 1
+
+    def split(self, count: int) -> "TaskJob":
+        """Gives up its first calls, as a job of their own."""
+        raise NotImplementedError
+
 
 class Task:
     __slots__ = (
@@ -78,6 +86,7 @@ class Task:
         "pool",
         "priority",
     )
+    count = 1
 
     def __init__(
         self, job: TaskJob, parent: "Task | None", number: int, pool: str, name: str, payload: Any

@@ -5,6 +5,7 @@
 - But a new worker first gets a time slice, several times as long as its start took. During that
   it takes its runtime's jobs ahead of others of equal priority, and idles a moment for the next.
   So competing programs spend a small share of their time on starts, and each waits a bounded time.
+- Queued calls of one function may share a place, from which a worker takes a batch.
 - When the system refuses a process, the pool makes do with those that it has, and blames no job.
 """
 
@@ -191,7 +192,8 @@ class WorkerAllocation:
 
     def _line_of(self, pool: Pool) -> Iterator[Task]:
         """Gives the pool's waiting tasks in order. Only a higher priority overtakes a child."""
-        roots = (cast(Task, cast(TaskJob, job).root) for job in self._queue.admitted(pool.name))
+        jobs = cast(Iterator[TaskJob], self._queue.admitted(pool.name))
+        roots = (cast(Task, job.root) for job in jobs for _ in range(job.count))
         if not pool.children.length:
             return roots
         return heapq.merge(pool.children, roots, key=lambda task: -task.priority)
@@ -200,11 +202,22 @@ class WorkerAllocation:
         if task.parent:
             self._unqueue(task)
         else:
+            if task.job.count > 1:
+                task = cast(Task, self._front_of(task.job, task.job.batch_size()).root)
             self._queue.start(task.job)
         pool.idle.remove(worker)
         worker.state, worker.job, worker.priority = "busy", task.job, task.priority
         task.job.workers.append(worker)
         self._run(worker, task)
+
+    def _front_of(self, job: TaskJob, count: int) -> TaskJob:
+        """Gives a queued job's first calls a place of their own, unless they are all it has."""
+        if count >= job.count:
+            return job
+        front = job.split(count)
+        self._queue.add_in_place_of(front, job)
+        self._queue.shorten(job, count)
+        return front
 
     def _start_worker(self, pool: Pool, runtime: Hashable) -> None:
         worker = PoolWorker(pool, runtime, self._clock())

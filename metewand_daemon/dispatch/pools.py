@@ -124,6 +124,13 @@ class Pools(WorkerAllocation):
             self._release(worker)
             self._rest(worker)
 
+    def recalled(self, job: TaskJob, finished: int, rest: TaskJob | None) -> None:
+        """A running batch is down to one call: those before it have ended, and the rest wait."""
+        self.pools[job.pool].completed += finished
+        job.count = 1
+        if rest:
+            self._queue.add_in_place_of(rest, job, skipped=finished + 1)
+
     def worker_gone(self, worker: PoolWorker, how: str, had_begun: bool) -> None:
         """The worker has exited. `how` ends a sentence on it; `had_begun` is of its last task."""
         pool, stack, state = worker.pool, worker.stack, worker.state
@@ -214,10 +221,11 @@ class Pools(WorkerAllocation):
         """Counts a failed start against a job, or a broken interpreter would be tried for ever."""
         for task, _ in zip(self._line_of(pool), range(pool.settings.size), strict=False):
             if task.job.runtime == runtime:
-                task.job.failed_starts += 1
-                if task.job.failed_starts == _STARTS_PER_JOB:
+                job = self._front_of(task.job, 1)
+                job.failed_starts += 1
+                if job.failed_starts == _STARTS_PER_JOB:
                     message = f"A worker for {task.name} could not start: it {how.rstrip('.')}."
-                    self.fail(task.job, Failure("setup_failure", message))
+                    self.fail(job, Failure("setup_failure", message))
                 return
 
     def _put_back(self, task: Task, worker: PoolWorker) -> None:

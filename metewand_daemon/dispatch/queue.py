@@ -18,13 +18,14 @@ from metewand_daemon.dispatch.line import Line
 
 
 class Place:
-    """One try of a job, or an executor's call, in the queue."""
+    """One try of a job, or some of an executor's calls, in the queue."""
 
-    __slots__ = ("job_id", "pool", "priority", "rank", "turn")
+    __slots__ = ("count", "job_id", "pool", "priority", "rank", "turn")
     turn: "Turn"  # from when it is queued
 
     def __init__(self, pool: str | None, priority: int) -> None:
         self.job_id: int | None = None  # a call has none
+        self.count = 1  # of calls, each of which has a rank of its own, from `rank` on
         self.pool = pool
         self.priority = priority
         self.rank = (0, 0)  # lower is ahead
@@ -59,7 +60,7 @@ class JobQueue:
         self.running: dict[Place, None] = {}
         self.outermost = self.innermost = Turn(None, pools)
         self._turns = [self.outermost]
-        self._arrivals = itertools.count()
+        self._arrivals = 0
 
     @property
     def has_the_machine(self) -> Place | None:
@@ -79,7 +80,8 @@ class JobQueue:
         return itertools.chain(*reversed(self._turns))
 
     def add(self, job: Place, turn: Turn | None = None) -> None:
-        job.turn, job.rank = turn or self.outermost, (-job.priority, next(self._arrivals))
+        job.turn, job.rank = turn or self.outermost, (-job.priority, self._arrivals)
+        self._arrivals += job.count
         job.turn.lines[job.pool].add(job)
         job.turn.uses_pools |= job.pool is not None
 
@@ -95,10 +97,16 @@ class JobQueue:
         self.remove(job)
         self.add_in_place_of(job, job)
 
-    def add_in_place_of(self, job: Place, earlier: Place) -> None:
-        """Queues a job at the rank of an earlier try."""
-        job.turn, job.rank = earlier.turn, earlier.rank
+    def add_in_place_of(self, job: Place, earlier: Place, skipped: int = 0) -> None:
+        """Queues a job at the rank of an earlier try, or calls so many ranks behind that."""
+        job.turn, job.rank = earlier.turn, (earlier.rank[0], earlier.rank[1] + skipped)
         job.turn.lines[job.pool].add_near_front(job, lambda other: other.rank < job.rank)
+
+    def shorten(self, calls: Place, by: int) -> None:
+        """Notes that some of the queued calls have left it, though not all."""
+        calls.count -= by
+        calls.rank = calls.rank[0], calls.rank[1] + by
+        calls.turn.lines[calls.pool].length -= by
 
     def reprioritize(self, job: Place, priority: int) -> None:
         """Moves a queued job to where it would be if it had come with this priority."""

@@ -7,6 +7,7 @@ Likewise a `Measure` in paired order is answered with `TurnTaken`, and so is eac
 `EndTurns` brings its `Measured`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -132,6 +133,7 @@ class RunTask(LinkMessage):
     is_shown: bool = False  # a pickled result needs its repr
     splits_output: bool = False  # or else its stderr goes to its stdout
     initializer: tuple[FunctionRef, Value] | None = None  # to call first, and keep the effects of
+    followers: Sequence[bytes] = ()  # the arguments of a batch's further calls: see `result_log`
 
 
 class Continue(LinkMessage):
@@ -205,6 +207,8 @@ class Finished(LinkMessage):
     outcome: Outcome
     left_processes: bool
     left_threads: bool = False
+    calls: int = 1  # that the order came to, of which this is the last
+    seconds: float = 0.0  # that they took
 
 
 Order = (

@@ -12,10 +12,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from metewand_worker.clocks import Clock
+from metewand_worker.link import result_log
 
 DESCRIPTOR = 3  # where a worker finds it
 
 _LAYOUT = struct.Struct("4q")
+_FILE_BYTES = result_log.START + result_log.ROOM
 _TASKS_STARTED, _PHASE, _PHASE_STARTED, _WORK_STARTED = range(4)
 
 
@@ -40,7 +42,7 @@ def create(directory: str | os.PathLike[str]) -> int:
     import tempfile
 
     with tempfile.TemporaryFile(dir=directory) as file:
-        file.write(bytes(_LAYOUT.size))  # not a hole, which a full disk would turn into SIGBUS
+        file.write(bytes(_FILE_BYTES))  # not a hole, which a full disk would turn into SIGBUS
         return os.dup(file.fileno())
 
 
@@ -52,8 +54,10 @@ class SharedStatus:
     """The worker's end, which writes."""
 
     def __init__(self, descriptor: int) -> None:
-        self._cells = memoryview(mmap.mmap(descriptor, _LAYOUT.size)).cast("q")
-        os.close(descriptor)
+        memory = memoryview(mmap.mmap(descriptor, _FILE_BYTES))
+        self._cells = memory[: _LAYOUT.size].cast("q")
+        self.result_log = result_log.ResultLog(descriptor, memory)
+        os.set_inheritable(descriptor, False)
 
     def count_task(self) -> None:
         self._cells[_TASKS_STARTED] += 1

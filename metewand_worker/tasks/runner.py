@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any
 
+from metewand_worker.clocks import Clock
 from metewand_worker.link.connection import Link
 from metewand_worker.link.messages import Continue, Enqueue, Finished, Outcome, RunTask, Threw
 from metewand_worker.link.shared_status import SharedStatus
@@ -47,14 +48,22 @@ class Runner:
         return Threw(outcome.raised, in_initializer=True) if isinstance(outcome, Threw) else None
 
     def run_from_pool(self, order: RunTask) -> Finished:
-        """Runs a task on an idle worker."""
+        """Runs a task on an idle worker, and then its followers for as long as that may go on."""
+        started, calls, log = Clock.wall_ns(), 1, self._status.result_log
+        log.begin()
         outcome = self._run(order)
-        _signal.alarm(0)  # which would go off in another job
-        if sys.getrecursionlimit() < self._recursion_limit:  # a module may raise it for good
-            sys.setrecursionlimit(self._recursion_limit)
-        if self.keeps_processes:  # which are suspended for a measurement, as its threads are
-            return Finished(outcome, False, left_threads=True)
-        return Finished(outcome, has_children(), left_threads=_thread._count() > 0)
+        left_processes = self._tidy_up()
+        for arguments in order.followers:
+            if left_processes or type(outcome) is not bytes or not log.add(outcome):
+                break
+            self._baseline.restore()
+            order.arguments = arguments
+            outcome, calls = self._call(order), calls + 1
+            left_processes = self._tidy_up()
+        # Kept processes are suspended for a measurement, as threads are.
+        left_threads = self.keeps_processes or _thread._count() > 0
+        seconds = (Clock.wall_ns() - started) / 1e9
+        return Finished(outcome, left_processes, left_threads, calls, seconds)
 
     def keep_variable(self, name: bytes, value: bytes | None) -> None:
         """Makes a change to the environment last, in every state that a task may go back to."""
@@ -84,6 +93,9 @@ class Runner:
         if not order.initializer:  # which has counted it
             self._status.count_task()
         self.directory = order.directory
+        return self._call(order)
+
+    def _call(self, order: RunTask) -> Outcome:
         if order.splits_output:
             _buffer_lines()
         else:
@@ -93,6 +105,13 @@ class Runner:
         outcome = frame.run(find, order.arguments, order.each, order.is_shown)
         _flush()
         return outcome
+
+    def _tidy_up(self) -> bool:
+        """Undoes what a task must not pass on, and tells whether it has left processes."""
+        _signal.alarm(0)  # which would go off in another job
+        if sys.getrecursionlimit() < self._recursion_limit:  # a module may raise it for good
+            sys.setrecursionlimit(self._recursion_limit)
+        return not self.keeps_processes and has_children()
 
 
 def _load(function: FunctionRef, directory: str | None) -> Any:

@@ -61,6 +61,10 @@ class _Program:
         self._looked += time.thread_time() - started
         return not is_current
 
+    @property
+    def next_look(self) -> float:
+        return self._period_ends if self._looked > _LOOKING_SECONDS else 0.0
+
     def take_imported(self) -> None:
         """Takes the local modules in `sys.modules`. One that can't be taken may not be needed."""
         if self._module_count == len(sys.modules):
@@ -102,6 +106,7 @@ class ProgramSnapshots:
 
     def __init__(self, limit: int = MAX_BYTES, is_remote: bool = False) -> None:
         self._limit, self._is_remote = limit, is_remote
+        self.next_look = 0.0  # until then, a call of the last function looks for no edits
         self._programs: dict[tuple[Any, ...], _Program] = {}  # by where imports look
         # The text that each module was imported from. A reload gives it a new spec.
         self._imported: dict[ModuleType, tuple[Any, tuple[File, bytes]]] = {}
@@ -140,7 +145,7 @@ class ProgramSnapshots:
             if type(key) is not str:
                 program.take_imported()
             snapshot = program.current(self._is_remote)
-            self._programs[place] = program
+            self._programs[place], self.next_look = program, program.next_look
             if len(self._programs) > _KEPT:
                 del self._programs[next(iter(self._programs))]
             return ref if key else refer_to_pickled(function), snapshot

@@ -17,7 +17,7 @@ from metewand_daemon.supervisor.pools.callers import Caller
 from metewand_daemon.supervisor.pools.driver import Send, TaskTree
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
-from metewand_daemon.supervisor.processes.workers import discard
+from metewand_daemon.supervisor.processes.workers import Worker, discard
 from metewand_worker.link.messages import Spilled, Threw
 from metewand_worker.outcomes import Failure
 
@@ -89,9 +89,9 @@ class DurableTask(LiveJob):
         assert isinstance(spec, TaskSpec)
         self.capture = self._pools.begin(tree, spec.timeout)
         if isinstance(spec.arguments, Parcel):
-            send((spec.function, Spilled(str(self._blobs.path(spec.arguments.name))), False))
+            send((spec.function, Spilled(str(self._blobs.path(spec.arguments.name))), False), [])
         else:
-            send((spec.function, spec.arguments, False))
+            send((spec.function, spec.arguments, False), [])
 
     async def _store_large_value(self, value: Spilled, success: Ending) -> None:
         path, self._pins = Path(value.path), Pins()
@@ -113,7 +113,7 @@ class _Try(TaskTree):
     job: DurableTask
     send: Send | None  # to the worker that waits for it
 
-    def begin(self, send: Send) -> None:
+    def begin(self, worker: Worker, send: Send) -> None:
         self.send = send
         self.job.report(Started(self.job))
 

@@ -18,7 +18,7 @@ from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure
 
 Payload = tuple[FunctionRef, Value, bool]  # the function, its arguments, and `RunTask.each`
-Send = Callable[[Payload], None]
+Send = Callable[[Payload, list[bytes]], None]  # with `RunTask.followers`
 
 
 class WorkerSetup(NamedTuple):
@@ -50,8 +50,15 @@ class TaskTree(TaskJob):
             self.deadline.cancel()
             self.deadline = None
 
-    def begin(self, send: Send) -> None:
+    def begin(self, worker: Worker, send: Send) -> None:
         """A worker is ready for the root task, and waits until `send` is called."""
+
+    def recall(self) -> "TaskTree | None":
+        """Cuts a running batch down to the call that its worker is at. Gives those behind that."""
+        return None
+
+    def note_pace(self, calls: int, seconds: float) -> None:
+        """Its worker has made so many calls in that time."""
 
     def was_put_back(self) -> None:
         pass
@@ -135,10 +142,10 @@ class PoolDriver:
     def _run(self, worker: Worker, task: pool_model.Task) -> None:
         tree = cast(TaskTree, task.job)
 
-        def send(payload: Payload) -> None:
+        def send(payload: Payload, followers: list[bytes]) -> None:
             process, relay = worker.process, tree.relay
             if relay and relay.is_behind:
-                relay.postponed.append(functools.partial(send, payload))
+                relay.postponed.append(functools.partial(send, payload, followers))
                 return
             function, arguments, each = payload
             process.capture, process.on_output = tree.capture, tree.wrote_output
@@ -148,6 +155,7 @@ class PoolDriver:
             order = messages.RunTask(
                 function, arguments, tree.directory, task.depth, each, is_shown, bool(relay)
             )
+            order.followers = followers
             if tree.setup and tree.setup.initializer:
                 if worker.tasks_sent == 1:
                     order.initializer = tree.setup.initializer
@@ -158,9 +166,9 @@ class PoolDriver:
         worker.tasks_sent += 1
         worker.began_last_task = False  # in case it has died, and the pool is yet to hear of it
         if task.parent:
-            send(task.payload)
+            send(task.payload, [])
         else:
-            tree.begin(send)
+            tree.begin(worker, send)
 
     def _receive(
         self,
@@ -171,6 +179,7 @@ class PoolDriver:
         if place.state != "busy":
             return
         tree = cast(TaskTree, place.job)
+        tree.recall()
         if isinstance(report, messages.Enqueue):
             children = [
                 ChildSpec(
@@ -190,6 +199,8 @@ class PoolDriver:
             is_root = place.stack[-1].parent is None
             outcome = _claim(worker, report.outcome, None if is_root else tree)
             is_untidy = report.left_processes and self._replaces_untidy_workers
+            if is_root:
+                tree.note_pace(report.calls, report.seconds)
             if len(place.stack) == 1:
                 worker.tasks_from_pool += 1
                 worker.has_stray_threads = report.left_threads

@@ -119,8 +119,17 @@ class PoolManager:
 
     def fail(self, trees: Iterable[TaskTree], failure: Failure) -> None:
         for tree in trees:
+            if unbegun := tree.recall():
+                self._machine.fail(unbegun, failure)
             self._machine.fail(tree, failure)
         self.dispatch()
+
+    def take_back(self, batch: TaskTree, finished: int, rest: TaskTree | None) -> None:
+        """Queues the `rest` of a recalled batch. Its current call gets the full time limit."""
+        self._machine.recalled(batch, finished, rest)
+        if batch.deadline and finished:
+            batch.stop_clock()
+            self.begin(batch, None)
 
     @property
     def has_stray_threads(self) -> bool:
@@ -203,6 +212,7 @@ class PoolManager:
         self._spawn(worker.quit(None))
 
     def _time_out(self, tree: TaskTree, failure: Failure) -> None:
+        tree.recall()
         running = dict.fromkeys(worker.stack[-1].name for worker in tree.workers if worker.stack)
         message = f"{failure.message} It was running {', '.join(running)}."
         self.fail([tree], Failure(failure.code, message))
@@ -246,6 +256,8 @@ class PoolManager:
             how = f"was stopped ({worker.kill_reason.message.rstrip('.')})"
         if worker.kill_reason is FILES_LOST:
             self._machine.excuse(place)
+        if place.job and worker.began_last_task:
+            cast(TaskTree, place.job).recall()
         process = worker.process
         self._report_gone(place, how or process.how_it_ended, worker.began_last_task, process.errno)
 

@@ -17,7 +17,7 @@ from metewand_daemon.supervisor.deadlines import Deadline
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.router import Router
 from metewand_daemon.supervisor.state.directory import StateDir
-from metewand_worker.link import messages, shared_status
+from metewand_worker.link import messages, result_log, shared_status
 from metewand_worker.link.messages import Order, Report, Spilled, Value
 from metewand_worker.outcomes import Failure
 from metewand_worker.surroundings import Surroundings
@@ -71,6 +71,7 @@ class Worker:
         self.tasks_sent = 0
         self.tasks_from_pool = 0  # that it has finished
         self.began_last_task = False  # known once it has ended
+        self._logged: list[bytes] | None = []  # None while its result log is open
         self._workers = workers
         self._peer = self.name.encode()
         self._checkout: Checkout | None = None
@@ -186,6 +187,21 @@ class Worker:
     def read_status(self) -> shared_status.Reading:
         return shared_status.read(self._status)
 
+    def open_result_log(self) -> None:
+        """Prepares for an order with a batch of calls."""
+        self._logged = []
+        if self._cleaned_up is None:
+            self._logged = None
+            result_log.reopen(self._status)
+
+    def close_result_log(self) -> list[bytes]:
+        """Ends its batch with the current call, and returns the results of those before that."""
+        if self._logged is None:
+            self._logged = result_log.close(self._status)
+            self._workers.state_dir.watcher.catch_up()
+            self.process.drain()  # what they wrote comes before their results
+        return self._logged
+
     def kill_with(self, kill_reason: Failure) -> None:
         self.kill_reason = self.kill_reason or kill_reason
         self.process.kill()
@@ -215,6 +231,7 @@ class Worker:
             self._workers.state_dir.watcher.catch_up()  # a deletion may be why it has ended
             self.watches = []
             self.began_last_task = self.read_status().tasks_started >= self.tasks_sent
+            self.close_result_log()
             os.close(self._status)
             del self._workers.by_peer[self._peer]
             self._checkout = self.on_task_report = None

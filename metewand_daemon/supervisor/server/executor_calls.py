@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from metewand_daemon.dispatch.queue import JobQueue
@@ -15,23 +17,25 @@ from metewand_daemon.protocol.requests import Answer, Call
 from metewand_daemon.supervisor.background import Spawn
 from metewand_daemon.supervisor.failures import failure_from
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
-from metewand_daemon.supervisor.pools.driver import Payload, Send, TaskTree
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.output_relay import OutputRelay
 from metewand_daemon.supervisor.processes.workers import discard
+from metewand_daemon.supervisor.server.call_batches import CallBatch
 from metewand_daemon.supervisor.server.executors import OpenedExecutor
 from metewand_daemon.supervisor.server.sessions import Session
 from metewand_worker.link.messages import Spilled, Threw, Value
+from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.outcomes import Failure
 
 # Past this, the arguments of one session's queued calls wait on disk.
 _MAX_BYTES_IN_MEMORY = 64 << 20
-_SMALL_BYTES = 1024  # not worth a file
+_SMALL_BYTES = 1024  # not worth a file, and fit for a batch
 _BYTES_PER_MESSAGE = 1 << 20
 _MANY_CALLS = 32
 _GATHERING_SECONDS = 0.002
 _LOOK_SECONDS, _LOOKS_BEFORE_NOTICE = 0.25, 8
 
+_ALL_BUT_ARGUMENTS = operator.attrgetter("function", "runtime", "executor", "each")
 _WITHDRAWN = Failure("cancelled", "The call was withdrawn.")
 _CLIENT_GONE = Failure("cancelled", "The client went away.")
 _KILLED = Failure("task_crash", "The executor's workers were killed.")
@@ -122,14 +126,15 @@ class _SessionCalls:
         self._new_path = new_path
         self._limit = limit
         self._session = session
-        self._unanswered: dict[int, _CallTree] = {}
+        self.batch_of: dict[int, CallBatch] = {}
+        self.batch_sizes: dict[FunctionRef, int] = {}
         self._bytes_in_memory = 0
         self._answers: list[Answer] = []
         self._answer_bytes = 0
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._unanswered)
+        return bool(self.batch_of)
 
     def open_executor(self, request: requests.OpenExecutor) -> int:
         if request.executor in self.executors:
@@ -138,76 +143,101 @@ class _SessionCalls:
             self.pools.require_pool(request.pool)
         initargs = request.initargs
         held = self._hold(initargs) if isinstance(initargs, Parcel) else initargs
-        executor = OpenedExecutor(request, held, self._queue, self.pools)
+        executor = OpenedExecutor(request, held, self._queue, self.pools, self.relay)
         self.executors[request.executor] = executor
         return executor.size
 
     def add(self, calls: list[Call]) -> None:
-        for call in calls:
-            try:
-                tree = self._tree_for(call)
-            except (MetewandError, OSError) as error:
-                if isinstance(call.arguments, Parcel):
-                    self._session.transfers.discard(call.arguments.name)
-                self._send(Answer(call.number, failure=failure_from(error)))
-            else:
-                self._unanswered[call.number] = tree
-                (tree.executor.enqueue if tree.executor else self._queue.add)(
-                    tree, self._session.find_turn()
-                )
-                if tree.executor and tree.executor.breakage:
-                    self._fail([tree], tree.executor.breakage)
+        for batch in self._in_batches(calls):
+            batch.count, executor = len(batch.calls), batch.executor
+            (executor.enqueue if executor else self._queue.add)(batch, self._session.find_turn())
+            if executor and executor.breakage:
+                self._fail([batch], executor.breakage)
         self.pools.dispatch()
         if self.executors and not self._is_watched:
             self._watch(0)
 
     def withdraw(self, request: requests.Withdraw) -> list[int]:
-        trees = (self._unanswered.get(number) for number in dict.fromkeys(request.numbers))
-        queued = [it for it in trees if it and not it.is_over and it not in self._queue.running]
-        if queued and request.spares_starting:
-            del queued[: self.pools.workers_starting_for(queued[0])]
-        self._fail(queued, _WITHDRAWN)
-        return [tree.number for tree in queued]
+        numbers = [it for it in dict.fromkeys(request.numbers) if self._is_queued(it)]
+        if numbers and request.spares_starting:
+            del numbers[: self.pools.workers_starting_for(self.batch_of[numbers[0]])]
+        emptied = []
+        for number in numbers:
+            if (batch := self.batch_of[number]).count == 1:
+                emptied.append(batch)
+            else:
+                del batch.calls[number], self.batch_of[number]
+                self._queue.shorten(batch, 1)
+        self._fail(emptied, _WITHDRAWN)
+        return numbers
 
     def is_running(self, number: int) -> bool:
-        return self._unanswered.get(number) in self._queue.running
+        is_queued = self._is_queued(number)
+        is_running = not is_queued and self.batch_of.get(number) in self._queue.running
+        self.pools.dispatch()
+        return is_running
 
     def fail_all(self, failure: Failure, executor: OpenedExecutor | None = None) -> None:
         """Fails the session's calls, or only those of one executor."""
-        trees = self._unanswered.values()
-        self._fail([it for it in trees if executor in (None, it.executor)], failure)
+        batches = dict.fromkeys(self.batch_of.values())
+        self._fail([it for it in batches if executor in (None, it.executor)], failure)
 
-    def answer(self, tree: "_CallTree") -> None:
-        del self._unanswered[tree.number]
-        if executor := tree.executor:
-            is_broken = tree.failure and tree.failure.code == "initializer_failure"
-            if is_broken and tree.failure and not executor.breakage:
-                executor.breakage = tree.failure
-                self.fail_all(tree.failure, executor)
+    def answer(self, batch: CallBatch) -> None:
+        """Answers a call that has ended, or several that have failed together."""
+        for number in batch.calls:
+            del self.batch_of[number]
+        if executor := batch.executor:
+            is_broken = batch.failure and batch.failure.code == "initializer_failure"
+            if is_broken and batch.failure and not executor.breakage:
+                executor.breakage = batch.failure
+                self.fail_all(batch.failure, executor)
             executor.note_end_of_call()
-        arguments, outcome = tree.payload[1], tree.outcome
-        if isinstance(arguments, bytes):
-            self._bytes_in_memory -= len(arguments)
+        for arguments in batch.calls.values():
+            if not isinstance(arguments, bytes):
+                discard(arguments)
+            elif len(arguments) > _SMALL_BYTES:
+                self._bytes_in_memory -= len(arguments)
+        if batch.failure is _WITHDRAWN or not self._session.is_open:
+            discard(batch.outcome)
         else:
-            discard(arguments)
-        if tree.failure is _WITHDRAWN or not self._session.is_open:
-            discard(outcome)
-            return
-        answer = Answer(tree.number, failure=tree.failure)
+            self._send_outcome(batch)
+
+    def answer_logged(self, numbers: list[int], values: list[bytes]) -> None:
+        """Answers the calls that a worker finished in the course of a batch."""
+        for number in numbers:
+            del self.batch_of[number]
+        kept = map(self._kept, values) if self._session.is_far_behind else values
+        self._send(map(Answer, numbers, kept), sum(map(len, values)) + 16 * len(values))
+
+    def _send_outcome(self, batch: CallBatch) -> None:
+        number, *others = batch.calls
+        answer, outcome, size = Answer(number, failure=batch.failure), batch.outcome, 256
         if isinstance(outcome, bytes):
-            answer.value = outcome
-            if len(outcome) > _SMALL_BYTES and self._session.is_far_behind:
-                with contextlib.suppress(OSError):
-                    answer.value = self._session.transfers.offer(self._spill(outcome).path)
+            answer.value, size = self._kept(outcome), size + len(outcome)
         elif isinstance(outcome, Threw):
             answer.raised = outcome.raised
         elif isinstance(outcome, Spilled):
             answer.value = self._session.transfers.offer(outcome.path)
-        if tree.capture and tree.capture.size:
-            answer.output = tree.capture.kept("").since()
-        self._send(answer)
+        if batch.capture and batch.capture.size:
+            answer.output = batch.capture.kept("").since()
+        failed = [Answer(it, failure=batch.failure) for it in others]
+        self._send([answer, *failed], size + len(answer.output) + 256 * len(failed))
 
-    def _fail(self, trees: list["_CallTree"], failure: Failure) -> None:
+    def _kept(self, value: bytes) -> bytes | Parcel:
+        """Puts a result on disk if the client is far behind with its reading."""
+        if len(value) > _SMALL_BYTES and self._session.is_far_behind:
+            with contextlib.suppress(OSError):
+                return self._session.transfers.offer(self._spill(value).path)
+        return value
+
+    def _is_queued(self, number: int) -> bool:
+        """Tells whether a call is yet to begin, and sees that it doesn't before a dispatch."""
+        if batch := self.batch_of.get(number):
+            batch.recall()
+        batch = self.batch_of.get(number)
+        return bool(batch and not batch.is_over and batch not in self._queue.running)
+
+    def _fail(self, trees: list[CallBatch], failure: Failure) -> None:
         for tree in trees:
             if tree.executor:
                 tree.executor.stop_holding(tree)
@@ -215,22 +245,45 @@ class _SessionCalls:
 
     def _watch(self, looks_while_held: int) -> None:
         """Looks at the next call now and then, and tells the client once if it stays held."""
-        waiting = (it for it in self._unanswered.values() if it not in self._queue.running)
+        waiting = (it for it in self.batch_of.values() if it not in self._queue.running)
         reason = (first := next(waiting, None)) and self._scheduler.hindrance(first)
-        self._is_watched = bool(self._unanswered)
+        self._is_watched = bool(self.batch_of)
         if reason and looks_while_held == _LOOKS_BEFORE_NOTICE:
             self._session.send(requests.CallsHeld(waiting_for=reason))
         elif self._is_watched:
             looks = looks_while_held + 1 if reason else 0
             asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._watch, looks)
 
-    def _tree_for(self, call: Call) -> "_CallTree":
+    def _in_batches(self, calls: list[Call]) -> list[CallBatch]:
+        """Takes calls in, and gives one batch for each stretch that may share a worker's order."""
+        batches, batch_of = [], self.batch_of
+        for _, alike in itertools.groupby(calls, _ALL_BUT_ARGUMENTS):
+            batch = None  # that may take more
+            for call in alike:
+                number, arguments = call.number, call.arguments
+                is_small = type(arguments) is bytes and len(arguments) <= _SMALL_BYTES
+                if batch and is_small and number not in batch_of and len(batch_of) < self._limit:
+                    batch.calls[number], batch_of[number] = arguments, batch  # type: ignore[assignment]
+                    continue
+                try:
+                    batch = batch_of[number] = self._batch_for(call)
+                except (MetewandError, OSError) as error:
+                    if isinstance(arguments, Parcel):
+                        self._session.transfers.discard(arguments.name)
+                    self._send([Answer(number, failure=failure_from(error))], 256)
+                else:
+                    batches.append(batch)
+                    if not (is_small and batch.executor) or batch.executor.counts_calls:
+                        batch = None
+        return batches
+
+    def _batch_for(self, call: Call) -> CallBatch:
         runtime, caller = self._session.runtimes.get(call.runtime, (None, None))
         if runtime is None or caller is None:
             raise UsageError("A call's runtime must be registered in the same session.")
-        if call.number in self._unanswered:
+        if call.number in self.batch_of:
             raise UsageError(f"Call {call.number} is already under way.")
-        if len(self._unanswered) >= (limit := self._limit):
+        if len(self.batch_of) >= (limit := self._limit):
             raise LimitExceeded(f"This client has {limit:,} calls queued (`max_queued_jobs`).")
         if executor := self.executors.get(call.executor):
             pool = executor.pool
@@ -240,19 +293,17 @@ class _SessionCalls:
         else:
             self.pools.require_pool(call.pool)
             pool, key = call.pool, self.pools.worker_key(call.pool, runtime, caller)
-        tree = _CallTree(pool, 0, key, call.function.name, runtime.directory)
-        tree.calls, tree.number, tree.executor = self, call.number, executor
-        if executor:
-            tree.relay, tree.setup = self.relay, executor.setup
-        tree.payload = call.function, self._hold(call.arguments), call.each
-        return tree
+        batch = CallBatch(self, executor, call.function, call.each, pool, key, runtime.directory)
+        batch.calls[call.number] = self._hold(call.arguments)
+        return batch
 
     def _hold(self, arguments: bytes | Parcel) -> Value:
         if isinstance(arguments, Parcel):
             return Spilled(str(self._session.transfers.take(arguments)))
-        if self._bytes_in_memory > _MAX_BYTES_IN_MEMORY and len(arguments) > _SMALL_BYTES:
-            return self._spill(arguments)
-        self._bytes_in_memory += len(arguments)
+        if len(arguments) > _SMALL_BYTES:
+            if self._bytes_in_memory > _MAX_BYTES_IN_MEMORY:
+                return self._spill(arguments)
+            self._bytes_in_memory += len(arguments)
         return arguments
 
     def _spill(self, value: bytes) -> Spilled:
@@ -260,17 +311,16 @@ class _SessionCalls:
         path.write_bytes(value)
         return Spilled(str(path))
 
-    def _send(self, answer: Answer) -> None:
-        """Sends an answer with those of this turn of the loop, or of a moment if many are due."""
-        self._answers.append(answer)
-        self._answer_bytes += 256 + len(answer.output)
-        if isinstance(answer.value, bytes):
-            self._answer_bytes += len(answer.value)
-        if not self._unanswered or self._answer_bytes > _BYTES_PER_MESSAGE:
+    def _send(self, answers: Iterable[Answer], size: int) -> None:
+        """Sends answers with those of this turn of the loop, or of a moment if many are due."""
+        were_none = not self._answers
+        self._answers += answers
+        self._answer_bytes += size
+        if not self.batch_of or self._answer_bytes > _BYTES_PER_MESSAGE:
             self._flush()
-        elif len(self._answers) == 1:
+        elif were_none and self._answers:
             loop = asyncio.get_running_loop()
-            if len(self._unanswered) < _MANY_CALLS:
+            if len(self.batch_of) < _MANY_CALLS:
                 loop.call_soon(self._flush)
             else:
                 loop.call_later(_GATHERING_SECONDS, self._flush)
@@ -279,18 +329,3 @@ class _SessionCalls:
         if answers := self._answers:
             self._answers, self._answer_bytes = [], 0
             self._session.send(requests.Answers(answers=answers))
-
-
-class _CallTree(TaskTree):
-    __slots__ = ("calls", "executor", "number", "payload")
-    calls: _SessionCalls
-    executor: OpenedExecutor | None
-    number: int
-    payload: Payload
-
-    def begin(self, send: Send) -> None:
-        self.calls.pools.begin(self, None)
-        send(self.payload)
-
-    def ended(self) -> None:
-        self.calls.answer(self)

@@ -9,6 +9,7 @@ from metewand_daemon.dispatch.queue import JobQueue, Turn
 from metewand_daemon.protocol.requests import OpenExecutor
 from metewand_daemon.supervisor.pools.driver import TaskTree, WorkerSetup
 from metewand_daemon.supervisor.pools.manager import PoolManager
+from metewand_daemon.supervisor.pools.output_relay import OutputRelay
 from metewand_daemon.supervisor.pools.runtimes import WorkerKey
 from metewand_daemon.supervisor.processes.workers import discard
 from metewand_worker.link.messages import Value
@@ -19,8 +20,14 @@ class OpenedExecutor:
     """Lets one executor's calls into the queue, and ends its pool and its workers with it."""
 
     def __init__(
-        self, request: OpenExecutor, initargs: Value, queue: JobQueue, pools: PoolManager
+        self,
+        request: OpenExecutor,
+        initargs: Value,
+        queue: JobQueue,
+        pools: PoolManager,
+        relay: OutputRelay,
     ) -> None:
+        self.relay = relay
         self._queue = queue
         self._pools = pools
         self._initargs = initargs
@@ -32,6 +39,7 @@ class OpenedExecutor:
             self.pool = request.pool or "default"
             self._room = request.max_workers or math.inf
         self.size = int(min(pools.size_of(self.pool), self._room))
+        self.counts_calls = self._room < math.inf or bool(request.max_tasks_per_worker)
         self.setup = None
         if self._is_dedicated or request.initializer or request.max_tasks_per_worker:
             initializer = (request.initializer, initargs) if request.initializer else None

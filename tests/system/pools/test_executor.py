@@ -192,3 +192,54 @@ def test_a_long_session_keeps_on_disk_only_the_sources_that_a_worker_uses(farm):
             farm.write("edited.py", f"def version(): return {version}")
             assert pool.submit("edited.py:version").result() == version
         until(lambda: len(list(farm.state.glob("metewand-scratch/sources*"))) == 1)
+
+
+def test_an_exception_from_a_signal_loses_no_result_and_a_handler_may_use_the_client(farm):
+    start(farm, size=1)
+    script = """
+        import os, signal, sys
+        from metewand_daemon import Client
+
+        client = Client()
+        pool = client.executor()
+
+        def interrupt_at(line):
+            def trace(frame, event, _):
+                nonlocal line
+                if frame.f_code.co_name in ("_handle", "_handle_frames") and event == "line":
+                    if (line := line - 1) == 0:
+                        raise KeyboardInterrupt
+                return trace
+            return trace
+
+        for line in range(1, 20):
+            future = pool.submit("time:sleep", 0.003)
+            try:
+                sys.settrace(interrupt_at(line))
+                future.result()
+            except KeyboardInterrupt:
+                pass
+            sys.settrace(None)
+            assert future.result(timeout=30) is None
+
+        def handler(*_):
+            print(client.overview().running_count)
+            open("signalled.go", "w").close()
+
+        signal.signal(signal.SIGUSR1, handler)
+        print(pool.submit("sender.py:send", os.getpid()).result())
+    """
+    sender = """
+        import os, psutil, signal, work
+
+        def send(pid):
+            while psutil.Process(pid).status() != "sleeping":
+                pass
+            os.kill(pid, signal.SIGUSR1)
+            work.await_file("signalled.go")
+            return "done"
+    """
+    farm.write("sender.py", sender)
+    assert (
+        farm.cli(farm.write("signals.py", script), program=[sys.executable]).stdout == "1\ndone\n"
+    )
