@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections import defaultdict
 
-from benchmarks.speed import slot_trials, task_trials
+from benchmarks.speed import slot_trials, start_trials, task_trials
 from metewand_daemon.analysis.units import format_size, format_time
 
 TRIALS = {
@@ -16,6 +16,8 @@ TRIALS = {
     "benchopt": slot_trials.benchopt,
     "pyperf": slot_trials.pyperf,
     "imports": slot_trials.imports,
+    "scripts": start_trials.scripts,
+    "commands": start_trials.commands,
     "tasks": task_trials.metewand,
     "ProcessPoolExecutor": task_trials.process_pool_executor,
     "Pool": task_trials.multiprocessing_pool,
@@ -38,12 +40,17 @@ ROWS = {
     "reported": ("Time reported for an empty function", _time),
     "round_trip": ("Empty task, round trip", _time),
     "throughput": ("10,000 empty tasks, one submit each", _rate),
-    "durable": ("The same as durable jobs, in bulk", _rate),
+    "map": ("map over 10,000 quick items", _rate),
+    "pickled": ("2,000 pickled objects there and back", _rate),
+    "durable": ("10,000 empty durable jobs, in bulk", _rate),
     "fan_out": ("Binary fan-out of depth 8", _time),
     "nested_work": ("Nested work, 256 leaves of 10 ms", _time),
     "array": ("A 100 MB array there and back", _time),
     "wake_ups": ("Idle wake-ups", _rate),
     "memory": ("Idle resident memory", format_size),
+    "script": ("A script that maps four calls", _time),
+    "cold_script": ("The same, with no daemon running", _time),
+    "time": ("time --runs 100, two 10 ms commands", _time),
     "status": ("metewand status", _time),
 }
 

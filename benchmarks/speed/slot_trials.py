@@ -102,7 +102,7 @@ def pyperf():
         once = ["--processes", slots, "--values", 1, "--warmups", 0, "--loops", 1]
         return command_seconds(sys.executable, "-m", "pyperf", "timeit", *once, "pass")
 
-    return {"pyperf": {"fresh_slot": _slope(run, 8, 72)}}
+    return {"pyperf": {"fresh_slot": _slope(run, 4, 36)}}
 
 
 def imports():

@@ -13,13 +13,15 @@ from benchmarks.speed import work
 from benchmarks.speed.rig import WORKERS, own_daemon, seconds
 
 TASKS = 10_000
-IDLE_SECONDS = 5
+OBJECTS = 2000
+IDLE_SECONDS = 2
 
 
 def metewand():
     with own_daemon() as client, client.executor() as pool:
         daemon = psutil.Process(client.connect().welcome.pid)
         figures = _through(pool.submit, lambda: [daemon, *daemon.children(recursive=True)])
+        figures |= _mapped(pool) | _pickled(pool)
         figures["durable"] = TASKS / seconds(
             lambda: list(client.results(client.submit_many(work.nothing, range(TASKS))))
         )
@@ -32,7 +34,7 @@ def metewand():
 
 def process_pool_executor():
     with concurrent.futures.ProcessPoolExecutor(WORKERS) as pool:
-        return {"ProcessPoolExecutor": _through(pool.submit, _this_family)}
+        return {"ProcessPoolExecutor": _through(pool.submit, _this_family) | _mapped(pool)}
 
 
 def multiprocessing_pool():
@@ -48,7 +50,7 @@ def loky():
     from loky import ProcessPoolExecutor
 
     with ProcessPoolExecutor(WORKERS) as pool:
-        return {"loky": _through(pool.submit, _this_family)}
+        return {"loky": _through(pool.submit, _this_family) | _pickled(pool)}
 
 
 def dask():
@@ -67,13 +69,13 @@ def dask():
         def submit(function, *arguments):
             return client.submit(function, *arguments, pure=False)
 
-        figures = _through(submit, _this_family, round_trips=200, with_array=False)
+        figures = _through(submit, _this_family, round_trips=100, tasks=1000, with_array=False)
         figures["durable"] = figures["throughput"]
         figures["fan_out"] = seconds(lambda: submit(work.count_leaves_on_dask, 8).result())
         return {"Dask": figures}
 
 
-def _through(submit, family, round_trips=3000, with_array=True):
+def _through(submit, family, round_trips=3000, tasks=TASKS, with_array=True):
     def all_at_once(count):
         for future in [submit(work.nothing) for _ in range(count)]:
             future.result()
@@ -84,7 +86,7 @@ def _through(submit, family, round_trips=3000, with_array=True):
     figures = _idle(family())
     trips = seconds(lambda: [submit(work.nothing).result() for _ in range(round_trips)])
     figures["round_trip"] = trips / round_trips
-    figures["throughput"] = TASKS / seconds(all_at_once, TASKS)
+    figures["throughput"] = tasks / seconds(all_at_once, tasks)
     if with_array:
         import numpy
 
@@ -92,6 +94,20 @@ def _through(submit, family, round_trips=3000, with_array=True):
         submit(work.echo, array[:1]).result()
         figures["array"] = _median_seconds(lambda: submit(work.echo, array).result())
     return figures
+
+
+def _mapped(pool):
+    return {"map": TASKS / seconds(lambda: list(pool.map(work.echo, range(TASKS))))}
+
+
+def _pickled(pool):
+    def there_and_back(orders):
+        futures = [pool.submit(work.echo, order) for order in orders]
+        assert [future.result() for future in futures] == orders
+
+    orders = [work.Order(n, f"customer {n}", [1.5] * 10) for n in range(OBJECTS)]
+    there_and_back(orders[:20])
+    return {"pickled": OBJECTS / seconds(there_and_back, orders)}
 
 
 def _median_seconds(action):
@@ -104,7 +120,7 @@ def _this_family():
 
 
 def _idle(processes):
-    time.sleep(2)  # for what the last task set in motion
+    time.sleep(1.5)  # for what the last task set in motion
     before = _switches(processes)
     time.sleep(IDLE_SECONDS)
     return {

@@ -1,8 +1,17 @@
 """The tasks, the same for every contender."""
 
+from dataclasses import dataclass
+
 from metewand_worker import fan_out
 
 LEAF_SECONDS = 0.01
+
+
+@dataclass
+class Order:
+    number: int
+    customer: str
+    prices: list[float]
 
 
 def nothing(item=None):
