@@ -13,7 +13,7 @@ SERVICE_VENV ?= /opt/metewand
 demo: $(VENV)/installed
 	@state=$$(mktemp -d); export METEWAND_STATE_DIR=$$state METEWAND_SOCKET=; \
 	trap '$(BIN)/metewand daemon stop >/dev/null; rm -rf "$$state"' EXIT; \
-	$(BIN)/metewand run --manifest examples/compression/metewand.yaml
+	$(BIN)/metewand run examples/compression/metewand.yaml
 
 test: $(VENV)/installed-test bytecode
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal

@@ -26,13 +26,13 @@ implementations:
   lzma: {function: compressors.py:with_lzma}
 
 execution-policies:
-  interleaved: {run-order: randomized, worker-reuse: true, warmup-runs: 1}
+  default: {run-order: paired}
 
 experiments:
   - name: text
     problem: compress
     datasets: [python-sources]
     implementations: [zlib, bz2, lzma]
-    execution-policy: interleaved
-    measurement-repetitions: 10
+    measurement-repetitions: auto
+    precision: 5%
     seed: 1

@@ -25,11 +25,11 @@ implementations:
   tomli-2.2.1: {function: parsing.py:Parse, environment: new}
 
 execution-policies:
-  default: {run-order: randomized, warmup-runs: 1, timing-scope: execute_only}
+  default: {run-order: paired, timing-scope: execute_only}
 
 experiments:
   - name: parsing
     problem: parse
     datasets: [lock-file]
     implementations: [tomli-2.0.1, tomli-2.2.1]
-    measurement-repetitions: 10
+    measurement-repetitions: auto

@@ -30,6 +30,7 @@ from metewand_daemon.planning.manifest import (
     Parameter,
     Problem,
 )
+from metewand_daemon.planning.short_form import NO_DATASET, filled_in, is_short
 from metewand_daemon.quantities import parse_percent
 from metewand_worker.values.fields import record_mismatch, show
 
@@ -39,6 +40,8 @@ def build_manifest(
 ) -> Manifest:
     """Converts and checks a document, without looking at any file. Raises the first `Fault`."""
     check_canonical(document, max_nesting)
+    if is_short(document):
+        return _build_short(document, spelling, max_nesting)
     manifest: Manifest = convert(document, manifest_type(), (), spelling)
     manifest.environments.setdefault(DEFAULT_ENVIRONMENT, EnvironmentEntry())
     manifest.execution_policies.setdefault(DEFAULT_EXECUTION_POLICY, ExecutionPolicy())
@@ -48,7 +51,7 @@ def build_manifest(
         require_name(
             entry.environment, manifest.environments, (*path, "environment"), "environment"
         )
-        if isinstance(entry, Dataset) and not (entry.function or entry.files):
+        if isinstance(entry, Dataset) and not (entry.function or entry.files or NO_DATASET in path):
             raise wrong(path, 'needs "function", "files" or both.')
         if isinstance(entry, Implementation):
             _check_implementation(entry, path)
@@ -71,6 +74,21 @@ def build_manifest(
     for index, experiment in enumerate(manifest.experiments):
         _check_cases_differ(manifest, experiment, ("experiments", index))
     return manifest
+
+
+def _build_short(document: Any, spelling: Spelling | None, max_nesting: int) -> Manifest:
+    """Builds a manifest without `experiments`, whose errors can't point to the one it is given."""
+
+    def spelled(path: KeyPath) -> str:
+        return spelling(("name",) if path[0] == "experiments" else path) if spelling else ""
+
+    try:
+        return build_manifest(filled_in(document), spelling and spelled, max_nesting)
+    except Fault as fault:
+        if fault.path[:1] != ("experiments",):
+            raise
+        text = str(fault).replace("experiments[0]", 'the experiment that "experiments" defaults to')
+        raise Fault((), text) from None
 
 
 def code_entries(

@@ -67,7 +67,9 @@ def undecided_experiments(manifest: Manifest, document: dict[str, Any]) -> set[s
     ordered = {name for name, it in policies if (it or {}).get("run-order", "paired") != "paired"}
     return {
         experiment.name
-        for experiment, stated in zip(manifest.experiments, document["experiments"], strict=True)
+        for experiment, stated in zip(
+            manifest.experiments, document.get("experiments") or (), strict=False
+        )
         if "measurement-repetitions" not in stated and experiment.execution_policy not in ordered
     }
 

@@ -19,10 +19,16 @@ _SCALAR = ["string", "number", "boolean"]  # YAML needs no quotes around text su
 
 
 def manifest_schema() -> dict[str, Any]:
+    schema = _schema_of(manifest_type())
+    properties, has_experiments = schema["properties"], {"experiments": {"type": "array"}}
+    properties["experiments"] = {"anyOf": [properties["experiments"], {"type": "null"}]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Metewand manifest",
-        **_schema_of(manifest_type()),
+        **schema,
+        "required": ["version", "name", "implementations"],
+        "if": {"required": ["experiments"], "properties": has_experiments},
+        "then": {"required": schema["required"]},
         "$defs": _formats(),
     }
 

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_starter_is_designed_to_reach_a_verdict(farm):
     farm.cli("init")
-    result = farm.json("run")
+    result = farm.json("run", "--precision", "20%")
     [comparison] = result["comparisons"]
     assert result["counts"]["failed"] == 0 and comparison["metrics"] == {"misplaced": 0}
     # Only a sound design gets an interval. Where it lies is up to the machine.
@@ -22,9 +22,8 @@ def test_the_starter_is_designed_to_reach_a_verdict(farm):
 
 def test_the_compression_example_reports_each_compressors_ratio(farm):
     shutil.copytree(EXAMPLES / "compression", farm.project, dirs_exist_ok=True)
-    manifest = farm.project / "metewand.yaml"
-    manifest.write_text(manifest.read_text().replace("repetitions: 10", "repetitions: 1"))
-    ratios = [summary["metrics"]["ratio"] for summary in farm.json("run")["summaries"]]
+    summaries = farm.json("run", "--repetitions", 1)["summaries"]
+    ratios = [summary["metrics"]["ratio"] for summary in summaries]
     zlib_6, zlib_1, bz2, lzma = ratios
     assert 2 < zlib_1 < zlib_6 < min(bz2, lzma)
 

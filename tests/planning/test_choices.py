@@ -82,7 +82,8 @@ def test_a_part_keeps_its_candidates_identities(planned):
     (part,) = planned(with_second_experiment(), implementations=["index"])
     assert part.candidates == [it for it in whole.candidates if it.implementation == "index"]
     first, second = planned(with_second_experiment(), implementations=["scan"], datasets=["words"])
-    assert first.candidates == second.candidates and len(first.candidates) == 2
+    assert first.candidates == [it for it in whole.candidates if it.implementation == "scan"]
+    assert len(second.candidates) == 2
 
 
 def test_auto_brings_paired_order_where_the_policy_allows_it(planned):

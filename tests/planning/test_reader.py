@@ -288,7 +288,8 @@ def test_any_value_in_any_place_is_planned_or_refused_and_never_crashes(data, ju
     assert make_plan(decode_manifest(encode_manifest(accepted))) == make_plan(accepted)
 
 
-def test_the_manual_starts_with_a_valid_manifest(tmp_path):
+def test_the_manual_starts_with_valid_manifests(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "manifest.md").read_text()
-    example = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]
-    assert make_plan(read(tmp_path, example)).experiments[0].measured_slots == 120
+    examples = re.findall(r"```yaml\n(version: .*?)```", page, re.DOTALL)
+    plans = [make_plan(read(tmp_path, example)) for example in examples]
+    assert [len(plan.experiments[0].candidates) for plan in plans] == [2, 6]

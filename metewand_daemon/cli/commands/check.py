@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from metewand_daemon.analysis.design import design_faults
 from metewand_daemon.analysis.units import format_count
 from metewand_daemon.cli.options import (
     AfterOption,
@@ -34,14 +35,19 @@ def check(
         raise UsageError("--after and --env need --workers, since a plain check queues no job.")
     content = read_manifest(manifest)
     slots = sum(count_slots(content, [experiment.name]) for experiment in content.experiments)
+    faults = [fault for it in content.experiments for fault in design_faults(content, [it.name])]
     result = {
         "benchmark": content.name,
         "manifest_hash": manifest_hash(content),
         "experiments": [experiment.name for experiment in content.experiments],
         "measured_slots": slots,
+        "warnings": faults,
     }
     counts = format_count(len(content.experiments), "experiment"), format_count(slots, "slot")
     sentence = f"{one_line(str(manifest))} is valid: {' with '.join(counts)} to measure."
+    if any(it.measurement_repetitions == "auto" for it in content.experiments):
+        sentence = sentence.removesuffix(".") + " at first, and more until sure."
+    sentence = "\n".join([sentence, *(f"But {one_line(fault)}" for fault in faults)])
     if workers:
         return _check_workers(manifest, env, after or [], result, sentence, output)
     output.result(result, sentence)

@@ -36,18 +36,15 @@ implementations:  # the first is the baseline
   heap: {function: benchmark.py:heap_sort}
 
 execution-policies:
-  interleaved:
-    run-order: randomized  # so that a drifting machine favours nobody
-    worker-reuse: true
-    warmup-runs: 1
+  default:
+    run-order: paired  # the sides take short turns, so that a busy machine favours nobody
 
 experiments:
   - name: comparison
     problem: sort
     datasets: [shuffled]
     implementations: [builtin, heap]
-    execution-policy: interleaved
-    measurement-repetitions: 20
+    measurement-repetitions: auto  # until the answer is sure
     seed: 1
 """
 
@@ -70,7 +67,7 @@ def builtin_sort(data, context):
 
 
 def heap_sort(data, context):
-    heapq.heapify(data)  # each attempt has its own copy of the data
+    heapq.heapify(data)  # each call has its own copy of the data
     return {"values": [heapq.heappop(data) for _ in range(len(data))]}
 
 
