@@ -8,6 +8,7 @@ from metewand_worker.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from metewand_daemon.client import Client, Job
+    from metewand_daemon.client.comparing import compare
     from metewand_daemon.client.executor import Executor
     from metewand_daemon.client.joblib_backend import register_joblib
     from metewand_worker import TaskError
@@ -21,6 +22,7 @@ __all__ = [
     "MetewandError",
     "TaskError",
     "__version__",
+    "compare",
     "register_joblib",
 ]
 
@@ -29,6 +31,7 @@ _HOMES = {
     "Executor": "metewand_daemon.client.executor",
     "Job": "metewand_daemon.client",
     "TaskError": "metewand_worker",
+    "compare": "metewand_daemon.client.comparing",
     "register_joblib": "metewand_daemon.client.joblib_backend",
 }
 

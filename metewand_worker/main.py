@@ -67,6 +67,10 @@ class OrderHandler:
                 return self._runner.run_from_pool(order)
             case messages.Measure():
                 return self._measure(order)
+            case messages.RunUntimed():
+                from metewand_worker.measuring.commands import run_untimed
+
+                run_untimed(order.command, order.role)
             case messages.Reset():
                 if self._implementation:
                     self._implementation.reset()

@@ -51,6 +51,7 @@ MANIFEST_REMEDIES: Remedies = {
 TIME_REMEDIES: Remedies = {
     "unsettled": MANIFEST_REMEDIES["unsettled"],
     "unresolved": "raise --runs to see finer",
+    "sequential_order": "move what differs from --setup to --prepare, so that they can take turns",
     "too_few_blocks": "raise --runs (10 is a good start)",
     "process_left_running": MANIFEST_REMEDIES["process_left_running"],
     "not_interleaved": "give both commands to one `metewand time`",

@@ -84,7 +84,7 @@ def _read_spec(spec: RunSpec) -> tuple[Plan, Remedies]:
     """Return the run's plan, and the advice that suits the run's author."""
     manifest = decode_manifest(spec.manifest)
     plan = make_plan(manifest, spec.experiments)
-    is_from_time = builtin.is_builtin(manifest) and manifest.name == "time"
+    is_from_time = bool(spec.command_lines)
     return plan, TIME_REMEDIES if is_from_time else MANIFEST_REMEDIES
 
 

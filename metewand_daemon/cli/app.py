@@ -14,7 +14,8 @@ from metewand_daemon.errors import UsageError
 
 # In the order of `--help`. Each has a module in `commands`, which is imported only when needed.
 COMMANDS = (
-    *("init", "check", "plan", "schema", "run", "resume", "time", "compare", "report", "export"),
+    *("init", "check", "plan", "schema", "run", "resume", "time", "timeit"),
+    *("compare", "report", "export"),
     *("submit", "exec", "jobs", "status", "logs", "wait", "cancel", "retry", "priority"),
     *("pause", "unpause", "clean", "pools", "top", "doctor", "keys", "daemon"),
 )
@@ -41,12 +42,25 @@ class _StrictCommand(TyperCommand):
     """Refuses a second value for an option that takes one, where Typer would drop the first."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = self._joined(ctx, args)
         *_, given = self.make_parser(ctx).parse_args(args.copy())
         for option in given:
             takes_one = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
             if takes_one and given.count(option) > 1 and not ctx.resilient_parsing:
                 ctx.fail(f"{option.opts[0]} takes one value, and was given more than once")
         return super().parse_args(ctx, args)
+
+    def _joined(self, ctx: Any, args: list[str]) -> list[str]:
+        """Joins with NUL the values of an option that takes several, which Typer can't repeat."""
+        takes = {name: (it.metavar or "").split() for it in self.params for name in it.opts}
+        words, place = args.copy(), 0
+        while place < len(words) and words[place] != "--":
+            word, place = words[place], place + 1
+            if word.startswith("-") and len(values := takes.get(word, ())) > 1:
+                if place + len(values) > len(words) and not ctx.resilient_parsing:
+                    ctx.fail(f"{word} takes {len(values)} values: {' '.join(values)}")
+                words[place : place + len(values)] = ["\0".join(words[place : place + len(values)])]
+        return words
 
 
 def invoke(words: list[str]) -> int:
@@ -82,6 +96,8 @@ def _advice(first_word: str, message: str) -> str:
         return "Name a manifest with --manifest. "
     if first_word == "time" and message.startswith("No such option"):
         return "Put each command in quotes, with its own options. "
+    if first_word == "timeit" and message.startswith("No such option"):
+        return "The loops are counted for you. Put `--` before a statement that starts with -. "
     return ""
 
 

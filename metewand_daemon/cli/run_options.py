@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -45,13 +45,13 @@ _OPTIONS = {
 }
 
 
-def takes_request(*left_out: str) -> Callable[[Command], Command]:
-    """Gives a command these options, but for those `left_out`, in place of its `request`."""
+def takes_request(*left_out: str, only: Container[str] = _OPTIONS) -> Callable[[Command], Command]:
+    """Gives a command these options, or some of them, in place of its parameter `request`."""
     kind = inspect.Parameter.KEYWORD_ONLY
     added = [
         inspect.Parameter(name, kind, default=None, annotation=annotation)
         for name, annotation in _OPTIONS.items()
-        if name not in left_out
+        if name in only and name not in left_out
     ]
 
     def decorate(command: Command) -> Command:

@@ -31,6 +31,10 @@ _OPTIONS = [
 added_options: tuple[str, ...] = ()
 
 
+def snapshots_for(connection: Connection) -> ProgramSnapshots:
+    return _snapshots(connection.welcome.max_snapshot_bytes, connection.address.is_remote)
+
+
 def register(
     connection: Connection, function: Function, surroundings: Surroundings | None = None
 ) -> tuple[str, FunctionRef]:
@@ -39,8 +43,7 @@ def register(
     An executor gives its `surroundings`. Its calls come too fast for each to look for edits.
     """
     is_remote = connection.address.is_remote
-    snapshots = _snapshots(connection.welcome.max_snapshot_bytes, is_remote)
-    reference, snapshot = snapshots.take(function, is_call=surroundings is not None)
+    reference, snapshot = snapshots_for(connection).take(function, is_call=surroundings is not None)
     directory = None if is_remote else os.getcwd()
     arguments = [] if surroundings else [os.fsencode(str(word)) for word in sys.argv]  # for retry
     key = (snapshot.key, directory, id(surroundings), added_options, *arguments)
@@ -69,8 +72,7 @@ class Registration:
         self.runtime, self.reference = register(connection, function, surroundings)
         self.leading = leading_arguments(self.reference, function)
         self._function = function
-        snapshots = _snapshots(connection.welcome.max_snapshot_bytes, connection.address.is_remote)
-        self._expires = snapshots.next_look
+        self._expires = snapshots_for(connection).next_look
 
     def holds_for(self, function: Function) -> bool:
         return (

@@ -4,7 +4,7 @@ There is never more than one implementation process in a lane.
 
 - It keeps the process only under `worker-reuse` or in paired order, and only for slots with the
   same worker key.
-- The warm-ups start over whenever the process or the specification changes.
+- The warm-ups start over whenever the process or the specification changes, except in `time`.
 - Between two uses of a process comes a reset. Every use is evaluated, warm-ups too.
 - Whatever goes wrong costs the attempt in hand and the process, with no second try.
 
@@ -33,6 +33,7 @@ class Work(Struct, frozen=True):
     worker_key: Hashable  # its implementation definition, sources, environment and policy
     has_evaluator: bool
     is_command: bool = False
+    is_warmed_once: bool = False  # whichever process or lane it then runs in
 
     @property
     def is_paired(self) -> bool:
@@ -83,8 +84,10 @@ _FAILING_VERDICTS: dict[Verdict | None, Failure] = {
 
 
 class Lane:
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, warmed: set[str] | None = None) -> None:
+        """Lanes that may get each other's work share `warmed`: the specifications warmed once."""
         self.index = index
+        self._warmed = set() if warmed is None else warmed
         self._process: str | None = None
         self._key: Hashable = None
         self._warmed_up_for: str | None = None
@@ -124,8 +127,11 @@ class Lane:
 
     def _warm_up(self, work: Work) -> Generator[Step, StepResult, list[Use]]:
         uses: list[Use] = []
-        if self._warmed_up_for != work.slot.specification.id:
-            self._warmed_up_for = work.slot.specification.id
+        specification = work.slot.specification.id
+        if self._warmed_up_for != specification and specification not in self._warmed:
+            self._warmed_up_for = specification
+            if work.is_warmed_once:
+                self._warmed.add(specification)
             for _ in range(work.experiment.policy.warmup_runs):
                 uses.append((yield from self._use("warm_up", work)))
                 if uses[-1].failure:

@@ -68,6 +68,7 @@ class Rounds:
         self._open = {lineup: self._processes_of(lineup) for lineup in lineups}
         self._even: set[Lineup] = set()  # whose last turns showed no cost that comes now and then
         self._lanes: list[Lane] = []  # the one that was used last is last
+        self._warmed: set[str] = set()
         self._new_each_round: dict[Lane, int] = {}  # with the round that its process is from
 
     def run(self, first_round: int, measured: Container[str]) -> Rules[bool]:
@@ -149,7 +150,7 @@ class Rounds:
                 chosen[place] = lane
                 free.remove(lane)
         empty = [lane for lane in free if lane in stale or lane.is_empty]
-        new = map(Lane, range(len(self._lanes), self._most_alive))
+        new = (Lane(it, self._warmed) for it in range(len(self._lanes), self._most_alive))
         others = itertools.chain(empty, new, (lane for lane in free if lane not in empty))
         return [chosen.get(place) or next(others) for place in range(len(works))]
 

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from metewand_daemon.protocol.records import Block
+from metewand_worker.link.messages import Statement, TaskCall
 from metewand_worker.loading.sources import File, FunctionRef, Sources
 from metewand_worker.outcomes import Failure, Raised
 
@@ -63,6 +64,7 @@ class Code(Struct, frozen=True, kw_only=True):
     sources: Sources
     base: str = "/"  # the manifest's directory, which a command's relative paths start from
     snapshot: str | None = None  # which of the run's `snapshots` stands in for `sources`
+    call: Statement | TaskCall | None = None  # what to measure in place of `function`
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -120,6 +122,10 @@ class CommandLine(Struct, frozen=True, kw_only=True):
     words: list[bytes]
     prepare: list[bytes] = []
     stdin: str | None = None  # one of the dataset's files
+    setup: list[bytes] = []  # this and the next run once, for all the commands that share both
+    cleanup: list[bytes] = []
+    ignores_status: bool = False
+    discards_stdout: bool = False
 
 
 class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):

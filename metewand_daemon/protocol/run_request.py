@@ -113,7 +113,10 @@ def _is_manifest(path: AnyPath) -> bool:
 
 
 def _listed(values: Sequence[AnyPath] | None) -> list[str]:
-    return [*map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values or ())]
+    return [
+        os.fspath(it)
+        for it in ([values] if isinstance(values, str | os.PathLike) else values or ())
+    ]
 
 
 def _parse_repetitions(text: str) -> int | str:

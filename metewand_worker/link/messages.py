@@ -59,6 +59,23 @@ class Command(Struct, array_like=True):
     directory: str | None
     stdin: str = "/dev/null"
     surroundings: Surroundings | None = None  # otherwise it has the worker's
+    ignores_status: bool = False
+    discards_stdout: bool = False
+
+
+class Statement(Struct, frozen=True, tag="statement"):
+    """Python code that stands in for a function."""
+
+    setup: str
+    source: str
+    is_set_up_once: bool = False  # so that loops see what earlier ones have changed
+
+
+class TaskCall(Struct, frozen=True, tag="task"):
+    """A function that takes a task's arguments, and not the data and the context."""
+
+    function: FunctionRef
+    file: str  # the dataset's file that holds them, encoded
 
 
 # Orders
@@ -102,6 +119,13 @@ class Measure(LinkMessage):
     resets_first: bool = False  # which saves a `Reset` its round trip
     takes_turns: bool = False  # after its first call, in place of `loops`
     weighs: bool = False  # makes one more call at the end, off the clock, for its memory
+    call: Statement | TaskCall | None = None  # in place of a call of `function`
+    has_data: bool = True  # if not, the function need take no arguments
+
+
+class RunUntimed(LinkMessage):
+    command: Command
+    role: str  # what to call it if it fails
 
 
 class TakeTurn(LinkMessage):
@@ -217,6 +241,7 @@ Order = (
     | Load
     | Materialize
     | Measure
+    | RunUntimed
     | TakeTurn
     | EndTurns
     | Reset

@@ -5,9 +5,9 @@ loop on the same data, if that leaves the data as it was. If not, each gets a co
 Memory is read after the first call, or from one more that is not timed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import msgpack
 
@@ -16,6 +16,7 @@ from metewand_worker.clocks import Clock
 from metewand_worker.link.messages import ContextFields, Measure
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring import datasets
+from metewand_worker.measuring.calling import Methods
 from metewand_worker.measuring.failures import blamed_on
 from metewand_worker.measuring.memory import MemoryMeter, return_freed_memory, weigh
 from metewand_worker.measuring.resource_usage import ResourceUsage
@@ -28,16 +29,6 @@ from metewand_worker.values import spill
 _BATCH_BYTES = 32 << 10
 _BATCH_COPIES = 128
 _REPEATABLE_NS = 2_000_000_000  # a longer call is made again only if the order says so
-
-
-class Methods(NamedTuple):
-    """An implementation's callables. A plain function is an `execute` without an instance."""
-
-    execute: Callable[..., Any]
-    instance: object = None
-    prepare: Callable[..., Any] | None = None
-    result: Callable[..., Any] | None = None
-    reset: Callable[..., Any] | None = None
 
 
 def call_untimed(method: Callable[..., Any], *arguments: Any) -> Any:
@@ -133,7 +124,9 @@ class TimedCalls:
         with self._status.paused(), usage.peak_ignored():
             from metewand_worker.measuring.changes import watch
 
-            are_the_same = watch(*self._inputs, methods.instance if methods.prepare else None)
+            watched = (self._inputs,) if methods.make_inputs else self._inputs
+            are_the_same = watch(*watched, methods.instance if methods.prepare else None)
+            del watched
 
         def are_unchanged() -> bool:
             with self._status.paused(), usage.peak_ignored():
@@ -141,7 +134,7 @@ class TimedCalls:
 
         def on_the_same_inputs(count: int) -> Span:
             calls = repeat(self._arguments(), count)
-            self.output, span = stopwatch.time_more_calls(methods.execute, calls)
+            self.output, span = self._time_each(stopwatch, calls)
             return span
 
         def on_copies(count: int) -> Span:
@@ -167,11 +160,16 @@ class TimedCalls:
             with self._status.paused():
                 self.output, self._inputs, batch = None, (), []  # never two large copies at once
                 batch += self._fresh_calls(left)
-            self.output, span = stopwatch.time_more_calls(self._methods.execute, batch)
+            self.output, span = self._time_each(stopwatch, batch)
             total = total.plus(span)
             left -= len(batch)
         self.copying_ns = (self.copying_ns or 0) + Clock.wall_ns() - began - total.wall_ns
         return total
+
+    def _time_each(self, stopwatch: Stopwatch, calls: Iterable[Arguments]) -> tuple[Any, Span]:
+        if self._methods.execute_each:
+            return stopwatch.time_more_calls(self._methods.execute_each, [(calls,)])
+        return stopwatch.time_more_calls(self._methods.execute, calls)
 
     def _fresh_calls(self, wanted: int) -> list[Arguments]:
         """Makes one or more calls ready. An instance can be prepared for only one at a time."""
@@ -189,6 +187,8 @@ class TimedCalls:
         """Returns data and a context that share nothing with any other."""
         context = msgpack.decode(msgpack.encode(self._order.context), type=ContextFields)
         with blamed_on("setup_failure"):
+            if self._methods.make_inputs:
+                return self._methods.make_inputs()
             return datasets.unpack(self._order.data, context.dataset_dir), context.build()
 
     def _arguments(self) -> Arguments:

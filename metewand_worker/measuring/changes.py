@@ -1,9 +1,11 @@
 """Noticing that a call changed its inputs, imported only where calls are repeated."""
 
 import pickle
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 # The modules whose objects change with every use, and are no worse for it.
@@ -49,10 +51,26 @@ class _Pickler(pickle.Pickler):
         """Stands in for code and resources, such as a lock, so that what holds them is seen."""
         if value is int or isinstance(value, Iterator):
             return NotImplemented
+        if type(value) is FunctionType and not _is_from_a_module(value):
+            return list, (), None, iter([id(value), *_captured_by(value)])
         if not isinstance(value, type) and not type(value).__module__.startswith(_POOLS):
             with suppress(TypeError, ValueError, NotImplementedError, pickle.PicklingError):
                 return value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return int, (id(value),)
+
+
+def _is_from_a_module(function: FunctionType) -> bool:
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    return getattr(module, "__dict__", None) is function.__globals__
+
+
+def _captured_by(function: FunctionType) -> Iterator[Any]:
+    """Lists the data that came with a function: its closure, its defaults and its own globals."""
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is empty
+            yield cell.cell_contents
+    yield function.__defaults__, function.__kwdefaults__
+    yield from (it for name, it in function.__globals__.items() if not name.startswith("__"))
 
 
 def _attributes_of(owner: object) -> dict[str, Any]:

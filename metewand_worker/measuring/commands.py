@@ -28,12 +28,12 @@ _STDERR_SHOWN_BYTES = 2000
 
 
 def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) -> Measured:
-    with blamed_on("setup_failure", "Can't start the command: "):
-        os.chdir(command.directory or ".")
-        if command.surroundings:
-            command.surroundings.adopt()
     if command.prepare:
-        _prepare(replace(command, arguments=command.prepare, stdin=os.devnull))
+        run_untimed(
+            Command(command.prepare, [], command.directory, surroundings=command.surroundings),
+            "prepare",
+        )
+    _enter(command)
     with ExitStack() as closing:
         resources = ResourceUsage([])
         program = _Program(command, is_evaluated, closing)
@@ -44,7 +44,8 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
         shared.enter(Phase.CONVERT)
         noise = replace(resources.noise(), run_queue_wait_ns=program.wait_ns)
         program.collect_output()
-    if program.status < 0 or (program.status and not is_evaluated):
+    has_failed = program.status < 0 or (program.status and not is_evaluated)
+    if has_failed and not command.ignores_status:
         crashed = program.status < 0
         failure = program.failure("implementation_crash" if crashed else "implementation_failure")
         failure.timing = program.timing
@@ -60,15 +61,24 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
     return Measured(program.timing, noise, packed)
 
 
-def _prepare(command: Command) -> None:
+def run_untimed(command: Command, role: str) -> None:
+    """Runs a command that must succeed, and may leave processes running."""
+    _enter(command)
     with ExitStack() as closing:
         program = _Program(command, False, closing)
         program.run()
         program.collect_output()
         if program.status:
-            raise program.failure("setup_failure", "The `prepare` command")
+            raise program.failure("setup_failure", f"The `{role}` command")
         for pipe in program.open_pipes:  # a server that it left may go on writing to the log
             os.posix_spawnp("cat", ["cat"], {}, file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0)])
+
+
+def _enter(command: Command) -> None:
+    with blamed_on("setup_failure", "Can't start the command: "):
+        os.chdir(command.directory or ".")
+        if command.surroundings:
+            command.surroundings.adopt()
 
 
 class _Program:

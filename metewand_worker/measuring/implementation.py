@@ -12,7 +12,8 @@ from metewand_worker.link.messages import Measure, Measured, Value
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.loading import importer
 from metewand_worker.loading.sources import FunctionRef
-from metewand_worker.measuring.calls import Methods, TimedCalls, call_untimed
+from metewand_worker.measuring.calling import Methods, for_order
+from metewand_worker.measuring.calls import TimedCalls, call_untimed
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.memory import return_freed_memory
 from metewand_worker.measuring.resource_usage import ResourceUsage
@@ -40,7 +41,7 @@ class LoadedImplementation:
     def measure(self, order: Measure, link: Link, exchange: Exchange) -> Measured:
         """Times one use, and reports its cost with the result."""
         starting = Span(Clock.wall_ns() - order.process_started_ns, Clock.cpu_ns())
-        calls = TimedCalls(self._methods, order, self._status)
+        calls = TimedCalls(for_order(self._methods, order), order, self._status)
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
         if (inputs := (order.data, order.context)) != self._last_inputs:
             if not (order.weighs or order.takes_turns):

@@ -36,6 +36,8 @@ def fork_waiting(command: Command, stdout: int, stderr: int) -> tuple[int, socke
     words, environment = _past_the_shell(words, environment)
     shell: list[str | bytes] = ["/bin/sh", "-c", _LAUNCHER, "sh", command.stdin, *words]
     ours, theirs = socket.socketpair()
+    if command.discards_stdout:
+        stdout = subprocess.DEVNULL
     with theirs:
         gate = theirs.fileno()
         status = subprocess.call(

@@ -66,7 +66,7 @@ def test_every_option_that_takes_one_value_refuses_a_second(cli):
                 for twice in ([name, "json", f"{name}=human"], [f"{name}=json"] * 2):
                     assert f"{name} takes one value" in cli(*words, *twice, status=2).err
                 tried.add((*words, name))
-    assert {("status", "--output"), ("time", "--prepare"), ("daemon", "serve", "--config")} < tried
+    assert {("status", "--output"), ("time", "--setup"), ("daemon", "serve", "--config")} < tried
 
 
 def test_help_is_a_word_too(cli):
@@ -117,7 +117,7 @@ def test_schema_prints_a_file_that_an_editor_can_use(cli):
         (["status", "1", "2"], "usage", 2, "extra argument"),
         (["stop"], "usage", 2, "`metewand daemon stop`"),
         (["daemon", "start"], "usage", 2, "`metewand daemon serve`"),
-        (["run", "other.yaml"], "usage", 2, "with --manifest"),
+        (["check", "other.yaml"], "usage", 2, "with --manifest"),
         (["time", "ls", "-l"], "usage", 2, "in quotes"),
         (["export", "--destination", "a.XLSX"], "usage", 2, "writes no .xlsx"),
         (["clean"], "usage", 2, "--older-than"),

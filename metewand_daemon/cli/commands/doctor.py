@@ -11,9 +11,7 @@ from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import say
 
 _HEADINGS = {"ok": "Fine", "unknown": "Can't tell", "warning": "May disturb timings"}
-
-
-_CALIBRATION_RUNS = 20
+_CALIBRATION_BUDGET = "5 s"
 
 
 def doctor(
@@ -34,15 +32,16 @@ def _calibrate(output: OutputFormat) -> dict[str, object]:
     from metewand_daemon.analysis import units
     from metewand_daemon.analysis.gate import smallest_resolvable
     from metewand_daemon.cli import following
+    from metewand_daemon.cli.rendering.job_status import running_time
     from metewand_daemon.client import Client, builtin_runs
     from metewand_daemon.planning.builtin import calibration_manifest
+    from metewand_daemon.protocol.run_request import make_request
 
     with Client() as client:
-        bundle = builtin_runs.bundle_in_place(
-            calibration_manifest(_CALIBRATION_RUNS), client.connect()
-        )
+        request = make_request(budget=_CALIBRATION_BUDGET)
+        bundle = builtin_runs.callers_bundle(calibration_manifest(), request, client.connect())
         job = following.pinned(client, client.run(bundle, attached=True))
-        following.follow_attached(job, output)
+        info = following.follow_attached(job, output)
         job.result()
         result = job.verdicts()
     (same,) = result.comparisons
@@ -51,15 +50,15 @@ def _calibrate(output: OutputFormat) -> dict[str, object]:
         sentences = [
             f"Identical work measured {units.format_ratio(same.ratio)} against itself "
             f"({units.format_interval(same.interval)}).",
-            f"With {_CALIBRATION_RUNS} repetitions, this machine resolves a difference of about "
-            f"{resolution or 0:.1%}. Four times as many would halve that.",
+            f"In {same.blocks} rounds and {running_time(info)}, this machine resolves a difference "
+            f"of about {resolution or 0:.1%}. Four times as long would halve that.",
             *(note for note in result.notes if "disturbed" in note),
         ]
         say()
         say(" ".join(sentences), wrap=True)
     return {
         "job": job.id,
-        "repetitions": _CALIBRATION_RUNS,
+        "repetitions": same.blocks,
         "ratio": same.ratio,
         "interval": same.interval,
         "smallest_difference": resolution,

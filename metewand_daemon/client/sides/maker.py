@@ -30,7 +30,8 @@ class SideMaker(ExitStack):
         """`paths` are those of the suite or the manifest, which tell what the project is."""
         super().__init__()
         self.paths = [os.path.realpath(path) for path in paths]
-        self.tree = tree = WorkingTree(self.paths, request.directory)
+        self._places = self.paths or [request.directory]  # a statement has no file
+        self.tree = tree = WorkingTree(self._places, request.directory)
         self._builds = Builds(state_dir)
         self.keep = [_kept(path, tree.root) for path in request.keep]
         self.subject = self.baseline = None
@@ -44,7 +45,7 @@ class SideMaker(ExitStack):
     def projects(self, python: str) -> list[str]:
         """Lists the directories of the projects around the benchmarks, and the installed ones."""
         root, reader = self.tree.root, self.tree.reader
-        above = (str(it) for path in self.paths for it in (path, *PurePath(path).parents))
+        above = (str(it) for path in self._places for it in (path, *PurePath(path).parents))
         around = (it for it in above if is_within(it, root) and packages.is_project(reader, it))
         return list(
             dict.fromkeys([*around, *packages.installs_from(import_setup_of(python), root)])

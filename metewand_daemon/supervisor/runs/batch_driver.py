@@ -16,6 +16,7 @@ from metewand_daemon.store.database import Database
 from metewand_daemon.store.runs import AttemptRow
 from metewand_daemon.supervisor.runs.attached_client import AttachedClient
 from metewand_daemon.supervisor.runs.attempt_records import AttemptRecords
+from metewand_daemon.supervisor.runs.command_set_up import CommandSetUp
 from metewand_daemon.supervisor.runs.events import EventLog
 from metewand_daemon.supervisor.runs.lane import LaneProcesses
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
@@ -39,6 +40,7 @@ class BatchDriver:
     ) -> None:
         self.lanes: dict[int, LaneProcesses] = {}
         self.running: Batch | None = None  # the batch that a stop would cut off
+        self.set_up = CommandSetUp(run, workers)
         self._job = job
         self._run = run
         self._workers = workers
@@ -82,13 +84,15 @@ class BatchDriver:
         """Frees the lanes' results, and gives what a batch that was cut off had written."""
         for lane in self.lanes.values():
             lane.close()
-        return self._output_of(self.running, " (cut off)") if self.running else []
+        cut_off = self._output_of(self.running, " (cut off)") if self.running else []
+        return self.set_up.outputs + cut_off
 
     def _has_client(self) -> bool:
         return not (self._client and self._client.why_lost)
 
     async def _announce(self, batch: Batch) -> bool:
         """Sends a batch's start events and readies its lanes. False if the client is lost."""
+        await self.set_up.change_for(batch.works[0])
         self._rows = _rows_of(batch)
         cursor = self._events.add_started(self._rows)
         if self._client and not await self._client.catch_up(cursor):

@@ -27,7 +27,7 @@ from metewand_daemon.supervisor.runs.events import EventLog
 from metewand_daemon.supervisor.runs.preparation import Preparation, RunStatus
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
 from metewand_daemon.supervisor.runs.round_driver import RoundDriver
-from metewand_daemon.supervisor.runs.worker_group import WorkerGroup
+from metewand_daemon.supervisor.runs.worker_group import StepFailed, WorkerGroup
 from metewand_worker.outcomes import Failure
 
 _MOST_LOSSES = 5  # the run's own code may be what deletes the files
@@ -132,7 +132,12 @@ class RunJob(ExclusiveJob):
         self._driver = (RoundDriver if is_paired else BatchDriver)(
             self.id, run, workers, self._database, records, self.events, self.client
         )
-        return None if await self._driver.measure(stages, bookmark) else self._interruption()
+        try:
+            is_complete = await self._driver.measure(stages, bookmark)
+            await self._driver.set_up.change_for(None)
+        except StepFailed as failed:  # of the commands' set-up or clean-up
+            return Ending("failed", failed.failure)
+        return None if is_complete else self._interruption()
 
     async def _measure_on_cluster(self, spec: RunSpec, clean_up: AsyncExitStack) -> Ending | None:
         assert spec.cluster

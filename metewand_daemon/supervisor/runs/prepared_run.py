@@ -44,6 +44,8 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
     def describe(self, experiment: ExperimentPlan, slot: Slot) -> Work:
         candidate = slot.specification.candidate
         name = candidate.implementation
+        if name in self.spec.command_lines:  # whose workers all launch whatever they are given
+            return Work(experiment, slot, None, False, is_command=True, is_warmed_once=True)
         key = (
             candidate.implementation_definition,
             self.spec.implementations[name].sources.digest,
@@ -87,10 +89,18 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         candidate = work.slot.specification.candidate
         code = self.spec.implementations[candidate.implementation]
         context = self._context(work, candidate.parameters.implementation)
+        data, dataset = (
+            self.data[candidate.dataset_configuration],
+            self.manifest.datasets[candidate.dataset],
+        )
+        if isinstance(code.call, messages.TaskCall):
+            data = messages.Spilled(f"{context.dataset_dir}/{code.call.file}")
         return messages.Measure(
             function=code.function,
             command=None if code.function else self._command(candidate, code, context, checkout),
-            data=self.data[candidate.dataset_configuration],
+            call=code.call,
+            data=data,
+            has_data=bool(dataset.function or dataset.files),
             context=context,
             timing_scope=work.experiment.policy.timing_scope,
             result_fields=self.manifest.problems[candidate.problem].result,
@@ -132,7 +142,10 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         directory = self.spec.command_directory
         if line := self.spec.command_lines.get(candidate.implementation):
             stdin = f"{context.dataset_dir}/{line.stdin}" if line.stdin else os.devnull
-            return messages.Command(line.words, line.prepare, directory, stdin, self.surroundings)
+            options = line.ignores_status, line.discards_stdout
+            return messages.Command(
+                line.words, line.prepare, directory, stdin, self.surroundings, *options
+            )
         names = {
             **candidate.parameters.dataset,
             **candidate.parameters.problem,

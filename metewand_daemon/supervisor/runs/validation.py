@@ -5,12 +5,14 @@ from importlib.util import find_spec
 
 from metewand_daemon.errors import SetupError, UsageError
 from metewand_daemon.planning.parts import require_blocks
+from metewand_daemon.planning.short_form import NO_DATASET
 from metewand_daemon.protocol.jobs import RunSpec, blobs_of
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.supervisor import path_checks
 from metewand_daemon.supervisor.checkouts import check_paths
 from metewand_daemon.supervisor.pools.runtimes import check_sources, require_blobs
 from metewand_daemon.supervisor.runs.planned_run import plan_run
+from metewand_worker.link.messages import TaskCall
 from metewand_worker.loading.sources import File
 
 
@@ -38,6 +40,10 @@ def validate_run(
             check_sources(code.sources, max_snapshot_bytes, blobs, pins)
     for sources in spec.snapshots.values():
         check_sources(sources, max_snapshot_bytes, blobs, pins)
+    for name, code in spec.implementations.items():
+        files = spec.dataset_files.get(NO_DATASET, {})
+        if isinstance(code.call, TaskCall) and code.call.file not in files:
+            raise UsageError(f'The run\'s `dataset_files` lacks the arguments of "{name}".')
     for files in spec.dataset_files.values():
         check_paths(files, are_absolute=False)
     for interpreter in spec.interpreters.values():

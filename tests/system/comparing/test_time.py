@@ -1,3 +1,4 @@
+import json
 import os
 import resource
 import shlex
@@ -29,6 +30,38 @@ def test_commands_are_compared_in_the_users_directory_without_a_manifest(farm):
     (comparison,) = result["comparisons"]
     assert (comparison["baseline"], comparison["verdict"]) == ("sleep 0.02", "slower")
     assert (farm.project / "seen").read_text() == f"{{level}} {farm.environment['HOME']}\n" * 6
+
+
+def test_hyperfines_options_have_its_meanings(farm):
+    farm.write("input", "in")
+    log = "echo {} >>log".format
+    command = log("run{n}-$(cat)") + "; test -c /dev/stdout || exit 0; exit 3"
+    words = ["--shell", "-P", "n", 1, 9, "-n", "n{n}", command, "-r", 2, "-w", 1, "-i"]
+    words += ["-s", log("setup"), "-p", log("prepare{n}"), "-c", log("cleanup")]
+    words += ["--input", "input", "--stdout", "null"]
+    exports = [f"--export-{it}=out.{it}" for it in ("markdown", "csv", "json")]
+    result = farm.json("time", *words, *exports)
+
+    first, *runs, last = (farm.project / "log").read_text().split()
+    assert (first, last) == ("setup", "cleanup")
+    pairs = sorted(zip(runs[::2], runs[1::2], strict=True))
+    assert pairs == [(f"prepare{n}", f"run{n}-in") for n in range(1, 10) for _ in range(3)]
+    exported = json.loads((farm.project / "out.json").read_text())
+    assert len(exported.pop("records")) == 18
+    assert exported == result and result["comparisons"][0]["baseline"] == "n1"
+    assert len((farm.project / "out.csv").read_text().splitlines()) == 19
+    assert "| n9 " in (farm.project / "out.markdown").read_text()
+
+
+def test_a_command_runs_under_its_own_set_up_and_a_failed_one_ends_the_job(farm):
+    words = ["--shell", "-L", "n", "1,2", "-r", 1, "-s", "mkdir d; echo {n} >d/n", "-c", "rm -r d"]
+    check = "echo {n} | cmp - d/n"
+    result = farm.json("time", *words, check, f"true; {check}")
+    assert result["counts"]["accepted"] == 4 and len(result["comparisons"]) == 2
+    assert not (farm.project / "d").exists()
+    failed = farm.cli("time", "touch ran", "--setup", "echo no >&2; exit 7", status=4).stderr
+    assert "`setup` command exited with status 7" in " ".join(failed.split())
+    assert not (farm.project / "ran").exists()
 
 
 def test_a_command_can_be_compared_with_itself_and_its_failures_count(farm):
@@ -102,7 +135,7 @@ def test_a_command_inherits_what_it_would_from_the_callers_shell(farm):
 def test_every_run_gets_the_callers_stdin_and_prepare_takes_none_of_it(farm, script, expected):
     farm.write("input", "one\ntwo\n")
     from_shell(farm, script, "time", "cat", "--prepare", "cat", "--warmup", 1, "--runs", 2)
-    assert printed(farm) == [expected * 2] * 2
+    assert printed(farm) == [expected * 2, expected]
 
 
 @pytest.mark.parametrize("redirection", ["<&-", "0>/dev/null"])
@@ -164,7 +197,7 @@ def test_a_failure_shows_the_commands_stderr(farm):
 
 def test_calibration_measures_identical_work_against_itself(farm):
     calibration = farm.json("doctor", "--calibrate")["calibration"]
-    low, high = calibration["interval"]
+    (low, high), rounds = calibration["interval"], calibration["repetitions"]
     assert low < calibration["ratio"] < high
     assert calibration["smallest_difference"] > (high / low) ** 0.5 - 1
-    assert len(list(farm.client().job(calibration["job"]).attempts())) == 40
+    assert len(list(farm.client().job(calibration["job"]).attempts())) == 2 * rounds
