@@ -104,6 +104,11 @@ class OrderHandler:
                         from metewand_worker.tasks.joblib_backend import make_default
 
                         make_default()
+            case messages.Load(suite=suite) if suite:
+                from metewand_worker.suites.orders import serve_suite
+
+                serve_suite(suite, self.link, self._status)
+                _exit()
             case messages.Load():
                 load_implementation(order.function)
                 self._take_baseline()

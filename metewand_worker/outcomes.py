@@ -19,6 +19,7 @@ FailureCode = Literal[
     "setup_failure",
     "protocol_error",
     "repeatedly_interrupted",
+    "skipped",  # by a suite's benchmark itself, which counts as no failure
     # The rest describe jobs, never attempts.
     "attempts_failed",
     "task_failure",
@@ -61,6 +62,10 @@ class Timing(Struct, frozen=True):
     first_call_ns: int | None = None  # wall time of the call before the loops; None without loops
     copying_ns: int | None = None  # per call and off the clock, if each needed fresh data
     left_thread_working: bool = False  # so the times leave out some of the work
+    value: float | None = (
+        None  # in place of the times, if a suite's benchmark measures another thing
+    )
+    unit: str | None = None  # of `value`
     memory_bytes: int | None = None  # the peak that one call adds to the interpreter and the data
 
 

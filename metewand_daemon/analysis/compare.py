@@ -10,7 +10,7 @@ from metewand_daemon.analysis.evidence import weigh_alone
 from metewand_daemon.analysis.goals import Goals
 from metewand_daemon.analysis.pairing import named, pairings
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, Remedies
-from metewand_daemon.analysis.results import Comparison, Verdicts
+from metewand_daemon.analysis.results import Comparison, Skip, Verdicts
 from metewand_daemon.analysis.series import Group, collect
 from metewand_daemon.analysis.summary import Summary, summary_of
 from metewand_daemon.analysis.units import format_count, format_percent, format_ratio, format_time
@@ -37,7 +37,7 @@ def compare(
     `NAME@REV` with the same parameters. `goals` are those of the experiments that ran until sure.
     """
     meter = NoiseMeter()
-    groups = collect(meter.watch(attempts), order)
+    groups, skipped = _without_skipped(collect(meter.watch(attempts), order), against)
     goals, notes = goals or {}, _check_baseline(groups, baseline)
     matches = [
         verdicts.within_run(subject, its_baseline, goals.get(subject.first.experiment))
@@ -56,7 +56,20 @@ def compare(
             group.series[0].first.context.scheduling.run_order != "sequential" for group in groups
         ),
         disturbed=bool(disturbances),
+        skipped=skipped,
     )
+
+
+def _without_skipped(groups: list[Group], against: str | None) -> tuple[list[Group], list[Skip]]:
+    """Set apart the benchmarks that skipped themselves, and their twins, which have no rival."""
+    left, skipped = [], []
+    for group in groups:
+        own = [Skip(it.name, it.skip_reason) for it in group.series if it.skip_reason]
+        rest = [it for it in group.series if not it.skip_reason]
+        skipped += own[-1:] if against else own
+        if rest and not (own and against and not any(it.failures for it in rest)):
+            left.append(Group(group.key, rest))
+    return left, skipped
 
 
 def _check_baseline(groups: Sequence[Group], wanted: str | None) -> list[str]:

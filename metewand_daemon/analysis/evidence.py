@@ -90,6 +90,8 @@ def weigh_pairs(pairs: Sequence[Pair], by_seed: bool, run_order: str) -> Evidenc
 
 def weigh_rounds(pairs: Sequence[Pair], take_turns: bool) -> Evidence:
     """Weigh pairs from paired order. Sides that take many turns in a round can't drift apart."""
+    if lifted := _above_zero(pairs):
+        return weigh_rounds(lifted, take_turns)._replace(costs=_mean_costs(pairs, _elapsed))
     evidence, cost = _weigh_rounds(pairs, _costs_of(pairs))
     if (estimate := evidence.estimate) is None:
         return evidence
@@ -101,7 +103,21 @@ def weigh_rounds(pairs: Sequence[Pair], take_turns: bool) -> Evidence:
 def weigh_alone(samples: Sequence[Sample]) -> Evidence:
     """Weigh one series from paired order by itself, as if against a cost of one nanosecond."""
     pairs = [Pair(sample, sample) for sample in samples]
+    if _above_zero(pairs):
+        return Evidence(costs=_mean_costs(pairs, _elapsed))
     return _weigh_rounds(pairs, lambda unit, cost: [(cost(one), 1) for one, _ in unit])[0]
+
+
+def _above_zero(pairs: Sequence[Pair]) -> list[Pair] | None:
+    """Lift values that reach zero, and so have no ratio, until the lowest is their largest size.
+
+    A change then counts by its share of that size: from -10 to -9 is 1.1, and from 0 to 5 is 2.
+    """
+    values = [sample.time_ns for pair in pairs for sample in pair]
+    if min(values, default=1) > 0:
+        return None
+    lift = (max(map(abs, values)) or 1) - min(values)
+    return [Pair(*(it._replace(time_ns=it.time_ns + lift) for it in pair)) for pair in pairs]
 
 
 def _weigh_rounds(pairs: Sequence[Pair], costs: UnitCosts) -> tuple[Evidence, Cost]:
@@ -233,6 +249,8 @@ def weigh_runs(subject: Series, baseline: Series) -> Evidence:
     if not shared:
         return Evidence(obstacles=[Reason("runs_differ", "the runs share no seed on any machine")])
     sides = [[sample for key in shared for sample in run[key]] for run in (after, before)]
+    if any(sample.time_ns <= 0 for side in sides for sample in side):
+        return Evidence(obstacles=[Reason("not_measured", "values that reach zero have no ratio")])
     blocks, speeds = min(map(len, sides)), _speeds(sides[0] + sides[1])
     seeds = list(grouped(shared, lambda key: key[1]).values())
     used = [

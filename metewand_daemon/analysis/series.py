@@ -26,7 +26,7 @@ def time_of(attempt: Attempt) -> float | None:
 class Sample(NamedTuple):
     """What the statistics need of one accepted attempt."""
 
-    time_ns: float
+    time_ns: float  # or a value in its series' `unit`, which may be zero or negative
     stall_ns: float | None  # the part of that time which was the machine's doing, if known
     calls: int
     position: int  # in the schedule
@@ -60,6 +60,8 @@ class Series:
         self.is_paired = first.context.scheduling.run_order == "paired"
         self.takes_turns = False  # as a function does in paired order, where a command runs once
         self.left_thread_working = False
+        self.unit: str | None = None  # if it is a suite's benchmark of something other than time
+        self.skip_reason: str | None = None  # if it is one that skipped itself, every time
         self.machines: dict[str, Tally] = {}
 
     def add(self, attempt: Attempt, position: int, is_new_process: bool) -> None:
@@ -71,6 +73,8 @@ class Series:
         for name, value in attempt.metrics.items():  # a wrong answer's metrics say how wrong
             if isinstance(value, (int, float, str)):
                 tally.metrics[name].append(value)
+        is_skipped = attempt.status == "skipped" and (self.skip_reason or self.attempts == 1)
+        self.skip_reason = attempt.failure.message if is_skipped and attempt.failure else None
         if attempt.status == "failed":
             tally.failures[attempt.failure.code if attempt.failure else "failed"] += 1
             return
@@ -79,8 +83,10 @@ class Series:
         self.takes_turns |= self.is_paired and timing.first_call_ns is not None
         if timing.peak_rss_bytes is not None:
             tally.peak_rss.append(timing.peak_rss_bytes)
-        if time_ns := time_of(attempt):
+        self.unit = timing.unit or self.unit
+        if time_of(attempt):
             tally.calls.add(attempt, is_new_process, primary_time(attempt) == "implementation_time")
+        if (time_ns := time_of(attempt) or timing.value) is not None:
             tally.samples.append(
                 Sample(
                     time_ns,

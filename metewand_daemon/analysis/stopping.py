@@ -49,6 +49,9 @@ class Stopping:
         known = {it: series for it in everyone if (series := self._series.get((name, it)))}
         if len(known) < len(everyone):
             return set(everyone)
+        known = {it: series for it, series in known.items() if not series.skip_reason}
+        if not known or (self._against and len(known) < len(everyone)):
+            return set()
         goal, rounds = self._goals[name], max(self._rounds[one] for one in known.values())
         going = {it for it in known.values() if self._rounds[it] == rounds and not _is_broken(it)}
         if round_index >= MIN_BLOCKS:
@@ -106,7 +109,7 @@ def _is_imprecise(series: Series, goal: Goal) -> bool:
 
 def _needs_runs(*sides: Series) -> bool:
     """Say whether these are commands that have not run often enough to show a rare cost."""
-    if all(side.takes_turns for side in sides):
+    if all(side.takes_turns or side.unit for side in sides):
         return False
     samples = [side.samples for side in sides if not side.takes_turns]
     runs, spent = min(map(len, samples)), max(sum(it.time_ns for it in own) for own in samples)

@@ -20,6 +20,7 @@ class Subject(Struct, frozen=True, kw_only=True):
     implementation: str
     parameters: Parameters
     candidate: str
+    unit: str | None = None  # of the figures named `_ns`, if a suite's benchmark gives no time
 
     @property
     def title(self) -> str:
@@ -52,13 +53,11 @@ class Summary(Subject, frozen=True, kw_only=True):
     cost_ns: float | None = None  # in paired order: the mean, less the stalls that are taken out
     interval: tuple[float, float] | None = None  # of that cost
     memory_bytes: int | None = None  # the median of the peak that a call adds
-    unit: str | None = (
-        None  # of the figures named as times, if the benchmark measures another thing
-    )
 
 
 def subject_of(series: Series) -> dict[str, Any]:
-    return {name: getattr(series.first, name) for name in Subject.__struct_fields__}
+    names = (name for name in Subject.__struct_fields__ if name != "unit")
+    return {"unit": series.unit} | {name: getattr(series.first, name) for name in names}
 
 
 def typical_metrics(series: Series) -> dict[str, Any]:
@@ -75,7 +74,7 @@ def summary_of(series: Series, daemon: str) -> Summary:
     quartiles = spread = None
     if len(times) > 1:
         low, middle, high = statistics.quantiles(times, method="inclusive")
-        quartiles, spread = (low, high), (high - low) / 2 / middle
+        quartiles, spread = (low, high), (high - low) / 2 / abs(middle) if middle else None
     first_call, later_call = tally.calls.wide_apart() or (None, None)
     stalls = [one.stall_ns for one in tally.samples if one.stall_ns is not None]
     return Summary(

@@ -68,7 +68,7 @@ def within_run(subject: Series, baseline: Series, goal: Goal | None = None) -> M
 
     def weigh(some: Sequence[Pair]) -> Evidence:
         if subject.is_paired:
-            return weigh_rounds(some, subject.takes_turns and baseline.takes_turns)
+            return weigh_rounds(some, all(it.takes_turns or it.unit for it in (subject, baseline)))
         return weigh_pairs(some, by_seed, subject.first.context.scheduling.run_order)
 
     machines = grouped(pairs, lambda pair: pair.subject.machine)
@@ -118,7 +118,7 @@ def _brevity(*sides: Series) -> Iterator[Reason]:
         (median([sample.time_ns * sample.calls for sample in side.samples]), side.label)
         for side in sides
     )
-    if region < MIN_TIMED_REGION_NS:
+    if region < MIN_TIMED_REGION_NS and not sides[0].unit:
         yield Reason(
             "too_brief", f"the timed region of {name} is {format_time(region)}, under 100 µs"
         )

@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Container
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from metewand_daemon.protocol.run_request import make_request
+from metewand_daemon.cli.rendering.terminal import tell
+from metewand_daemon.protocol.run_request import RunRequest, make_request
 
 Command = Callable[..., int]
 
@@ -58,9 +60,9 @@ def takes_request(*left_out: str, only: Container[str] = _OPTIONS) -> Callable[[
         @functools.wraps(command)
         def fill_request(**given: Any) -> int:
             options = {it.name: given.pop(it.name) for it in added}
-            return command(
-                request=make_request(options.pop("paths", None) or (), **options), **given
-            )
+            takes_paths = "paths" in options
+            request = make_request(options.pop("paths", None) or (), **options)
+            return command(request=_with_suites(request) if takes_paths else request, **given)
 
         parameters = [
             each
@@ -72,3 +74,13 @@ def takes_request(*left_out: str, only: Container[str] = _OPTIONS) -> Callable[[
         return fill_request
 
     return decorate
+
+
+def _with_suites(request: RunRequest) -> RunRequest:
+    """Looks for the project's suites if nothing was named, and says which it has found."""
+    from metewand_daemon.client.suites.discovery import with_suites
+
+    found = with_suites(request)
+    if found != request:
+        tell(f"Found benchmarks in {', '.join(map(os.path.relpath, found.suites))}.")
+    return found

@@ -6,6 +6,8 @@ from metewand_daemon.analysis.design import check_design
 from metewand_daemon.client.bundle import Bundle as Bundle
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.manifest_runs import bundle_manifest
+from metewand_daemon.client.suites.bundling import bundle_suites
+from metewand_daemon.client.suites.discovery import with_suites
 from metewand_daemon.planning.parts import require_blocks
 from metewand_daemon.planning.plan import count_slots, make_plan
 from metewand_daemon.planning.reader import read_requested
@@ -16,7 +18,8 @@ def bundle_run(
     request: RunRequest, connect: Callable[[], Connection], check_only: bool = False
 ) -> Bundle:
     """Bundles a run. What can be refused without a daemon is, before one is started."""
-    # Suites plug in here.
+    if not check_only and (request := with_suites(request)).suites:
+        return bundle_suites(request, connect)
     return _check_and_bundle(request, connect, check_only)
 
 

@@ -6,7 +6,8 @@ There is never more than one implementation process in a lane.
   same worker key.
 - The warm-ups start over whenever the process or the specification changes, except in `time`.
 - Between two uses of a process comes a reset. Every use is evaluated, warm-ups too.
-- Whatever goes wrong costs the attempt in hand and the process, with no second try.
+- Whatever goes wrong costs the attempt in hand and the process, with no second try. Only a
+  suite's process outlives a failure that it has reported itself, as it would under its own tool.
 
 The rules are generators that yield each step and are sent its result.
 """
@@ -34,6 +35,7 @@ class Work(Struct, frozen=True):
     has_evaluator: bool
     is_command: bool = False
     is_warmed_once: bool = False  # whichever process or lane it then runs in
+    in_suite: bool = False  # whose process serves all its benchmarks
 
     @property
     def is_paired(self) -> bool:
@@ -53,7 +55,7 @@ class StepResult(Struct, frozen=True, kw_only=True):
     timing: Timing = Timing()  # of `warm_up` and `measure`
     noise: Noise | None = None
     turn_ns: int | None = None  # of `measure` and `turn`, if the process now waits for a turn
-    metrics: dict[str, Any] = {}  # of `evaluate`
+    metrics: dict[str, Any] = {}  # of `evaluate`, or from a suite's benchmark
     verdict: Verdict | None = None
 
 
@@ -81,6 +83,7 @@ _FAILING_VERDICTS: dict[Verdict | None, Failure] = {
         "completion_target_not_reached", "The evaluator says that the target was not reached."
     ),
 }
+_REPORTED = "skipped", "setup_failure", "implementation_failure", "invalid_result"
 
 
 class Lane:
@@ -117,7 +120,9 @@ class Lane:
         else:
             measurement = yield from self._use("measure", work)
 
-        if measurement.failure or not (work.experiment.policy.worker_reuse or work.is_paired):
+        failure = measurement.failure
+        is_spoilt = failure and not (work.in_suite and failure.code in _REPORTED)
+        if is_spoilt or not (work.experiment.policy.worker_reuse or work.is_paired):
             yield from self.drop()
         return Outcome(measurement=measurement, process=process, warm_ups=warm_ups)
 
@@ -144,6 +149,7 @@ class Lane:
         self._needs_reset = True
         measured = yield Step(self.index, action, work)
         use = Use(failure=measured.failure, timing=measured.timing, noise=measured.noise)
+        use.metrics = measured.metrics
         if use.failure:
             return use
         if not work.has_evaluator:

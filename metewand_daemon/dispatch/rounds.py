@@ -1,7 +1,8 @@
 """Paired order: rounds of processes that stay alive side by side, and take turns.
 
 - A round measures each open lineup once, in a random order, on new processes. Lineups that need
-  the same processes follow each other, so that few are started twice.
+  the same processes follow each other, so that few are started twice. A suite's keep their order,
+  from a random start, so that the set-up which neighbours share is not made anew for each.
 - Each process has a lane, and there are at most `most_alive`. A larger lineup goes in several
   batches. A lane that only launches commands keeps its process, as every command is a new one.
 - A batch's processes start together. From then on only one runs at a time: each makes its first
@@ -65,7 +66,9 @@ class Rounds:
         self._bookmark = bookmark
         self._position = bookmark.position
         self._most_alive = most_alive
-        self._open = {lineup: self._processes_of(lineup) for lineup in lineups}
+        works = {it: self._works(it, 0, {each.id for each in it.candidates}) for it in lineups}
+        self._open = {it: frozenset(work.worker_key for work in works[it]) for it in lineups}
+        self._places_in_suites = {it: at for at, it in enumerate(lineups) if works[it][0].in_suite}
         self._even: set[Lineup] = set()  # whose last turns showed no cost that comes now and then
         self._lanes: list[Lane] = []  # the one that was used last is last
         self._warmed: set[str] = set()
@@ -86,7 +89,7 @@ class Rounds:
         by_processes: defaultdict[Hashable, list[Lineup]] = defaultdict(list)
         for lineup in in_round_order(self._open, index):
             by_processes[self._open[lineup]].append(lineup)
-        for lineup in itertools.chain(*by_processes.values()):
+        for lineup in itertools.chain(*map(self._in_suite_order, by_processes.values())):
             if not (wanted := (yield from self._wanted(lineup, index))):
                 del self._open[lineup]
                 continue
@@ -97,6 +100,13 @@ class Rounds:
                 if not (yield from self._batch(lineup, index, some)):
                     return False
         return True
+
+    def _in_suite_order(self, lineups: list[Lineup]) -> list[Lineup]:
+        """Puts a suite's lineups back in its own order, from the one that came first by chance."""
+        if (start := self._places_in_suites.get(lineups[0])) is None:
+            return lineups
+        places = self._places_in_suites
+        return sorted(lineups, key=lambda lineup: (places[lineup] < start, places[lineup]))
 
     def _wanted(self, lineup: Lineup, round_index: int) -> Rules[Container[str]]:
         if self._part is not None:
@@ -115,10 +125,6 @@ class Rounds:
     def _works(self, lineup: Lineup, round_index: int, wanted: Container[str]) -> list[Work]:
         slots = lineup.slots(self._instances, round_index, wanted)
         return [self._describe(lineup.experiment, slot) for slot in slots]
-
-    def _processes_of(self, lineup: Lineup) -> Hashable:
-        everyone = {it.id for it in lineup.candidates}
-        return frozenset(work.worker_key for work in self._works(lineup, 0, everyone))
 
     def _batch(self, lineup: Lineup, round_index: int, works: list[Work]) -> Rules[bool]:
         stale = [lane for lane, index in self._new_each_round.items() if index != round_index]

@@ -5,9 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from metewand_daemon.protocol.records import Block
+from metewand_daemon.protocol.records import Block, Status
 from metewand_worker.link.messages import Statement, TaskCall
 from metewand_worker.loading.sources import File, FunctionRef, Sources
+from metewand_worker.loading.suite import Suite
 from metewand_worker.outcomes import Failure, Raised
 
 JobKind = Literal["run", "check", "task", "exec"]
@@ -65,6 +66,7 @@ class Code(Struct, frozen=True, kw_only=True):
     base: str = "/"  # the manifest's directory, which a command's relative paths start from
     snapshot: str | None = None  # which of the run's `snapshots` stands in for `sources`
     call: Statement | TaskCall | None = None  # what to measure in place of `function`
+    benchmark: tuple[int, str] | None = None  # its place in `RunSpec.suites`, and its name there
 
 
 class Project(Struct, frozen=True, kw_only=True):
@@ -136,6 +138,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     check_only: bool = False  # load each function and run the reference cases; measure nothing
     generators: dict[str, Code] = {}  # by dataset
     implementations: dict[str, Code] = {}
+    suites: list[Suite] = []
     evaluators: dict[str, Code] = {}  # by problem
     dataset_files: dict[str, dict[str, File]] = {}  # by dataset, then by path in `dataset_dir`
     interpreters: dict[str, Interpreter] = {}  # by environment
@@ -228,7 +231,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     position: int | None = None  # in the run's schedule
     experiment: str | None = None
     implementation: str | None = None
-    status: Literal["accepted", "failed"] | None = None
+    status: Status | None = None
     failure_code: str | None = None
     state: JobState | None = None
 

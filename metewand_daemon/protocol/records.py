@@ -10,6 +10,7 @@ EXECUTION_SEMANTICS_VERSION: Literal[2] = 2
 
 RunOrder = Literal["sequential", "randomized", "paired"]
 Enforcement = Literal["enforced", "best_effort", "unsupported"]
+Status = Literal["accepted", "failed", "skipped"]
 
 
 class Parameters(Struct, frozen=True):
@@ -113,9 +114,13 @@ class Attempt(Struct, frozen=True, kw_only=True):
     implementation_repetition: int
     measurement_index: int
     seed: int
-    status: Literal["accepted", "failed"]
+    status: Status
     failure: Failure | None
     completion: Verdict | None
     metrics: dict[str, Any]
     timing: Timing
     context: Provenance
+
+
+def status_of(failure_code: str | None) -> Status:
+    return "skipped" if failure_code == "skipped" else "failed" if failure_code else "accepted"

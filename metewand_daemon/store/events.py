@@ -10,6 +10,7 @@ import sqlite3
 from msgspec.structs import replace
 
 from metewand_daemon.protocol.jobs import Event
+from metewand_daemon.protocol.records import status_of
 from metewand_daemon.store.runs import AttemptRow
 
 _EVENTS_PER_ATTEMPT = 2
@@ -31,7 +32,7 @@ def started(row: AttemptRow) -> Event:
 
 
 def finished(row: AttemptRow) -> Event:
-    status = "failed" if row.failure_code else "accepted"
+    status = status_of(row.failure_code)
     return replace(
         started(row), event="attempt_finished", status=status, failure_code=row.failure_code
     )

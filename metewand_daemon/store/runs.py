@@ -10,6 +10,7 @@ from metewand_daemon.dispatch.batches import Bookmark
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import RunDetails, RunSetup, RunSpec
+from metewand_daemon.protocol.records import status_of
 from metewand_daemon.protocol.requests import AttemptPage
 from metewand_daemon.store import jobs, outputs
 from metewand_daemon.store.pages import fill_page
@@ -71,7 +72,7 @@ def add_batch(
     connection.execute(
         "UPDATE jobs SET finished = finished + ?, failed = failed + ?, cut_offs = 0, "
         "unclean_cut_offs = 0 WHERE id = ?",
-        (len(rows), sum(row.failure_code is not None for row in rows), job),
+        (len(rows), sum(status_of(row.failure_code) == "failed" for row in rows), job),
     )
     outputs.add(connection, job, kept)
     if more is not None:
@@ -87,9 +88,10 @@ def attempts(
     connection: sqlite3.Connection, job: int, position: int, failed_only: bool
 ) -> AttemptPage:
     jobs.info(connection, job)
+    condition = "AND failure_code != 'skipped'" if failed_only else ""
     rows = connection.execute(
         "SELECT position, record FROM attempts WHERE job = ? AND position >= ? "
-        f"{'AND failure_code IS NOT NULL' if failed_only else ''} ORDER BY position",
+        f"{condition} ORDER BY position",
         (job, position),
     )
     page = fill_page(rows)

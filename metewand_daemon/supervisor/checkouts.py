@@ -1,4 +1,4 @@
-"""Read-only directories made from blobs: checkouts of source snapshots, and datasets' files."""
+"""Directories made from blobs: checkouts of source snapshots, and datasets' files."""
 
 import asyncio
 import contextlib
@@ -55,7 +55,10 @@ def _remove(path: str) -> None:
 class Checkout:
     """A snapshot's files on disk, from first use until nothing holds this object any more."""
 
-    def __init__(self, sources: Sources, path: Path, blobs: Blobs, watcher: FileWatcher) -> None:
+    def __init__(
+        self, sources: Sources, path: Path, blobs: Blobs, watcher: FileWatcher, is_writable: bool
+    ) -> None:
+        self._is_writable = is_writable
         self.sources = sources
         self.path = path
         self._blobs = blobs
@@ -76,6 +79,10 @@ class Checkout:
 
     def _make(self) -> None:
         directories.remove(str(self.path))
+        if self._is_writable:  # so any of its files may be deleted on purpose
+            lay_out(self.sources.files, self.path, self._blobs, 0o600)
+            self._watch = self._watcher.watch([self.path])
+            return
         lay_out(self.sources.files, self.path, self._blobs)
         seal(self.path)
         self._watch = self._watcher.watch(self.path / it.lstrip("/") for it in self.sources.files)
@@ -98,11 +105,13 @@ class Checkouts:
         self._in_use: weakref.WeakValueDictionary[bytes, Checkout] = weakref.WeakValueDictionary()
 
     def of(self, sources: Sources) -> Checkout:
-        """Gives a snapshot's checkout: one object for equal snapshots, so it can be a key."""
+        """Gives a snapshot's read-only checkout: one object for equal ones, so it can be a key."""
         key = hashlib.sha256(msgspec.msgpack.encode(sources, order="deterministic")).digest()
         checkout = self._in_use.get(key)
         if checkout is None:
-            path = self._state_dir.new_path("sources")
-            checkout = Checkout(sources, path, self._blobs, self._state_dir.watcher)
-            self._in_use[key] = checkout
+            checkout = self._in_use[key] = self.new(sources, is_writable=False)
         return checkout
+
+    def new(self, sources: Sources, is_writable: bool) -> Checkout:
+        path = self._state_dir.new_path("sources")
+        return Checkout(sources, path, self._blobs, self._state_dir.watcher, is_writable)

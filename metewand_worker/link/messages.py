@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from metewand_worker.context import Context
 from metewand_worker.loading.sources import FunctionRef, Sources
+from metewand_worker.loading.suite import Suite
 from metewand_worker.outcomes import Failure, Noise, Raised, Timing, Verdict
 from metewand_worker.surroundings import Surroundings
 
@@ -98,6 +99,7 @@ class Describe(LinkMessage):
 
 class Load(LinkMessage):
     function: FunctionRef
+    suite: Suite | None = None  # which the worker then serves until it quits
 
 
 class Materialize(LinkMessage):
@@ -118,6 +120,7 @@ class Measure(LinkMessage):
     helper_pids: list[int]
     resets_first: bool = False  # which saves a `Reset` its round trip
     takes_turns: bool = False  # after its first call, in place of `loops`
+    benchmark: str | None = None  # of the suite that was loaded
     weighs: bool = False  # makes one more call at the end, off the clock, for its memory
     call: Statement | TaskCall | None = None  # in place of a call of `function`
     has_data: bool = True  # if not, the function need take no arguments
@@ -199,6 +202,7 @@ class Measured(LinkMessage):
     noise: Noise
     result: Value
     has_own_reset: bool = False  # otherwise a reset runs no user code
+    metrics: bytes = b"{}"  # as JSON: what a suite's benchmark says of itself
 
 
 class TurnTaken(LinkMessage):

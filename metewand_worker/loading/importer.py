@@ -102,6 +102,11 @@ def loading_main_script() -> bool:
     return _loading_main
 
 
+def checkout_directory() -> str:
+    """Returns what to put before a path of the user's, to have its copy in the snapshot."""
+    return _installed().directory
+
+
 def user_path(path: str) -> str | None:
     """Returns the user's own path for a file of the snapshot; None for any other file."""
     return _snapshot.user_path(path) if _snapshot else None

@@ -1,6 +1,7 @@
 """A worker's side of paired order: making a few calls whenever it is told that it is its turn."""
 
 import os
+import sys
 from collections.abc import Callable
 
 from msgspec.structs import astuple, replace
@@ -27,20 +28,27 @@ class Turns:
         self.calls = 0
         self.span = Span()
         self.noise: Noise | None = None
+        self.are_over = False
+        self._turn_ns = 0
 
-    def take(self, make_calls: Callable[[int], Span]) -> None:
-        """Has `make_calls` time the calls of each turn. The first call has been made before."""
-        turn_ns = 0
-        while isinstance(order := self._exchange(TurnTaken(turn_ns, _has_company())), TakeTurn):
+    def take(self, make_calls: Callable[[int], Span], most: int = sys.maxsize) -> None:
+        """Has `make_calls` time the calls of each turn. The first call has been made before.
+
+        After `most` calls it returns within its turn, and may be called again to go on.
+        """
+        while most:
+            order = self._exchange(TurnTaken(self._turn_ns, _has_company()))
             self._status.begin_work(Phase.EXECUTE)
+            if not isinstance(order, TakeTurn):
+                self.are_over = True
+                return
             self._usage.restart_window()
-            span = make_calls(order.calls)
+            span = make_calls(calls := min(order.calls, most))
             noise = self._usage.noise()
-            self.calls += order.calls
+            self.calls, most = self.calls + calls, most - calls
             self.span = self.span.plus(span)
             self.noise = _sum(self.noise, noise) if self.noise else noise
-            turn_ns = _pace(span, noise)
-        self._status.begin_work(Phase.EXECUTE)
+            self._turn_ns = _pace(span, noise) * order.calls // calls
 
 
 def _pace(span: Span, noise: Noise) -> int:

@@ -3,9 +3,9 @@
 from metewand_daemon.analysis.units import format_count, label
 from metewand_daemon.cli.options import OutputOption
 from metewand_daemon.cli.rendering.output import OutputFormat
-from metewand_daemon.cli.rendering.terminal import one_line, say, say_fields
+from metewand_daemon.cli.rendering.terminal import one_line, say, say_fields, tell
 from metewand_daemon.cli.run_options import takes_request
-from metewand_daemon.planning.plan import ExperimentPlan, describe, make_plan
+from metewand_daemon.planning.plan import ExperimentPlan, Plan, describe, make_plan
 from metewand_daemon.planning.reader import read_requested
 from metewand_daemon.protocol.run_request import RunRequest
 
@@ -14,10 +14,19 @@ _CANDIDATES_SHOWN = 200
 
 @takes_request("cluster")
 def plan(request: RunRequest, output: OutputOption = OutputFormat.human) -> int:
-    """Show what a run would measure, without running anything."""
-    planned = make_plan(read_requested(request), request.experiments)
+    """Show what a run would measure, without measuring anything."""
+    if request.suites:
+        from metewand_daemon.client.suites.bundling import read_suites
+
+        manifest = read_suites(request)
+    else:
+        manifest = read_requested(request)
+    planned = make_plan(manifest, request.experiments)
     if not output.is_human:
         output.result(describe(planned))
+        return 0
+    if request.suites:
+        _show_benchmarks(planned)
         return 0
     slots = sum(experiment.measured_slots for experiment in planned.experiments)
     say(
@@ -28,6 +37,15 @@ def plan(request: RunRequest, output: OutputOption = OutputFormat.human) -> int:
     for experiment in planned.experiments:
         _show_experiment(experiment)
     return 0
+
+
+def _show_benchmarks(planned: Plan) -> None:
+    """Prints one name a line, for other programs to read too."""
+    for experiment in planned.experiments:
+        for name in (it.implementation for it in experiment.candidates):
+            say(name if name == experiment.name else f"{name}  (group {experiment.name})")
+    count = sum(len(experiment.candidates) for experiment in planned.experiments)
+    tell(f"{format_count(count, 'benchmark')} in {one_line(planned.benchmark)}.")
 
 
 def _show_experiment(experiment: ExperimentPlan) -> None:

@@ -80,7 +80,7 @@ class AttemptRecords:
             implementation_repetition=specification.implementation_repetition,
             measurement_index=slot.measurement_index,
             seed=specification.seed.value,
-            status="failed" if measurement.failure else "accepted",
+            status=records.status_of(measurement.failure.code if measurement.failure else None),
             failure=measurement.failure,
             completion=measurement.completion,
             metrics=measurement.metrics,

@@ -132,7 +132,8 @@ class LaneProcesses:
         code = self._run.spec.implementations[work.slot.specification.candidate.implementation]
         if workers and code.function:
             limit = self._run.limits_of(work).phases[Phase.SET_UP]
-            await self._tell(work, workers, messages.Load(code.function), limit)
+            suite = self._run.spec.suites[code.benchmark[0]] if code.benchmark else None
+            await self._tell(work, workers, messages.Load(code.function, suite), limit)
 
     async def _reset(self, work: Work) -> StepResult:
         if not self._has_own_reset and not self._helpers:
@@ -190,7 +191,8 @@ class LaneProcesses:
             failure = over_memory(limits.memory)
         elif limits.work and calls_ns > limits.work[0] * 1e9:
             failure = limits.work[1]
-        return StepResult(failure=failure, timing=timing, noise=report.noise)
+        metrics = msgspec.json.decode(report.metrics)
+        return StepResult(failure=failure, timing=timing, noise=report.noise, metrics=metrics)
 
     def _join_pool(self, worker: Worker) -> Callable[[], None]:
         """Makes the process the root of a task tree on its helpers, and gives the way to leave."""

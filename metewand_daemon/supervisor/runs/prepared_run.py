@@ -46,15 +46,16 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         name = candidate.implementation
         if name in self.spec.command_lines:  # whose workers all launch whatever they are given
             return Work(experiment, slot, None, False, is_command=True, is_warmed_once=True)
+        code = self.spec.implementations[name]
         key = (
-            candidate.implementation_definition,
-            self.spec.implementations[name].sources.digest,
+            code.benchmark[0] if code.benchmark else candidate.implementation_definition,
+            code.snapshot or code.sources.digest,
             self.manifest.implementations[name].environment,
-            experiment.policy_id,
+            None if code.benchmark else experiment.policy_id,  # a suite's differ only in `timeout`
         )
         has_evaluator = self.manifest.problems[candidate.problem].evaluator is not None
-        is_command = self.spec.implementations[name].function is None
-        return Work(experiment, slot, key, has_evaluator, is_command)
+        is_command = code.function is None
+        return Work(experiment, slot, key, has_evaluator, is_command, in_suite=bool(code.benchmark))
 
     def launch_for(self, work: Work, lane: int) -> Launch:
         """Says how to start an implementation. A round has one hash seed, if the user set none."""
@@ -108,6 +109,7 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
             loops=loops,
             process_started_ns=process_started_ns,
             helper_pids=helper_pids,
+            benchmark=code.benchmark[1] if code.benchmark else None,
             weighs=bool(self.spec.gate and self.spec.gate.memory_threshold is not None)
             or (work.is_paired and work.slot.measurement_index < _WEIGHED_ROUNDS),
         )

@@ -50,12 +50,22 @@ class WorkerGroup:
         self._members: set[Worker] = set()
         self._spares: defaultdict[Launch, deque[Worker]] = defaultdict(deque)
         self._has_room_for_spares = True
-        self._held: dict[int, Checkout] = {}  # by the id of their `Code`, which the spec holds
+        self._held: dict[int, Checkout] = {}  # by the id of their `Sources`, which the spec holds
+        # Those of suites, by digest, each with the last worker to use it. None is one that starts.
+        self._writable: defaultdict[str, dict[Checkout, Worker | None]] = defaultdict(dict)
 
     def checkout_of(self, code: Code) -> Checkout:
-        if id(code) not in self._held:
-            self._held[id(code)] = self._checkouts.of(code.sources)
-        return self._held[id(code)]
+        if id(code.sources) not in self._held:
+            self._held[id(code.sources)] = self._checkouts.of(code.sources)
+        return self._held[id(code.sources)]
+
+    def _reserve_checkout(self, code: Code) -> Checkout:
+        """Gives a suite a checkout to write in: a new one, or one whose last worker has ended."""
+        users = self._writable[code.sources.digest]
+        free = (it for it, user in users.items() if user and user.process.ended.done())
+        checkout = next(free, None) or self._checkouts.new(code.sources, is_writable=True)
+        users[checkout] = None
+        return checkout
 
     def rely_on(self, paths: Iterable[str | Path]) -> None:
         """Has `check_files` look after these files too. Any thread may call it."""
@@ -77,8 +87,9 @@ class WorkerGroup:
         They run no user code until their turn, and are all asleep before this returns.
         With None, no spare is taken either: the process starts now, as a cold start's clock needs.
         """
-        checkout = self.checkout_of(code) if code else None
-        if checkout:
+        checkout = None
+        if code:
+            checkout = self._reserve_checkout(code) if code.benchmark else self.checkout_of(code)
             await checkout.make()  # before that clock starts
         waiting = deque() if spares is None else self._spares[launch]
         while waiting and waiting[0].process.ended.done():
@@ -88,6 +99,8 @@ class WorkerGroup:
                 waiting += await self._start_with_spares(launch, spares or 0)
             worker = waiting.popleft()
             worker.process.capture = capture
+            if checkout and code and code.benchmark:
+                self._writable[code.sources.digest][checkout] = worker
             spec = self._run.spec
             directory = None if spec.command_lines else spec.command_directory
             await worker.install(
@@ -117,6 +130,7 @@ class WorkerGroup:
         while self._members:
             await self._members.pop().gone()
         self._held.clear()
+        self._writable.clear()
         self._watches.clear()
 
     async def _start_with_spares(self, launch: Launch, spares: int) -> list[Worker]:

@@ -1,0 +1,26 @@
+"""Selects by a `-k` expression among benchmarks that pytest doesn't collect."""
+
+import ast
+import re
+from collections.abc import Callable
+
+from metewand_daemon.errors import UsageError
+
+_SYNTAX = "and", "or", "not", "(", ")"
+
+
+def matcher(expression: str) -> Callable[[str], bool]:
+    """Returns the test for a name. Each word is true if the name has it, whatever its case."""
+    tokens = re.findall(r"[()]|[^\s()]+", expression)
+    source = " ".join(it if it in _SYNTAX else f"{it.lower()!r} in name" for it in tokens)
+    try:
+        tree = ast.parse(source or "True", mode="eval")
+        if any(isinstance(node, ast.Call | ast.Tuple) for node in ast.walk(tree)):
+            raise SyntaxError
+    except SyntaxError:
+        raise UsageError(
+            f'-k "{expression}" is no expression. Join parts of names with `and`, `or` and `not`, '
+            'as in -k "parse and not slow".'
+        ) from None
+    code = compile(tree, "-k", "eval")
+    return lambda name: bool(eval(code, {"name": name.lower()}))
