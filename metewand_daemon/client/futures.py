@@ -33,9 +33,9 @@ class WorkerFailed(JobFailed, BrokenProcessPool):
 class CallOwner(Protocol):
     """What a future tells its executor."""
 
-    def _forget(self, future: "CallFuture[Any]") -> None: ...
+    def forget(self, future: "CallFuture[Any]") -> None: ...
 
-    def _note_breakage(self, message: str) -> None: ...
+    def note_breakage(self, message: str) -> None: ...
 
 
 class _StateLock(_thread.RLock):  # type: ignore[misc]
@@ -103,7 +103,7 @@ class CallFuture(concurrent.futures.Future[T]):
         super().add_done_callback(fn if self.done() else call)
 
     def mark_cancelled(self) -> None:
-        self._owner._forget(self)  # first, since its callbacks run here and may shut down
+        self._owner.forget(self)  # first, since its callbacks run here and may shut down
         if super().cancel():
             self.set_running_or_notify_cancel()  # wakes those who wait
 
@@ -130,7 +130,7 @@ class CallFuture(concurrent.futures.Future[T]):
             settle(outcome)
         except concurrent.futures.InvalidStateError:  # it has had an answer
             pass
-        self._owner._forget(self)
+        self._owner.forget(self)
 
     def _read(self, answer: Answer | MetewandError) -> Any:
         if isinstance(answer, MetewandError):
@@ -148,7 +148,7 @@ class CallFuture(concurrent.futures.Future[T]):
 
     def _error_for(self, failure: Failure) -> MetewandError:
         if failure.code == "initializer_failure":
-            self._owner._note_breakage(failure.message)
+            self._owner.note_breakage(failure.message)
         elif failure.code != "task_crash":
             return (SetupError if failure.code == "setup_failure" else JobFailed)(failure.message)
         error = WorkerFailed(failure.message)

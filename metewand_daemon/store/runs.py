@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from metewand_daemon.dispatch.batches import Bookmark
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.captures import KeptOutput
 from metewand_daemon.protocol.jobs import RunDetails, RunSetup, RunSpec
@@ -44,11 +43,12 @@ def save_setup(
     outputs.add(connection, job, kept)
 
 
-def begin_dispatch(connection: sqlite3.Connection, job: int) -> Bookmark:
+def begin_dispatch(connection: sqlite3.Connection, job: int) -> tuple[int, int, int]:
     """Gives the run's position. From now on, the daemon's death counts against the batch there."""
     connection.execute("UPDATE jobs SET is_dispatching = 1 WHERE id = ?", (job,))
     query = "SELECT finished, cut_offs, unclean_cut_offs FROM jobs WHERE id = ?"
-    return Bookmark(*connection.execute(query, (job,)).fetchone())
+    bookmark: tuple[int, int, int] = connection.execute(query, (job,)).fetchone()
+    return bookmark
 
 
 def count_cut_off(connection: sqlite3.Connection, job: int, kept: list[KeptOutput]) -> None:

@@ -43,8 +43,6 @@ from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.processes.workers import Workers
-from metewand_daemon.supervisor.runs.job import RunJob
-from metewand_daemon.supervisor.runs.preparation import Preparation
 from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
 from metewand_daemon.supervisor.server.admission import Admission
 from metewand_daemon.supervisor.server.cleaning import Cleaner
@@ -165,7 +163,6 @@ class Daemon:
         runtimes = Runtimes(blobs, checkouts, state_dir.watcher, config.max_snapshot_bytes)
         environments = UvEnvironments(state_dir, blobs, spawner)
         datasets_dir = state_dir.scratch / "datasets"
-        preparation = Preparation(database, blobs, checkouts, workers, environments, datasets_dir)
 
         queue = JobQueue(config.pools)
         pools = self._pools = PoolManager(
@@ -199,6 +196,13 @@ class Daemon:
             exclusive = stored, caller, report, spawn, config.max_job_time
             if stored.kind == "exec":
                 return ExecJob(*exclusive, spawner, blobs, logs, state_dir.new_path("command"))
+            # Only now, since a daemon for tasks starts sooner and is smaller without them.
+            from metewand_daemon.supervisor.runs.job import RunJob
+            from metewand_daemon.supervisor.runs.preparation import Preparation
+
+            preparation = Preparation(
+                database, blobs, checkouts, workers, environments, datasets_dir
+            )
             return RunJob(*exclusive, attached, database, preparation, spawner, self._id)
 
         self._admission = Admission(

@@ -144,7 +144,7 @@ def test_status_loads_nothing_heavy_and_agrees_with_the_parser(farm):
     program = [sys.executable, "-X", "importtime", "-m", "metewand_daemon"]
     quick = farm.cli("status", job, "--output", "json", program=program)
     loaded = {line.rpartition("|")[2].strip() for line in quick.stderr.splitlines()}
-    assert "zmq" in loaded
+    assert "msgspec" in loaded and "zmq" not in loaded
     assert not loaded & {"typer", "rich", "ruamel.yaml", "scipy", "metewand_daemon.planning"}
     assert quick.stdout == farm.cli("status", "--output", "json", "--", job).stdout
 

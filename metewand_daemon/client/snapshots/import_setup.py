@@ -4,7 +4,8 @@ import os
 import site
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -37,11 +38,23 @@ _probed: dict[str, tuple[str, ImportSetup]] = {}
 
 
 def import_setup_of(python: str) -> ImportSetup:
-    known = _probed.get(python)
-    if known is None or known[0] != _stamp(known[1].sites):
-        setup = _probe(python)
-        known = _probed[python] = _stamp(setup.sites), setup
-    return known[1]
+    if not _is_known(python):
+        _finish_probe(python, _start_probe(python))
+    return _probed[python][1]
+
+
+@contextmanager
+def probing(python: str) -> Iterator[None]:
+    """Asks the interpreter while the block runs. A failure shows when the answer is needed."""
+    probe = None
+    with suppress(SetupError):
+        probe = None if _is_known(python) else _start_probe(python)
+    try:
+        yield
+    finally:
+        if probe:
+            with suppress(SetupError):
+                _finish_probe(python, probe)
 
 
 def packages_stamp() -> str:
@@ -74,32 +87,44 @@ def _stamp(sites: Iterable[str]) -> str:
     return "-".join(f"{os.stat(it).st_ctime_ns:x}" for it in sites if os.access(it, os.F_OK))
 
 
-def _probe(python: str) -> ImportSetup:
+def _is_known(python: str) -> bool:
+    known = _probed.get(python)
+    return known is not None and known[0] == _stamp(known[1].sites)
+
+
+def _start_probe(python: str) -> subprocess.Popen[bytes]:
     program = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
     executable = os.path.abspath(python) if "/" in python else python
     try:
         with forks.no_fork:
-            done = subprocess.run(
+            return subprocess.Popen(
                 [executable, "-B", "-c", program],
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 cwd="/",
                 env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
-                timeout=_PROBE_SECONDS,
             )
     except OSError as error:
         raise _unusable(python, f"can't be run: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise _unusable(python, f"did not start within {_PROBE_SECONDS} s") from None
+
+
+def _finish_probe(python: str, probe: subprocess.Popen[bytes]) -> None:
+    with probe:
+        try:
+            printed, errors = probe.communicate(timeout=_PROBE_SECONDS)
+        except subprocess.TimeoutExpired:
+            probe.kill()
+            raise _unusable(python, f"did not start within {_PROBE_SECONDS} s") from None
     try:
-        found = msgspec.json.decode(done.stdout.rstrip().rpartition(b"\n")[2], type=ImportSetup)
+        found = msgspec.json.decode(printed.rstrip().rpartition(b"\n")[2], type=ImportSetup)
     except msgspec.DecodeError:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        problem = f"did not answer as Python does ({said or f'exit status {done.returncode}'})"
+        said = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        problem = f"did not answer as Python does ({said or f'exit status {probe.returncode}'})"
         raise _unusable(python, problem) from None
     if found.version < (3, 11):
         raise _unusable(python, "is Python {}.{}".format(*found.version))
-    return found
+    _probed[python] = _stamp(found.sites), found
 
 
 def _unusable(python: str, problem: str) -> SetupError:

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
 
+from metewand_daemon.dispatch.batches import Bookmark
 from metewand_daemon.dispatch.job_model import Aborted, Ending, WentRemote, interruption
 from metewand_daemon.errors import StorageError
 from metewand_daemon.protocol.jobs import JobSpec, RunSpec
@@ -125,7 +126,7 @@ class RunJob(ExclusiveJob):
     async def _measure_here(self, run: PreparedRun, workers: WorkerGroup) -> Ending | None:
         self._status.activity = "its schedule"
         stages = await asyncio.to_thread(run.stages, run.setup)
-        bookmark = await self._database.write(runs.begin_dispatch, self.id)
+        bookmark = Bookmark(*await self._database.write(runs.begin_dispatch, self.id))
         self._status.activity = None
         records = AttemptRecords(run, self._daemon_id)
         is_paired = any(it.policy.run_order == "paired" for it in run.plan.experiments)

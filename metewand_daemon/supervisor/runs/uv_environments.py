@@ -7,12 +7,11 @@ import os
 import sys
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from metewand_daemon.errors import SetupError
-from metewand_daemon.planning.manifest import EnvironmentEntry
 from metewand_daemon.protocol.environment import msgspec_arguments
 from metewand_daemon.protocol.jobs import Interpreter, Project
 from metewand_daemon.store.blobs import Blobs
@@ -21,6 +20,9 @@ from metewand_daemon.supervisor.path_checks import interpreter_path
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.state.directory import StateDir
 from metewand_worker.loading.sources import File
+
+if TYPE_CHECKING:
+    from metewand_daemon.planning.manifest import EnvironmentEntry
 
 _READY = "metewand-ready"  # written last; its time says when the environment was last used
 _OVERRULED = ("VIRTUAL_ENV", "UV_FROZEN", "UV_NO_SYNC", "UV_PROJECT", "UV_PYTHON", "PYTHONPATH")
@@ -32,7 +34,7 @@ class UvEnvironments:
         self._blobs = blobs
         self._spawner = spawner
 
-    async def provide(self, name: str, wanted: Interpreter, entry: EnvironmentEntry) -> str:
+    async def provide(self, name: str, wanted: Interpreter, entry: "EnvironmentEntry") -> str:
         """Builds the environment unless it is there already, and gives its interpreter."""
         project, groups, extras = wanted.project, entry.groups, entry.extras
         assert project

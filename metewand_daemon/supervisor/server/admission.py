@@ -37,10 +37,8 @@ from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.pools.callers import Caller, Callers
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
-from metewand_daemon.supervisor.runs.job import RunJob
-from metewand_daemon.supervisor.runs.validation import validate_run
 from metewand_daemon.supervisor.server.queries import job_id
-from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.server.sessions import Session, is_run
 from metewand_worker import values
 
 _JOBS_PER_TURN = 1000  # of the loop, when many are queued
@@ -230,7 +228,7 @@ class Admission:
     ) -> None:
         self._scheduler.apply(*(Submitted(job, after, turn) for job in new))
         for job in new:
-            if job.is_attached and isinstance(job, RunJob):
+            if job.is_attached and is_run(job):
                 session.attach(job)
 
     async def _validate(
@@ -248,6 +246,8 @@ class Admission:
                 raise LimitExceeded(f"A job's {name} may have {_MAX_TEXT} characters at most.")
         file = await caller.store_for(spec)
         if isinstance(spec, RunSpec):
+            from metewand_daemon.supervisor.runs.validation import validate_run
+
             async with session.threads:
                 title, total, until_sure = await asyncio.to_thread(
                     validate_run, spec, self._config.max_snapshot_bytes, self._blobs, pins

@@ -14,11 +14,10 @@ from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.path_checks import user_name
-from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.server.admission import Admission, check_priority
 from metewand_daemon.supervisor.server.queries import job_id
 from metewand_daemon.supervisor.server.retries import resubmission
-from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.server.sessions import Session, is_run
 from metewand_worker.outcomes import Failure
 
 
@@ -122,7 +121,7 @@ class JobControl:
         if session.user not in (owner, user_name(os.geteuid())):  # the coordinator is the second
             raise UsageError(f"Job {job} belongs to {owner}, and takes no attempts from others.")
         live = self._scheduler.find(job)
-        if not isinstance(live, RunJob) or live.state != "remote":
+        if not is_run(live) or live.state != "remote":
             raise UsageError(f"Job {job} is not running on a cluster.")
         await live.deliver(encoded)
 

@@ -18,8 +18,7 @@ from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.pools.manager import PoolManager
 from metewand_daemon.supervisor.runs.events import EventLog
-from metewand_daemon.supervisor.runs.job import RunJob
-from metewand_daemon.supervisor.server.sessions import Session
+from metewand_daemon.supervisor.server.sessions import Session, is_run
 
 _MAX_LISTED = 1000
 _QUEUED_IN_OVERVIEW = 20
@@ -114,7 +113,7 @@ class Queries:
         while True:
             live = self._scheduler.find(job)
             changed = live.changed() if live else None
-            log = live.events if isinstance(live, RunJob) else EventLog(self._database, job)
+            log = live.events if is_run(live) else EventLog(self._database, job)
             async with session.room_for_reply():
                 page = await log.read(request.cursor, request.skipped_attempts)
             if page.events:
@@ -191,7 +190,7 @@ class Queries:
             started_at=self._started_at,
             paused=queue.paused,
             pools=self._pools.gauges(),
-            lanes=[lane for job in running if isinstance(job, RunJob) for lane in job.lanes()],
+            lanes=[lane for job in running if is_run(job) for lane in job.lanes()],
             running_count=len(queue.running) + scheduler.count("remote"),
             queued_count=queue.length + scheduler.count("blocked"),
             running=[],

@@ -7,7 +7,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import msgspec
 import zmq
@@ -24,15 +24,18 @@ from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.requests import AnyRequest, Error, Hello, Request
 from metewand_daemon.store.blobs import Pins
 from metewand_daemon.supervisor import installation, open_files
+from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.callers import Caller, Callers, Program
 from metewand_daemon.supervisor.pools.runtimes import TaskRuntime
 from metewand_daemon.supervisor.router import Router
-from metewand_daemon.supervisor.runs.job import RunJob
 from metewand_daemon.supervisor.server.connections import ConnectionWatcher
 from metewand_daemon.supervisor.server.transfers import Transfers
 from metewand_worker.surroundings import Surroundings
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
+
+if TYPE_CHECKING:
+    from metewand_daemon.supervisor.runs.job import RunJob
 
 MAX_UNREAD_BYTES = 128 << 20
 # ZeroMQ says that some peer has gone, but not which, and a moment before it stops routing to it.
@@ -91,7 +94,7 @@ class Session:
             self.on_close.append(functools.partial(callers.release, caller.program))
         return caller
 
-    def attach(self, run: RunJob) -> None:
+    def attach(self, run: "RunJob") -> None:
         """Makes this the client of a foreground run, which is interrupted when the session ends."""
         self._attached[str(run.id)] = run
         if not self.is_open:
@@ -192,6 +195,11 @@ class Session:
         except zmq.ZMQError:
             self.close()
         return True
+
+
+def is_run(job: LiveJob | None) -> TypeGuard["RunJob"]:
+    """Tells a `RunJob` without importing it, which a daemon that has only tasks never does."""
+    return job is not None and job.kind not in ("task", "exec")
 
 
 def _unread_bytes(message: bytes) -> int:
