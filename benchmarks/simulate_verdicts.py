@@ -1,6 +1,6 @@
 """How often verdicts are wrong, on simulated machines where the truth is known.
 
-Run from the repository's root: python -m benchmarks.simulate_verdicts [TRIALS]
+Run from the repository's root: python -m benchmarks.simulate_verdicts [TRIALS [TABLE...]]
 """
 
 import sys
@@ -34,8 +34,24 @@ def print_slow_calls(trials: int) -> None:
             print(f"| {' | '.join([*sides, name, *cells])} |", flush=True)
 
 
+def print_stopping(trials: int) -> None:
+    print("| Machine or code | False verdicts | Rounds | Gate passes | Gate fails |")
+    print("|---|--:|--:|--:|--:|")
+    for name in scenarios.STOPPING:
+        false, rounds = scenarios.measure_equal_sides(name, trials)
+        passes, fails = scenarios.measure_gate(name, trials)
+        print(f"| {name} | {false:.1%} | {rounds:.0f} | {passes:.1%} | {fails:.1%} |", flush=True)
+
+
+# Each with the share of the trials that it makes.
+TABLES = {
+    "stopping": (print_stopping, 0.125),
+    "counts": (print_error_rates, 1),
+    "slow-calls": (print_slow_calls, 0.25),
+}
+
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if len(sys.argv) > 1 else 4000
-    print_error_rates(trials)
-    print()
-    print_slow_calls(trials // 4)
+    for print_table, share in (TABLES[name] for name in sys.argv[2:] or TABLES):
+        print_table(round(trials * share))
+        print()

@@ -44,11 +44,21 @@ class RatioEstimate(NamedTuple):
     freedom: float  # the degrees of freedom of that variance
     excess: Excess = Excess()
     base_excess: Excess = Excess()
+    skew: float = 0  # of the ordinary part's mean
 
-    def bounds(self, error_rate: float) -> tuple[float, float]:
-        """Return the interval that misses the truth at most this often."""
-        below = self._reach(self.center, self.excess, self.base_excess, error_rate / 2)
-        above = self._reach(-self.center, self.base_excess, self.excess, error_rate / 2)
+    def bounds(self, error_rate: float, allow_for_skew: bool = False) -> tuple[float, float]:
+        """Return the interval that misses the truth at most this often.
+
+        A sample that lacks its long tail has both a low mean and a small spread. The allowance for
+        that is the first term of Cornish and Fisher's series, on the side of that tail only.
+        """
+        tail = error_rate / 2
+        quantile = student_quantile(self.freedom, tail)
+        lean = allow_for_skew * self.skew * (2 * quantile**2 + 1) / 6
+        leans = (min(max(0, each), quantile) for each in (-lean, lean))  # beyond, the series fails
+        down, up = (math.sqrt(self.variance) * (quantile + each) for each in leans)
+        below = self._reach(self.center, down, self.excess, self.base_excess, tail)
+        above = self._reach(-self.center, up, self.base_excess, self.excess, tail)
         return self.center - below, self.center + above
 
     def width(self) -> float:
@@ -63,14 +73,15 @@ class RatioEstimate(NamedTuple):
         low, high = self.bounds(error_rate)
         return not low <= 0 <= high
 
-    def _reach(self, center: float, own: Excess, other: Excess, tail: float) -> float:
+    def _reach(
+        self, center: float, margin: float, own: Excess, other: Excess, tail: float
+    ) -> float:
         """Say how much better one side may be than it seemed, by the stronger of two arguments.
 
         One leaves its outliers out, since they can only add to its cost. The other counts them,
         but allows that the other side has the like and was lucky. In both, independent doubts
         add as squares (Zou and Donner's method).
         """
-        margin = student_quantile(self.freedom, tail) * math.sqrt(self.variance)
         # Beside a dearer side's ordinary cost, the same outliers are a smaller share.
         scale = min(1, math.exp(center + other.log_factor - own.log_factor))
         fewer = self._count_error(own, 0, tail)
@@ -114,15 +125,20 @@ def ratio_of_means(units: Sequence[Sequence[Costs]]) -> RatioEstimate:
 
     excess, base_excess = excess_of(0), excess_of(1)
     center = log_ratio(ordinary) + excess.log_factor - base_excess.log_factor
-    return RatioEstimate(center, _jackknife_variance(ordinary), len(units) - 1, excess, base_excess)
+    variance, skew = _jackknife(ordinary)
+    return RatioEstimate(center, variance, len(units) - 1, excess, base_excess, skew)
 
 
-def _jackknife_variance(units: Sequence[Costs]) -> float:
+def _jackknife(units: Sequence[Costs]) -> tuple[float, float]:
+    """Return the variance and the skewness of the logarithm of these units' ratio of means."""
     count, (mean, base_mean) = len(units), _means(units)
     without_one = [math.log((count * mean - a) / (count * base_mean - b)) for a, b in units]
     middle = fmean(without_one)
-    variance = (count - 1) * fmean([(each - middle) ** 2 for each in without_one])
-    return variance * (count + 1) / count  # since letting the values choose the caps flatters it
+    second, third = (fmean([(middle - it) ** power for it in without_one]) for power in (2, 3))
+    variance = (count - 1) * second
+    variance *= (count + 1) / count  # since letting the values choose the caps flatters it
+    skew = third / second**1.5 * math.sqrt(count - 1) / max(1, count - 2) if second else 0
+    return variance, skew
 
 
 def _cap_ratios(means: Sequence[Costs]) -> list[Costs]:

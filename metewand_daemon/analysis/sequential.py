@@ -10,6 +10,19 @@ from functools import lru_cache
 
 from metewand_daemon.analysis.design import MIN_BLOCKS
 from metewand_daemon.analysis.distributions import student_tail
+from metewand_daemon.analysis.estimate import RatioEstimate
+
+# The sequence assumes normal noise. A few rounds can't show all of their skew, and the misses that
+# it causes fall on one side, so the rest of the error rate is kept in reserve for them.
+_SHARE_IF_NORMAL = 0.4
+
+
+def bounds_at_any_stop(
+    estimate: RatioEstimate, error_rate: float, rounds: int
+) -> tuple[float, float]:
+    """Return an interval from a sequence in which any misses the truth at most this often."""
+    rate = rate_of_one_look(_SHARE_IF_NORMAL * error_rate, rounds)
+    return estimate.bounds(rate, allow_for_skew=True)
 
 
 @lru_cache(1024)

@@ -29,7 +29,7 @@ from metewand_daemon.analysis.reasons import (
     format_reasons,
     with_remedies,
 )
-from metewand_daemon.analysis.sequential import rate_of_one_look
+from metewand_daemon.analysis.sequential import bounds_at_any_stop, rate_of_one_look
 from metewand_daemon.analysis.series import Series
 from metewand_daemon.analysis.summary import subject_of, summary_of, typical_metrics
 from metewand_daemon.analysis.units import (
@@ -163,12 +163,14 @@ def own_interval(evidence: Evidence, goal: Goal | None) -> Interval | None:
     """Return the interval of a series' mean time, from `weigh_alone`."""
     if evidence.estimate is None:
         return None
-    low, high = evidence.estimate.bounds(_rate(ERROR_RATE, evidence, goal))
+    low, high = _interval(evidence.estimate, ERROR_RATE, evidence.rounds, goal)
     return math.exp(low), math.exp(high)
 
 
-def _rate(error_rate: float, evidence: Evidence, goal: Goal | None) -> float:
-    return rate_of_one_look(error_rate, evidence.rounds) if goal else error_rate
+def _interval(
+    estimate: RatioEstimate, error_rate: float, rounds: int, goal: Goal | None
+) -> Interval:
+    return bounds_at_any_stop(estimate, error_rate, rounds) if goal else estimate.bounds(error_rate)
 
 
 def _bounds(match: Match, estimate: RatioEstimate, comparisons: int) -> Interval:
@@ -178,9 +180,9 @@ def _bounds(match: Match, estimate: RatioEstimate, comparisons: int) -> Interval
     which takes them all. So where width costs rounds, they widen it only towards 1, and no further.
     """
     evidence = match.evidence
-    low, high = estimate.bounds(_rate(ERROR_RATE / comparisons, evidence, match.goal))
+    low, high = _interval(estimate, ERROR_RATE / comparisons, evidence.rounds, match.goal)
     if match.goal and comparisons > 1:
-        own_low, own_high = estimate.bounds(_rate(ERROR_RATE, evidence, match.goal))
+        own_low, own_high = _interval(estimate, ERROR_RATE, evidence.rounds, match.goal)
         low, high = min(own_low, max(low, 0)), max(own_high, min(high, 0))
     allowance = 0 if match.interleaved else math.log1p(BETWEEN_RUNS_ALLOWANCE)
     stall = evidence.one_sided_stall
@@ -253,7 +255,9 @@ def _machine_ratios(match: Match) -> list[MachineRatio]:
 def _machines_disagree(match: Match, comparisons: int) -> bool:
     estimates = [own.estimate for own in match.machines.values() if own.estimate]
     gaps = [quotient(one, other) for one, other in combinations(estimates, 2)]
-    error_rate = _rate(ERROR_RATE / comparisons, match.evidence, match.goal)
+    error_rate = ERROR_RATE / comparisons
+    if match.goal:
+        error_rate = rate_of_one_look(error_rate, match.evidence.rounds)
     return any(gap.is_significant(error_rate / len(gaps)) for gap in gaps)
 
 

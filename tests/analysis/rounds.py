@@ -25,7 +25,7 @@ HOST = records.Host("bench", "daemon-bench", "Test CPU", 2, 2**33, "6.1", "3.11.
 
 
 class PairedRun:
-    """A run of `Contender`s. With a `threshold`, those named NAME@old are the others' twins."""
+    """A run of `Contender`s. Those named NAME@old are the others' twins."""
 
     def __init__(self, contenders, threshold=None, seconds=None, commands=False, **experiment):
         self.contenders = {one.name: one for one in contenders}
@@ -51,7 +51,7 @@ class PairedRun:
             ],
         }
         manifest, gate = decode_manifest(json.dumps(document).encode()), None
-        if threshold is not None:
+        if len(names) < len(contenders):
             manifest = with_twins(manifest, "old")
             gate = Gate(revision="old", commit="0" * 40, threshold=threshold)
         self.spec = RunSpec(manifest=encode_manifest(manifest), gate=gate, budget=seconds)
@@ -116,7 +116,8 @@ class _World:
             sleep = sum(contender.sleep(rng) for _ in range(calls * bool(contender.slow_rate)))
             if sleep > 0.02 * calls:
                 self.even.discard(lineup)
-            busy_ns = contender.time_ns * math.exp(error)
+            skew = contender.skew * (rng.expovariate(1) - 1)
+            busy_ns = contender.time_ns * math.exp(error) * (1 + skew)
             own_ns = busy_ns * (1 + sleep / calls)
             stall_ns = own_ns * machine.stall(rng, self.is_loaded)
             time_ns, first_ns = own_ns + stall_ns, contender.first_call_ns or busy_ns

@@ -2,10 +2,12 @@
 
 import random
 from dataclasses import replace
+from statistics import median
 from typing import NamedTuple
 
 from metewand_daemon.analysis.compare import compare, compare_runs
 from metewand_daemon.analysis.gate import decide
+from tests.analysis.rounds import ROUND_SECONDS, PairedRun
 from tests.analysis.synthetic import Contender, Machine, plan_order, simulate
 
 MACHINES = {
@@ -49,6 +51,29 @@ SLOW_CALL_DESIGNS = {
     "two machines": {"speeds": (1, 3)},
     "two runs": {"reuse": False, "apart": True},
 }
+
+QUIET = Machine(noise=0.005, process_offset=0.005)
+# A machine; then what the subject's code adds, and the run's design, where there is any.
+STOPPING = {
+    "quiet": (QUIET, {}, {}),
+    **{name: (machine, {}, {}) for name, machine in MACHINES.items()},
+    "bursts of load": (replace(QUIET, bursts=0.3, skewed=True), {}, {}),
+    "unreported bursts": (replace(QUIET, bursts=0.3, reports_stalls=False), {}, {}),
+    "one side skewed by 1%": (QUIET, {"skew": 0.01}, {}),
+    "one side skewed by 5%": (QUIET, {"skew": 0.05}, {}),
+    "14% of calls +20×": (QUIET, {"slow_rate": 1 / 7, "slow_size": 20}, {}),
+    "2% of calls +100×": (QUIET, {"slow_rate": 0.02, "slow_size": 100}, {}),
+    "1% of calls +10×": (QUIET, {"slow_rate": 0.01, "slow_size": 10}, {}),
+    "commands, all of these": (MACHINES["all of these"], {}, {"commands": True}),
+    "commands, 14% of runs +20×": (
+        QUIET,
+        {"slow_rate": 1 / 7, "slow_size": 20},
+        {"commands": True},
+    ),
+    "8 seeds": (replace(QUIET, seed_offset=0.01), {}, {"implementation_repetitions": 8}),
+    "20 benchmarks": (QUIET, {}, {"benchmarks": 20}),
+}
+THRESHOLD, BUDGET_ROUNDS = 0.05, 100
 
 
 class Rates(NamedTuple):
@@ -112,3 +137,39 @@ def measure_slow_calls(slow_calls, machine, trials, speeds=(1,), apart=False, **
         for_subject += one.verdict == "faster" or outcome == "pass"
         for_baseline += one.verdict == "slower" or outcome == "fail"
     return for_subject / trials, for_baseline / trials
+
+
+def _stopped_runs(name, trials, ratio, threshold, rounds):
+    """Yield the results of `auto` runs, in which each subject's true mean is `ratio` its twin's."""
+    machine, code, design = STOPPING[name]
+    design = dict(design)
+    slow_share = code.get("slow_rate", 0) * code.get("slow_size", 0)
+    sides = [
+        side
+        for index in range(design.pop("benchmarks", 1))
+        for side in (
+            Contender(f"f{index}", 1e7 * ratio / (1 + slow_share), **code),
+            Contender(f"f{index}@old", 1e7),
+        )
+    ]
+    lineups = len(sides) // 2 * design.get("implementation_repetitions", 1)
+    run = PairedRun(sides, threshold, rounds * ROUND_SECONDS * lineups, **design)
+    rng = random.Random(f"{name} {ratio} {threshold}")
+    return (run.result(machine, rng) for _ in range(trials))
+
+
+def measure_equal_sides(name, trials, rounds=BUDGET_ROUNDS):
+    """Return how often anything is called faster or slower, and the median number of rounds."""
+    runs = [result.comparisons for result in _stopped_runs(name, trials, 1, None, rounds)]
+    false = sum(any(one.verdict in ("faster", "slower") for one in run) for run in runs)
+    return false / trials, median(one.blocks // one.seeds for run in runs for one in run)
+
+
+def measure_gate(name, trials, rounds=BUDGET_ROUNDS):
+    """Return how often a gate passes, and fails, although the truth is right on its threshold.
+
+    It stops at the first interval that misses the truth, so this is the hardest case for stopping.
+    """
+    results = _stopped_runs(name, trials, 1 + THRESHOLD, THRESHOLD, rounds)
+    outcomes = [result.gate.outcome for result in results]
+    return outcomes.count("pass") / trials, outcomes.count("fail") / trials

@@ -20,6 +20,7 @@ class Contender:
     loops: int = 1
     slow_rate: float = 0.0  # the share of attempts in which the code itself sleeps
     slow_size: float = 0.0  # for how many times `time_ns`, give or take a half
+    skew: float = 0.0  # in paired order: exponential noise on this side alone, in each round
     first_call_ns: float | None = None  # of a process, if that differs from later calls
 
     @property

@@ -9,7 +9,10 @@ from tests.analysis.scenarios import (
     MACHINES,
     SLOW_CALL_DESIGNS,
     SLOW_CALLS,
+    STOPPING,
     measure,
+    measure_equal_sides,
+    measure_gate,
     measure_slow_calls,
 )
 
@@ -47,3 +50,12 @@ def test_rare_slow_calls_mislead_no_verdict_and_no_gate(design):
         for calls in SLOW_CALLS
     ]
     assert all(fmean(direction) <= 0.05 for direction in zip(*rates, strict=True))
+
+
+def test_stopping_seldom_calls_equal_sides_different():
+    rates = [measure_equal_sides(name, 5, rounds=15)[0] for name in STOPPING]
+    assert fmean(rates) <= 0.05
+
+
+def test_a_gate_that_stops_at_its_first_chance_is_seldom_wrong_despite_skew():
+    assert sum(measure_gate("one side skewed by 5%", 300, rounds=10)) <= 0.05
