@@ -14,7 +14,7 @@ from typing import Any
 
 from metewand_daemon.client.snapshots.import_setup import ImportSetup
 from metewand_daemon.client.snapshots.local_code import module_name
-from metewand_daemon.client.snapshots.reader import FileReader, is_within
+from metewand_daemon.client.snapshots.reader import FileReader, is_hidden, is_within
 from metewand_worker.loading.finders import OWN_PACKAGES
 
 SUITE_NAME = re.compile(r"(\w+[_-])?(tests?|bench(es|marks?|marking)?|perf)|(test|bench)_\w+")
@@ -101,7 +101,10 @@ def package_in(reader: FileReader, directory: str, editable_roots: Iterable[str]
 def is_compiled(reader: FileReader, package: Package) -> bool:
     requires = _pyproject(reader, package.directory).get("build-system", {}).get("requires", [])
     settings = _text(reader, package.directory, "pyproject.toml", "setup.py")
-    return bool(_COMPILERS.search(str(requires)) or _EXTENSIONS.search(settings))
+    directories = (it for it in package.modules.values() if reader.kind(it) == "directory")
+    files = (file for it in directories for file in reader.files_below(it, is_hidden))
+    is_declared = bool(_COMPILERS.search(str(requires)) or _EXTENSIONS.search(settings))
+    return is_declared or any(file.endswith(".pyx") for file in files)
 
 
 def needs_installing(reader: FileReader, package: Package) -> bool:
