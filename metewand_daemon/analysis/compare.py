@@ -1,6 +1,6 @@
 """Which implementation is faster, by how much, and how sure that is."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -8,9 +8,9 @@ from metewand_daemon.analysis import verdicts
 from metewand_daemon.analysis.disturbance import NoiseMeter
 from metewand_daemon.analysis.evidence import weigh_alone
 from metewand_daemon.analysis.goals import Goals
-from metewand_daemon.analysis.pairing import named, pairings
+from metewand_daemon.analysis.pairing import named, pairings, set_apart
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, Remedies
-from metewand_daemon.analysis.results import Comparison, Skip, Verdicts
+from metewand_daemon.analysis.results import Comparison, Verdicts
 from metewand_daemon.analysis.series import Group, collect
 from metewand_daemon.analysis.summary import Summary, summary_of
 from metewand_daemon.analysis.units import format_count, format_percent, format_ratio, format_time
@@ -26,6 +26,7 @@ def compare(
     order: Sequence[str] = (),
     *,
     against: str | None = None,
+    added: Container[str] = (),
     goals: Goals | None = None,
     remedies: Remedies = MANIFEST_REMEDIES,
 ) -> Verdicts:
@@ -34,10 +35,11 @@ def compare(
     `attempts` come in schedule order. `order` lists the candidates' ids as planned; it decides the
     order of the rows, and so the default baseline, which is the first. `baseline` is a name or a
     label such as `merge(cutoff=8)`. Without it, `against=REV` gives each `NAME` the baseline
-    `NAME@REV` with the same parameters. `goals` are those of the experiments that ran until sure.
+    `NAME@REV` with the same parameters, and `added` are those that REV lacks. `goals` are those of
+    the experiments that ran until sure.
     """
     meter = NoiseMeter()
-    groups, skipped = _without_skipped(collect(meter.watch(attempts), order), against)
+    groups, new, skipped = set_apart(collect(meter.watch(attempts), order), against, added)
     goals, notes = goals or {}, _check_baseline(groups, baseline)
     matches = [
         verdicts.within_run(subject, its_baseline, goals.get(subject.first.experiment))
@@ -50,26 +52,15 @@ def compare(
         notes += [f"The run was disturbed: {clause}." for clause in disturbances]
     return Verdicts(
         comparisons=comparisons,
-        summaries=_summaries(groups, goals),
+        summaries=_summaries([*groups, Group((), new)], goals),
         notes=[*notes, *_notes(groups, comparisons, remedies)],
         interleaved=all(
             group.series[0].first.context.scheduling.run_order != "sequential" for group in groups
         ),
         disturbed=bool(disturbances),
         skipped=skipped,
+        new=list(dict.fromkeys(series.name for series in new)),
     )
-
-
-def _without_skipped(groups: list[Group], against: str | None) -> tuple[list[Group], list[Skip]]:
-    """Set apart the benchmarks that skipped themselves, and their twins, which have no rival."""
-    left, skipped = [], []
-    for group in groups:
-        own = [Skip(it.name, it.skip_reason) for it in group.series if it.skip_reason]
-        rest = [it for it in group.series if not it.skip_reason]
-        skipped += own[-1:] if against else own
-        if rest and not (own and against and not any(it.failures for it in rest)):
-            left.append(Group(group.key, rest))
-    return left, skipped
 
 
 def _check_baseline(groups: Sequence[Group], wanted: str | None) -> list[str]:

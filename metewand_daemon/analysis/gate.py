@@ -54,7 +54,10 @@ def decide(
         )
 
     if failures := [f"{names.benchmark(one)}: {it}" for one in ordered for it in _failures(one)]:
-        return decision("attempts_failed", "Attempts failed, so the times prove nothing.", failures)
+        message = "Attempts failed, so the times prove nothing."
+        if not any(one.failures for one in ordered):
+            message += " They fail only on the revision's code: have the benchmark work on both."
+        return decision("attempts_failed", message, failures)
     if not comparisons:
         return decision("cannot_tell", "Nothing was compared.", [])
     slower, maybe_slower = _judge_times(ordered, threshold)

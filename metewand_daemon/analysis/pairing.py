@@ -1,8 +1,11 @@
 """Which series is compared with which baseline. Verdicts and the stopping rule both ask here."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 
+from metewand_daemon.analysis.evidence import grouped
+from metewand_daemon.analysis.results import Skip
 from metewand_daemon.analysis.series import Group, Series
+from metewand_daemon.planning.twins import original_name, twin_names
 
 
 def pairings(
@@ -20,16 +23,44 @@ def named(group: Group, name: str | None) -> list[Series]:
     return [series for series in group.series if name in (series.name, series.label)]
 
 
+def set_apart(
+    groups: Sequence[Group], against: str | None, added: Container[str]
+) -> tuple[list[Group], list[Series], list[Skip]]:
+    """Return the groups to compare, the new series that the revision can't run, and the skips.
+
+    A skipped side takes its twin with it, unless that has failed, which a gate must not overlook.
+    """
+    left, new, skipped = [], [], []
+    for group in groups:
+        apart = set()
+        for sides in grouped(group.series, lambda it: _family(it, against)).values():
+            skips = [Skip(it.name, it.skip_reason) for it in sides if it.skip_reason]
+            rest = [it for it in sides if not it.skip_reason]
+            is_new = skips and rest and rest[-1].name in added
+            if skips and not any(it.failures for it in rest):
+                apart |= {*rest}
+                new += rest if is_new else []
+            skipped += [] if is_new else skips[-1:]
+        if kept := [it for it in group.series if not (it.skip_reason or it in apart)]:
+            left.append(Group(group.key, kept))
+    return left, new, skipped
+
+
+def _family(series: Series, revision: str | None) -> object:
+    """Give what a series has in common with its twins."""
+    name, parameters = series.key
+    return name if revision is None else original_name(name, revision), parameters
+
+
 def _twins(group: Group, revision: str) -> Iterator[tuple[Series, Series]]:
-    """Pair each series with its twin from the revision.
+    """Pair each series with its twins from the revision.
 
     A side that has not run stands in as an empty series, so that no gate overlooks it.
     """
-    suffix = f"@{revision}"
-    present = {series.key: series for series in group.series}
-    for (name, parameters), series in present.items():
-        if not name.endswith(suffix):
-            twin = name + suffix
-            yield series, present.get((twin, parameters)) or series.stand_in(twin)
-        elif (name.removesuffix(suffix), parameters) not in present:
-            yield series.stand_in(name.removesuffix(suffix)), series
+    for sides in grouped(group.series, lambda it: _family(it, revision)).values():
+        present, name = {it.name: it for it in sides}, original_name(sides[0].name, revision)
+        subject = present.get(name) or sides[0].stand_in(name)
+        twin, kept = twin_names(name, revision)
+        yield subject, present.get(twin) or subject.stand_in(twin)
+        if kept in present:
+            yield subject, present[kept]

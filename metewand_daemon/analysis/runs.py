@@ -35,11 +35,18 @@ def judge_run(
             for name, goal in goals.items()
         }
     verdicts = compare(
-        attempts, baseline, _order(plan), against=against, goals=goals, remedies=remedies
+        attempts,
+        baseline,
+        _order(plan),
+        against=against,
+        added=gate.added if gate else (),
+        goals=goals,
+        remedies=remedies,
     )
     verdicts = replace(verdicts, commits=_commits(spec))
     limits = (gate.threshold, gate.memory_threshold) if gate else (None, None)
-    if limits == (None, None) or baseline is not None:
+    is_all_new = verdicts.new and not verdicts.comparisons
+    if (limits == (None, None) and not is_all_new) or baseline is not None:
         return verdicts
     if _is_complete(info, bool(goals)):
         return replace(verdicts, gate=decide(verdicts.comparisons, *limits))

@@ -29,6 +29,7 @@ class Stopping:
     def __init__(self, spec: RunSpec, plan: Plan) -> None:
         self._goals = goals_of(plan, spec.gate)
         self._against = spec.gate.revision if spec.gate else None
+        self._added = set(spec.gate.added if spec.gate else ())
         comparisons = max([len(self._goals), *(it.comparisons for it in self._goals.values())])
         self._budget = Budget(spec.budget, plan, comparisons)
         self._series: dict[tuple[str, str], Series] = {}
@@ -51,7 +52,8 @@ class Stopping:
             return set(everyone)
         known = {it: series for it, series in known.items() if not series.skip_reason}
         if not known or (self._against and len(known) < len(everyone)):
-            return set()
+            is_early = round_index < MIN_BLOCKS  # a new benchmark still gets a time of its own
+            return {it for it, series in known.items() if is_early and series.name in self._added}
         goal, rounds = self._goals[name], max(self._rounds[one] for one in known.values())
         going = {it for it in known.values() if self._rounds[it] == rounds and not _is_broken(it)}
         if round_index >= MIN_BLOCKS:

@@ -58,7 +58,7 @@ def arrange(
             comparison = unshown.pop((one.experiment, one.candidate, one.label), None)
             role = "baseline" * ((one.title, one.label) in baselines)
             rows_of(one).append(Row(names.label(one) + place, one, comparison, role))
-        elif one.implementation.rpartition("@")[0] not in new:
+        else:
             lone.append(
                 Row(names.benchmark(one) + place, one, role="new" * (one.implementation in new))
             )

@@ -20,12 +20,6 @@ def bundle_run(
     """Bundles a run. What can be refused without a daemon is, before one is started."""
     if not check_only and (request := with_suites(request)).suites:
         return bundle_suites(request, connect)
-    return _check_and_bundle(request, connect, check_only)
-
-
-def _check_and_bundle(
-    request: RunRequest, connect: Callable[[], Connection], check_only: bool
-) -> Bundle:
     manifest, experiments = read_requested(request), request.experiments
     if not check_only:
         count_slots(manifest, experiments)

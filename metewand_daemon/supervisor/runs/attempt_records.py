@@ -7,6 +7,7 @@ import platform
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from metewand_daemon.dispatch.batches import Batch
 from metewand_daemon.dispatch.lanes import Outcome, Work
@@ -14,6 +15,7 @@ from metewand_daemon.planning import identities
 from metewand_daemon.planning.parts import artifact_of
 from metewand_daemon.planning.plan import ExperimentPlan
 from metewand_daemon.planning.schedule import SCHEDULING_POLICY_VERSION, warmup_slot_id
+from metewand_daemon.planning.twins import twin_name
 from metewand_daemon.protocol import records
 from metewand_daemon.protocol.records import Attempt, Enforcement, Environment, Host
 from metewand_daemon.supervisor.runs.prepared_run import PreparedRun
@@ -24,6 +26,8 @@ class AttemptRecords:
     def __init__(self, run: PreparedRun, daemon_id: str) -> None:
         self._run = run
         self._daemon_id = daemon_id
+        gate = run.spec.gate  # a benchmark that its revision lacks need not run there
+        self._excused = {twin_name(it, gate.revision) for it in gate.added} if gate else set()
         self._artifacts = {key: artifact_of(it) for key, it in run.setup.datasets.items()}
         self._surroundings: dict[
             tuple[str, str], tuple[Host, Environment, dict[str, Enforcement]]
@@ -36,6 +40,9 @@ class AttemptRecords:
         slot, specification = work.slot, work.slot.specification
         candidate, experiment = specification.candidate, work.experiment
         host, environment, controls = self._surroundings_of(experiment, candidate.implementation)
+        failure = measurement.failure
+        if failure and candidate.implementation in self._excused:
+            failure = replace(failure, code="skipped")
         context = records.Provenance(
             execution_semantics_version=records.EXECUTION_SEMANTICS_VERSION,
             execution_policy=experiment.policy_record,
@@ -80,8 +87,8 @@ class AttemptRecords:
             implementation_repetition=specification.implementation_repetition,
             measurement_index=slot.measurement_index,
             seed=specification.seed.value,
-            status=records.status_of(measurement.failure.code if measurement.failure else None),
-            failure=measurement.failure,
+            status=records.status_of(failure.code if failure else None),
+            failure=failure,
             completion=measurement.completion,
             metrics=measurement.metrics,
             timing=measurement.timing,

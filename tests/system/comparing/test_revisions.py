@@ -60,3 +60,23 @@ def test_a_shallow_submodule_is_named_with_the_command_that_completes_it(origin,
         text_at(outer, "HEAD", "vendor/0.py")
     subprocess.run(shlex.split(str(refusal.value).split("`")[1]), check=True, capture_output=True)
     assert text_at(outer, "HEAD", "vendor/0.py") == "old 0"
+
+
+def test_a_shallow_detached_clone_is_told_what_to_fetch_for_a_merge_base(origin, tmp_path):
+    git(origin, "checkout", "main")
+    commit_all(write(origin, {"0.py": "later"}))
+    git(tmp_path, "clone", "--depth=1", "--branch=topic", origin.as_uri(), "clone")
+    clone = tmp_path / "clone"
+    git(clone, "checkout", "--detach")
+
+    def follow_advice(revision, problem):
+        with pytest.raises(UsageError, match=problem) as refusal:
+            text_at(clone, revision)
+        git(clone, *shlex.split(str(refusal.value).split("`")[1])[1:])
+
+    follow_advice("main", 'no revision "main"')
+    assert text_at(clone, "main") == "later"
+    follow_advice("main...", "too shallow")
+    assert text_at(clone, "main...") == text_at(clone, "HEAD...origin/main") == "old 0"
+    with pytest.raises(UsageError, match="is a range"):
+        text_at(clone, "main..")
