@@ -16,7 +16,7 @@ _MAX_GROWTH = 30  # of a turn over all the calls before it, whose time may have 
 _LIKE_COST = 1.5
 
 # A side has made enough calls once it has both the count and the time of any one row.
-_FEW = ((1, 40_000_000),)
+_FEW = ((1, 20_000_000),)  # processes differ more than their turns do, so rounds beat length
 _MANY = ((200, 40_000_000), (10, 350_000_000), (1, 1_500_000_000))
 _MAX_STRETCH = 2
 

@@ -37,7 +37,7 @@ def test_sides_of_like_cost_make_the_same_calls_in_short_turns_and_a_random_orde
 
 def test_a_quick_side_neither_waits_for_a_slow_one_nor_makes_it_repeat():
     _, _, made = play({0: steady(10_000), 1: steady(10_000 * MS)})
-    assert made[1] == 1 and 4_000 <= made[0] <= 9_000
+    assert made[1] == 1 and 2_000 <= made[0] <= 4_500
 
 
 @pytest.mark.parametrize(("call_ms", "period"), [(1, 150), (10, 30), (100, 7)])
