@@ -7,7 +7,8 @@ whether they are installed or not.
 import re
 import sys
 from collections.abc import Generator, Sequence
-from importlib.util import find_spec
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import Any
 
@@ -52,7 +53,7 @@ def _supply_modules() -> None:
     """Lets tests import the fixture's class, for their annotations, from an absent plugin."""
     for package in ("pytest_benchmark", "pytest_codspeed"):
         if not find_spec(package):
-            module = ModuleType(package)
+            module = module_from_spec(ModuleSpec(package, None))
             vars(module).update(BenchmarkFixture=BenchmarkFixture, fixture=module, plugin=module)
             for name in (package, f"{package}.fixture", f"{package}.plugin"):
                 sys.modules[name] = module
