@@ -12,7 +12,7 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from metewand_daemon.analysis.blocks import Block, Bullets, Column, Grid
-from metewand_daemon.analysis.units import one_line
+from metewand_daemon.analysis.units import UNKNOWN, one_line
 
 _GAP = "  "
 _NARROWEST_FOLD = 18
@@ -55,7 +55,7 @@ def table_lines(columns: Sequence[Column], width: int) -> list[Text]:
         parts[-1].append(column)
     lines = list(_lines([key, *parts[0]], width))
     for part in parts[1:]:
-        rows = [row for row in range(len(key.cells)) if any(it.cells[row] for it in part)]
+        rows = [row for row in range(len(key.cells)) if {it.cells[row] for it in part} - {"", UNKNOWN}]
         shown = [it._replace(cells=[it.cells[row] for row in rows]) for it in (key, *part)]
         lines += [Text(), *_lines(shown, width)]
     return lines
