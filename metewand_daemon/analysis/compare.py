@@ -5,9 +5,11 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from metewand_daemon.analysis import verdicts
+from metewand_daemon.analysis.blocks import first_few
 from metewand_daemon.analysis.disturbance import NoiseMeter
 from metewand_daemon.analysis.evidence import weigh_alone
 from metewand_daemon.analysis.goals import Goals
+from metewand_daemon.analysis.naming import Names
 from metewand_daemon.analysis.pairing import named, pairings, set_apart
 from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, Remedies
 from metewand_daemon.analysis.results import Comparison, Verdicts
@@ -181,11 +183,12 @@ def _notes(
     if failed := sum(series.failures.total() for series in everyone):
         attempts = format_count(sum(series.attempts for series in everyone), "attempt")
         yield f"{failed:,} of {attempts} failed. Their times are left out; their metrics are not."
+    names = Names(comparisons)
     for one in comparisons:
         if one.machines_disagree:
             ratios = ", ".join(f"{format_ratio(own.ratio)} on {own.host}" for own in one.machines)
-            yield f"The machines disagree about {one.label} in {one.title}: {ratios}."
-        yield from _on_first_calls(one)
+            yield f"The machines disagree about {names.benchmark(one)}: {ratios}."
+    yield from first_few([note for one in comparisons for note in _on_first_calls(one, names)])
     fixed = [one for one in comparisons if one.settled is None]
     if len(tested := [one for one in fixed if one.interval]) > 1:
         yield f"The {len(tested)} intervals are widened so that they hold together at 95%."
@@ -193,14 +196,15 @@ def _notes(
         yield f"Less precise than asked: {format_count(len(rough), 'ratio')}."
     single = dict.fromkeys(one.experiment for one in fixed if one.seeds == 1)
     if single and (remedy := remedies.get("one_seed")):
-        experiments = ", ".join(single)
+        experiments = ", ".join(first_few([*single]))
         yield f"One seed was used in {experiments}. If the time depends on the seed, {remedy}."
 
 
-def _on_first_calls(one: Comparison) -> Iterator[str]:
+def _on_first_calls(one: Comparison, names: Names) -> Iterator[str]:
     """Say so if a verdict is owed to what the winner's first call left for its later ones."""
-    subject = one.label, one.first_call_ns, one.later_call_ns
-    baseline = one.baseline_label, one.baseline_first_call_ns, one.baseline_later_call_ns
+    subject = names.benchmark(one), one.first_call_ns, one.later_call_ns
+    rival = f"The baseline of {subject[0]}"
+    baseline = rival, one.baseline_first_call_ns, one.baseline_later_call_ns
     sides = {"faster": (subject, baseline), "slower": (baseline, subject)}
     if one.verdict not in sides or not one.ratio:
         return
@@ -209,6 +213,6 @@ def _on_first_calls(one: Comparison) -> Iterator[str]:
     lead = max(one.ratio, 1 / one.ratio)
     if first and later and min(first / later / rival_gain, lead) > _NOTABLE_WARMING:
         yield (
-            f"{name} took {format_time(first)} for its first call in {one.title}. The verdict is "
+            f"{name} took {format_time(first)} for its first call. The verdict is "
             f"about the later calls, of {format_time(later)}, which may only read a cached result."
         )

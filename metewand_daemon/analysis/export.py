@@ -44,7 +44,7 @@ _TRAILING = {
     "slot": "slot",
     "id": "id",
 }
-_ADDED = ("memory_bytes",)  # of the timing, and last so that no other column has moved
+_ADDED = ("memory_bytes", "value", "unit")  # of the timing, after the columns of earlier versions
 _OPEN_ENDED = ("parameters.dataset", "parameters.problem", "parameters.implementation", "metrics")
 
 

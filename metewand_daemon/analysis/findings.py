@@ -56,7 +56,6 @@ class Comparison(Subject, frozen=True, kw_only=True):
     baseline_memory_bytes: int | None = None
     memory_ratio: float | None = None
     memory_interval: tuple[float, float] | None = None  # of the blocks' median ratio
-    unit: str | None = None  # as in a summary
 
     @property
     def baseline_label(self) -> str:

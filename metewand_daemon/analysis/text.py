@@ -55,7 +55,9 @@ def table_lines(columns: Sequence[Column], width: int) -> list[Text]:
         parts[-1].append(column)
     lines = list(_lines([key, *parts[0]], width))
     for part in parts[1:]:
-        rows = [row for row in range(len(key.cells)) if {it.cells[row] for it in part} - {"", UNKNOWN}]
+        rows = [
+            row for row in range(len(key.cells)) if {it.cells[row] for it in part} - {"", UNKNOWN}
+        ]
         shown = [it._replace(cells=[it.cells[row] for row in rows]) for it in (key, *part)]
         lines += [Text(), *_lines(shown, width)]
     return lines
