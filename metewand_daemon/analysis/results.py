@@ -96,9 +96,5 @@ class Verdicts(Struct, frozen=True, kw_only=True):
 
 
 def _describe(side: MeasuredCommit) -> str:
-    commit = side.commit[:_COMMIT_DIGITS] + " (dirty)" * side.dirty
-    return (
-        f"{side.name} at {commit}"
-        if side.name and not side.commit.startswith(side.name)
-        else commit
-    )
+    lead = f"{side.name} at" if side.name and not side.commit.startswith(side.name) else "commit"
+    return f"{lead} {side.commit[:_COMMIT_DIGITS]}" + " (dirty)" * side.dirty

@@ -172,13 +172,16 @@ def collect(attempts: Iterable[Attempt], order: Sequence[str] = ()) -> list[Grou
     for place, candidate in enumerate(order):
         places[candidate].append(place)
 
+    # Two experiments may plan the same candidate, so each takes the earliest place left.
+    ranks = {
+        series: places[name].pop(0) if places[name] else len(order)
+        for members in experiments.values()
+        for name, series in members.items()
+    }
     groups: dict[tuple[str, ...], Group] = {}
-    for members in experiments.values():
-        # Two experiments may plan the same candidate, so each takes the earliest place left.
-        ranks = {name: places[name].pop(0) if places[name] else len(order) for name in members}
-        for candidate in sorted(members, key=ranks.__getitem__):
-            key = _group_key(members[candidate].first)
-            groups.setdefault(key, Group(key, [])).series.append(members[candidate])
+    for series in sorted(ranks, key=ranks.__getitem__):
+        key = _group_key(series.first)
+        groups.setdefault(key, Group(key, [])).series.append(series)
     return list(groups.values())
 
 

@@ -18,7 +18,10 @@ _GAP = "  "
 _NARROWEST_FOLD = 18
 _WIDEST_PROSE = 100
 _NEXT_PART = r"(?<=::)|(?<=\S)(?=[\[(])"  # of a name such as file.py::test[case] or f(size=1)
-_BREAKS = [re.compile(it) for it in (r"(?<= )", _NEXT_PART, r"(?<=[-/,.=])", r"(?<=_)")]
+_BREAKS = [
+    re.compile(it)
+    for it in (r"(?<= )", _NEXT_PART, r"(?<=[-/,.=])", r"(?<=_)", r"(?<=[a-z])(?=[A-Z])")
+]
 _PREFIX_END = re.compile(rf"{_NEXT_PART}|(?<=\w\.)(?=[^\W\d][\w.]*(\(|$))")  # or of a dotted one
 
 

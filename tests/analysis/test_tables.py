@@ -57,7 +57,7 @@ def test_a_gate_has_a_row_for_each_benchmark_with_the_worst_first():
     assert "| worse | 1.00 ms | 1.50 ms | 1.50× | 1.50 to 1.50 | **slower** |" in markdown
     for shown in (repr(result), markdown, result._repr_html_(), render_latex(result)):
         words = " ".join(shown.split())
-        assert "Measured bbbbbbbbbbbb (dirty) against main at aaaaaaaaaaaa." in words
+        assert "Measured commit bbbbbbbbbbbb (dirty) against main at aaaaaaaaaaaa." in words
         assert "The gate allows 5% slower." in words and "not compared: added." in words
 
 
@@ -82,7 +82,8 @@ def test_a_suite_is_one_table_whose_neighbours_share_the_start_of_their_names():
         ).measure()
         for name in [it.implementation]
     ]
-    result = compare(sorted(attempts, key=lambda it: names.index(it.implementation)))
+    planned = {it.implementation: it.candidate for it in attempts}
+    result = compare(attempts, order=[planned[name] for name in names])
     (table,) = result.tables()
     assert [row.label for row in table.rows] == [*names[:3], "group", "a", "b"]
     lone = repr(compare(it for it in attempts if it.experiment != "group"))

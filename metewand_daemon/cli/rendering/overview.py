@@ -81,9 +81,15 @@ def _lane_columns(lanes: Sequence[LaneView]) -> list[Column]:
         figures("Lane", [str(lane.index) for lane in lanes]),
         figures("PID", [str(lane.pid or "–") for lane in lanes]),
         Column("Step", [f"{lane.step:<8}" for lane in lanes]),  # so that columns don't jump
-        Column("Experiment", [lane.experiment or "" for lane in lanes]),
+        Column("Experiment", list(map(_experiment, lanes))),
         Column("Implementation", [lane.implementation or "" for lane in lanes]),
     ]
+
+
+def _experiment(lane: LaneView) -> str:
+    """Gives nothing for a suite's benchmark, which is an experiment of its own name."""
+    is_own = lane.experiment == (lane.implementation or "").partition("@")[0]
+    return "" if is_own else lane.experiment or ""
 
 
 def _job_table(listed: Sequence[JobInfo], width: int) -> Text:

@@ -110,7 +110,10 @@ def test_the_gate_passes_on_a_change_to_a_comment(farm, python):
     limits = "--fail-if-slower", "50%", "--fail-if-bigger", "10%"
     shown = " ".join(farm.cli("run", "--against", "HEAD", *limits).stdout.split())
     assert "Passed. Nothing is slower by 50% or more, or bigger by more than 10%" in shown
-    assert f"Measured {git(farm.project, 'rev-parse', 'HEAD')[:12]} (dirty) against HEAD" in shown
+    assert (
+        f"Measured commit {git(farm.project, 'rev-parse', 'HEAD')[:12]} (dirty) against HEAD"
+        in shown
+    )
 
 
 def test_the_gate_says_how_many_repetitions_would_tell(farm, python):
