@@ -3,8 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
-from metewand_daemon.analysis.summary import Subject
+from msgspec.structs import replace
+
+from metewand_daemon.analysis.summary import Subject, Summary
 from metewand_daemon.analysis.units import label
 from metewand_daemon.planning.builtin import DATASET
 from metewand_daemon.protocol.records import Parameters
@@ -50,12 +53,19 @@ class Names:
         work = self._work(one)
         return f"{one.experiment}: {work}" if len(self._experiments[work]) > 1 else work
 
+    def trim(self, one: Summary) -> Summary:
+        """Give a summary without the constant parameters, for a chart that labels it itself."""
+        scopes = (self._varying_parameters(one, it) for it in Parameters.__struct_fields__)
+        return replace(one, parameters=Parameters(*scopes))
+
     def _work(self, one: Subject) -> str:
         parts = (("problem", "for"), ("dataset", "on"))
         rest = [f"{word} {self._part(one, it)}" for it, word in parts if it in self._varying]
         return " ".join([self.label(one), *rest])
 
     def _part(self, one: Subject, scope: str) -> str:
+        return label(getattr(one, scope), self._varying_parameters(one, scope))
+
+    def _varying_parameters(self, one: Subject, scope: str) -> dict[str, Any]:
         given = getattr(one.parameters, scope).items()
-        shown = {key: value for key, value in given if (scope, key) not in self._constant}
-        return label(getattr(one, scope), shown)
+        return {key: value for key, value in given if (scope, key) not in self._constant}

@@ -9,6 +9,7 @@ from metewand_daemon.analysis import units
 from metewand_daemon.analysis.blocks import Column, figures
 from metewand_daemon.analysis.columns import doubts_of, grid_of
 from metewand_daemon.analysis.compare import compare
+from metewand_daemon.analysis.naming import Names
 from metewand_daemon.analysis.report import canvas, run_charts, trend_charts
 from metewand_daemon.analysis.report.digest import Digest
 from metewand_daemon.analysis.report.verdict_chart import MAX_ROWS, verdict_chart
@@ -34,8 +35,9 @@ def render_report(
     """Return the page, to be saved as UTF-8. `facts` about the job head the provenance."""
     digest = Digest()
     result = judge(digest.watch(attempts))
-    summaries, tables = result.summaries, result.tables()
+    summaries, tables = [*map(Names(result.summaries).trim, result.summaries)], result.tables()
     colors = canvas.assign_colors(summary.label for summary in summaries)
+    colors |= {a.label: colors[b.label] for a, b in zip(result.summaries, summaries, strict=True)}
     sweeps = list(trend_charts.sweeps(summaries, colors))
     trade_offs = list(trend_charts.trade_offs(summaries, digest, colors))
     threshold = result.gate.threshold if result.gate else None
