@@ -129,8 +129,11 @@ class TimedCalls:
             del watched
 
         def are_unchanged() -> bool:
+            nonlocal are_the_same
             with self._status.paused(), usage.peak_ignored():
-                return are_the_same()
+                if not (unchanged := are_the_same()):
+                    are_the_same = bool  # which lets go of the data, to make room for its copies
+            return unchanged
 
         def on_the_same_inputs(count: int) -> Span:
             calls = repeat(self._arguments(), count)

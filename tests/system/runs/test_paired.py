@@ -37,7 +37,7 @@ def test_a_rounds_processes_share_a_hash_seed_serve_every_comparison_and_take_tu
     for call in calls:
         by_hash[call.hash].add((call.what, call.pid))
     assert [sorted(name for name, _ in it) for it in by_hash.values()] == [["a", "b"]] * 2
-    assert len(calls) == sum(it.timing.loops for it in attempts)
+    assert len(calls) == sum(it.timing.loops + 1 for it in attempts)  # one is for its memory
     assert all(it.timing.first_call_ns and it.timing.timed_wall_time_ns > 2e6 for it in attempts)
     turns = [len(list(same)) for _, same in itertools.groupby(calls, lambda it: it.pid)]
     assert max(turns) <= 6  # its last turn of one comparison, and its first of the next
