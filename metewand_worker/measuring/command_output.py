@@ -6,6 +6,7 @@ start of its output is kept. The rest goes round in a buffer, so that only its e
 
 import contextlib
 import fcntl
+import functools
 import mmap
 import os
 
@@ -19,7 +20,9 @@ _MAX_EVALUATED_BYTES = 256 << 20
 class Stream:
     """One of a program's outputs. Its excerpt is added to `log`, which both of them share."""
 
-    def __init__(self, log: bytearray, keeps_all: bool, closing: contextlib.ExitStack) -> None:
+    def __init__(
+        self, number: int, log: bytearray, keeps_all: bool, closing: contextlib.ExitStack
+    ) -> None:
         self.reader, self.writer = os.pipe()
         closing.callback(os.close, self.reader)
         # Ours stays open during the run, so that the end of the output doesn't wake us too.
@@ -28,12 +31,7 @@ class Stream:
             fcntl.fcntl(self.reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._log, self._keeps_all = log, keeps_all
         self._taken = 0
-        size = _MAX_EVALUATED_BYTES + 1 if keeps_all else _PIPE_BYTES
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        with contextlib.suppress(OSError):  # fresh memory costs far less in huge pages
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        memory[:_PIPE_BYTES] = bytes(_PIPE_BYTES)  # which takes those pages before the clock starts
-        self._buffer = memoryview(memory)
+        self._buffer = _new_buffer(_MAX_EVALUATED_BYTES + 1) if keeps_all else _ring_for(number)
 
     def take(self) -> bool:
         """Takes what the pipe holds, once it is readable. Returns False if it has ended."""
@@ -54,3 +52,17 @@ class Stream:
             self._log += f"\n[{rest - _EXCERPT_BYTES:,} bytes left out]\n".encode()
         self._log += kept[len(kept) - min(rest, _EXCERPT_BYTES) :]
         return kept
+
+
+def _new_buffer(size: int) -> memoryview:
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # fresh memory costs far less in huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    memory[:_PIPE_BYTES] = bytes(_PIPE_BYTES)  # which takes those pages before the clock starts
+    return memoryview(memory)
+
+
+@functools.cache
+def _ring_for(number: int) -> memoryview:
+    """Gives the buffer that this stream of every program goes round in."""
+    return _new_buffer(_PIPE_BYTES)

@@ -86,7 +86,7 @@ class _Program:
 
     def __init__(self, command: Command, keeps_output: bool, closing: ExitStack) -> None:
         self._log = bytearray()
-        self._streams = [Stream(self._log, keeps_output, closing) for _ in range(2)]
+        self._streams = [Stream(number, self._log, keeps_output, closing) for number in (1, 2)]
         self.open_pipes = {stream.reader: stream for stream in self._streams}
         # What `prepare` has left may run on, and so may whatever else appears in its group.
         self._spared = _running_children()
@@ -139,7 +139,8 @@ class _Program:
         for stream in self._streams:
             stream.close_writer()
         for _ in range(100):
-            self._take(self._poller.poll(0))
+            if not self._take(self._poller.poll(0)):
+                break
         self.stdout, self.stderr = (stream.finish() for stream in self._streams)
         with open(1, "wb", closefd=False) as log:
             log.write(self._log)
@@ -165,11 +166,14 @@ class _Program:
             self._take(ready)
         return False
 
-    def _take(self, ready: list[tuple[int, int]]) -> None:
-        for pipe, _ in ready:
-            if pipe != self._exits and not self.open_pipes[pipe].take():
+    def _take(self, ready: list[tuple[int, int]]) -> bool:
+        """Reads the pipes that are ready, and tells whether there were any."""
+        pipes = [pipe for pipe, _ in ready if pipe != self._exits]
+        for pipe in pipes:
+            if not self.open_pipes[pipe].take():
                 self._poller.unregister(pipe)
                 del self.open_pipes[pipe]
+        return bool(pipes)
 
 
 def _watch_exits(closing: ExitStack) -> int:

@@ -9,45 +9,74 @@ program's words as shell syntax.
 
 import os
 import re
+import resource
 import shutil
 import socket
+import struct
 import subprocess
+from typing import NamedTuple
 
 from metewand_worker import process_limits
 from metewand_worker.link.messages import Command
 from metewand_worker.measuring.failures import OrderFailed
-from metewand_worker.surroundings import own_variables
+from metewand_worker.surroundings import Surroundings, own_variables
 
 # Not `(...) &`, which would make the child ignore SIGINT and SIGQUIT.
 _LAUNCHER = """(
-    exec 3<&0 <"$1" && shift && read -r metewand_pid metewand_rest </proc/self/stat &&
-    kill -KILL $$ && echo "$metewand_pid" >&3 && read -r metewand_rest <&3 && exec "$@" 3<&-
+    exec 3<&0 <"$1" && shift &&
+    kill -KILL $$ && echo >&3 && read -r metewand_rest <&3 && exec "$@" 3<&-
 ); exit"""
+_CREDENTIALS = struct.Struct("iII")  # of a message's sender: its pid, user and group
 _PASSED_ON_BY_SH = re.compile(rb"(?!(IFS|OPTIND|PPID)\Z)[A-Za-z_]\w*")
+
+
+class _Launch(NamedTuple):
+    """What is the same for every run of a command, and takes as long to find as a fork does."""
+
+    caller: Surroundings | None
+    program: str
+    words: list[bytes]
+    environment: dict[bytes, bytes]
+    limits: list[tuple[int, tuple[int, int]]]  # those that differ from ours
+
+
+_launches: dict[tuple[bytes, ...], _Launch] = {}
 
 
 def fork_waiting(command: Command, stdout: int, stderr: int) -> tuple[int, socket.socket]:
     """Returns a child in a group of its own, and the socket on which a line starts the program."""
     words, caller = command.arguments, command.surroundings
-    environment = caller.environment() if caller else own_variables()
-    program = os.fsdecode(words[0])
-    if not shutil.which(program, path=os.fsdecode(environment.get(b"PATH", os.defpath))):
-        raise OrderFailed("setup_failure", f'There is no program "{program}" to run.')
-    words, environment = _past_the_shell(words, environment)
-    shell: list[str | bytes] = ["/bin/sh", "-c", _LAUNCHER, "sh", command.stdin, *words]
+    launch = _launches.get(key := tuple(words))
+    if launch is None or launch.caller != caller or not os.access(launch.program, os.X_OK):
+        launch = _launches[key] = _work_out(words, caller)
+    shell: list[str | bytes] = ["/bin/sh", "-c", _LAUNCHER, "sh", command.stdin, *launch.words]
     ours, theirs = socket.socketpair()
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
     if command.discards_stdout:
         stdout = subprocess.DEVNULL
     with theirs:
         gate = theirs.fileno()
         status = subprocess.call(
-            shell, stdin=gate, stdout=stdout, stderr=stderr, env=environment, process_group=0
+            shell, stdin=gate, stdout=stdout, stderr=stderr, env=launch.environment, process_group=0
         )
-    if not (announced := ours.recv(32)):
+    line, ancillary, *_ = ours.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+    if not line:
         raise ChildProcessError(f"/bin/sh could not fork it, and exited with status {status}")
+    pid, *_ = _CREDENTIALS.unpack(ancillary[0][2])
     if caller:
-        process_limits.impose(int(announced), caller.niceness, caller.limits.items())
-    return int(announced), ours
+        process_limits.impose(pid, caller.niceness, launch.limits)
+    return pid, ours
+
+
+def _work_out(words: list[bytes], caller: Surroundings | None) -> _Launch:
+    environment = caller.environment() if caller else own_variables()
+    name = os.fsdecode(words[0])
+    if not (program := shutil.which(name, path=os.fsdecode(environment.get(b"PATH", os.defpath)))):
+        raise OrderFailed("setup_failure", f'There is no program "{name}" to run.')
+    limits = (
+        [it for it in caller.limits.items() if it[1] != resource.getrlimit(it[0])] if caller else []
+    )
+    return _Launch(caller, program, *_past_the_shell(words, environment), limits)
 
 
 def _past_the_shell(
