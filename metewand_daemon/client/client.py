@@ -159,10 +159,10 @@ class Client(Connector):
         interrupted if the client stops reading or goes away.
         """
         with forks.no_fork:
-            from metewand_daemon.client import runs
+            from metewand_daemon.client.bundle import Bundle
             from metewand_daemon.protocol.run_request import RunRequest, make_request
 
-        if not isinstance(manifest, RunRequest | runs.Bundle):
+        if not isinstance(manifest, RunRequest | Bundle):
             paths = [manifest] if isinstance(manifest, str | os.PathLike) else [*manifest]
             manifest = make_request(
                 paths,
@@ -181,6 +181,9 @@ class Client(Connector):
                 cluster=cluster,
             )
         if isinstance(manifest, RunRequest):
+            with forks.no_fork:
+                from metewand_daemon.client import runs
+
             manifest = runs.bundle_run(manifest, self.connect)
         bundle = manifest
         if attached:

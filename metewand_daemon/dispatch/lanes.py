@@ -34,7 +34,7 @@ class Work(Struct, frozen=True):
     worker_key: Hashable  # its implementation definition, sources, environment and policy
     has_evaluator: bool
     is_command: bool = False
-    is_warmed_once: bool = False  # whichever process or lane it then runs in
+    is_warmed_once: bool = False  # whatever comes between its uses
     in_suite: bool = False  # whose process serves all its benchmarks
 
     @property
@@ -87,10 +87,9 @@ _REPORTED = "skipped", "setup_failure", "implementation_failure", "invalid_resul
 
 
 class Lane:
-    def __init__(self, index: int, warmed: set[str] | None = None) -> None:
-        """Lanes that may get each other's work share `warmed`: the specifications warmed once."""
+    def __init__(self, index: int) -> None:
         self.index = index
-        self._warmed = set() if warmed is None else warmed
+        self._warmed: set[str] = set()  # the specifications that are warmed only once
         self._process: str | None = None
         self._key: Hashable = None
         self._warmed_up_for: str | None = None

@@ -15,7 +15,7 @@ The rules are a generator, which yields each instruction and is sent its answer:
     instruction         answer
     Choose              the ids of the lineup's candidates that still need measuring
     Announce, Commit    whether the run's client, if it has one, is still there
-    Publish             nothing
+    Publish             the seconds that the batch took
     a list of Steps     their results, in order; they may be performed at the same time
 """
 
@@ -71,7 +71,6 @@ class Rounds:
         self._places_in_suites = {it: at for at, it in enumerate(lineups) if works[it][0].in_suite}
         self._even: set[Lineup] = set()  # whose last turns showed no cost that comes now and then
         self._lanes: list[Lane] = []  # the one that was used last is last
-        self._warmed: set[str] = set()
         self._new_each_round: dict[Lane, int] = {}  # with the round that its process is from
 
     def run(self, first_round: int, measured: Container[str]) -> Rules[bool]:
@@ -156,7 +155,7 @@ class Rounds:
                 chosen[place] = lane
                 free.remove(lane)
         empty = [lane for lane in free if lane in stale or lane.is_empty]
-        new = (Lane(it, self._warmed) for it in range(len(self._lanes), self._most_alive))
+        new = map(Lane, range(len(self._lanes), self._most_alive))
         others = itertools.chain(empty, new, (lane for lane in free if lane not in empty))
         return [chosen.get(place) or next(others) for place in range(len(works))]
 
@@ -224,6 +223,14 @@ def _perform(some: Sequence[_Paused]) -> Rules[None]:
         results = yield [it.step for it in some if it.step]
         for paused, result in zip(some, results, strict=True):
             paused.send(result)
+
+
+def alone(steps: Steps) -> Rules[Any]:
+    """Has one lane's steps performed to their end, and gives their value."""
+    paused = _Paused(steps)
+    while paused.step:
+        yield from _perform([paused])
+    return paused.value
 
 
 def _together(rules: Sequence[Steps]) -> Rules[None]:

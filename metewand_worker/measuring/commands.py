@@ -58,7 +58,8 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
         )
     result = {"exit_status": program.status, "stdout": program.stdout, "stderr": program.stderr}
     packed = spill.pack(values.encode_in_parts(result)) if is_evaluated else b""
-    return Measured(program.timing, noise, packed)
+    metrics = b'{"exit_status":%d}' % program.status if has_failed else b"{}"
+    return Measured(program.timing, noise, packed, metrics=metrics)
 
 
 def run_untimed(command: Command, role: str) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from metewand_daemon.dispatch import batches
 from metewand_daemon.dispatch.batches import Batch, Batches, Bookmark, Instruction, Stage
 from metewand_daemon.dispatch.lanes import Step, StepResult, Work
-from metewand_daemon.protocol.captures import KeptOutput
+from metewand_daemon.protocol.captures import Capture, KeptOutput
 from metewand_daemon.protocol.records import Attempt
 from metewand_daemon.store import runs
 from metewand_daemon.store.database import Database
@@ -50,6 +50,8 @@ class BatchDriver:
         self._client = client
         self._stages: list[Stage] = []
         self._rows: list[AttemptRow] = []  # of the batch in hand
+        self._captures: dict[str, Capture] = {}  # by slot, as is the next
+        self._finished_at: dict[str, float] = {}
         self._dispatched_at = 0.0
 
     async def measure(self, stages: list[Stage], bookmark: Bookmark) -> bool:
@@ -101,7 +103,7 @@ class BatchDriver:
         for index in batch.lanes:
             if index not in self.lanes:
                 self.lanes[index] = LaneProcesses(index, self._run, self._workers, self._spares_for)
-            self.lanes[index].begin_attempt()
+        self._captures, self._finished_at = {}, {}
         return True
 
     async def _drive_lane(self, machine: Batches, first: Instruction) -> list[Instruction]:
@@ -116,7 +118,12 @@ class BatchDriver:
                     return following
 
     async def _perform(self, step: Step) -> StepResult:
-        result = await self.lanes[step.lane].perform(step)
+        lane, slot = self.lanes[step.lane], step.work.slot.id if step.work else None
+        if slot and slot not in self._captures:
+            self._captures[slot] = lane.begin_attempt()
+        result = await lane.perform(step)
+        if slot:
+            self._finished_at[slot] = time.time()
         if step.action == "retire":
             del self.lanes[step.lane]
         return result
@@ -127,7 +134,7 @@ class BatchDriver:
         batch, self.running = commit.batch, None
         attempts = []
         for lane, outcome in enumerate(commit.outcomes):
-            times = self._dispatched_at, self.lanes[batch.lanes[lane]].finished_at
+            times = self._dispatched_at, self._finished_at.get(batch.works[lane].slot.id, 0)
             attempts.append(attempt := self._records.make(batch, lane, outcome, *times))
             code = attempt.failure.code if attempt.failure else None
             self._rows[lane] = self._rows[lane]._replace(failure_code=code, record=_encode(attempt))
@@ -138,8 +145,8 @@ class BatchDriver:
     def _output_of(self, batch: Batch, remark: str = "") -> list[KeptOutput]:
         return [
             capture.kept(_title_of(work) + remark, work.slot.id)
-            for lane, work in zip(batch.lanes, batch.works, strict=True)
-            if (capture := self.lanes[lane].capture).size
+            for work in batch.works
+            if (capture := self._captures.get(work.slot.id)) and capture.size
         ]
 
     def _spares_for(self, work: Work) -> int:

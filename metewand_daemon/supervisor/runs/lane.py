@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -14,6 +13,7 @@ from metewand_daemon.dispatch.lanes import Step, StepResult, Work
 from metewand_daemon.dispatch.pool_model import PoolSettings
 from metewand_daemon.dispatch.pools import Pools
 from metewand_daemon.dispatch.queue import JobQueue
+from metewand_daemon.protocol.captures import Capture
 from metewand_daemon.protocol.overview import LaneView
 from metewand_daemon.supervisor.checkouts import remove_soon
 from metewand_daemon.supervisor.deadlines import Limit
@@ -43,7 +43,6 @@ class LaneProcesses:
     ) -> None:
         self.index = index
         self.capture = group.new_capture()
-        self.finished_at = 0.0
         self._run = run
         self._group = group
         self._count_spares = count_spares
@@ -57,9 +56,10 @@ class LaneProcesses:
         self._is_idle = False  # its process waits for a turn, and has no threads or children
         self._suspended: set[int] = set()
 
-    def begin_attempt(self) -> None:
+    def begin_attempt(self) -> Capture:
         """Starts a new capture. A kept process writes to it only once it serves the attempt."""
         self.capture = self._group.new_capture()
+        return self.capture
 
     async def perform(self, step: Step) -> StepResult:
         self._step, self._is_idle = step, False
@@ -75,7 +75,6 @@ class LaneProcesses:
             if step.work and step.work.is_paired and not step.work.is_command:
                 self._suspended = suspension.suspend(self._workers[self._is_idle :])
             self._step = None
-            self.finished_at = time.time()
 
     def view(self) -> LaneView:
         work = self._step.work if self._step else None

@@ -69,6 +69,13 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         variables = {"PYTHONHASHSEED": str(seed)} | dict(launch.variables)
         return replace(launch, variables=tuple(variables.items()))
 
+    def arguments_of(self, candidate: Candidate) -> messages.Value | None:
+        """Gives what a function that is called as a task gets in place of the data."""
+        call = self.spec.implementations[candidate.implementation].call
+        if not isinstance(call, messages.TaskCall):
+            return None
+        return messages.Spilled(f"{self.dataset_dirs[candidate.dataset_configuration]}/{call.file}")
+
     def limits_of(self, work: Work) -> Limits:
         return self.limits[work.experiment.name]
 
@@ -90,17 +97,12 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         candidate = work.slot.specification.candidate
         code = self.spec.implementations[candidate.implementation]
         context = self._context(work, candidate.parameters.implementation)
-        data, dataset = (
-            self.data[candidate.dataset_configuration],
-            self.manifest.datasets[candidate.dataset],
-        )
-        if isinstance(code.call, messages.TaskCall):
-            data = messages.Spilled(f"{context.dataset_dir}/{code.call.file}")
+        dataset = self.manifest.datasets[candidate.dataset]
         return messages.Measure(
             function=code.function,
             command=None if code.function else self._command(candidate, code, context, checkout),
             call=code.call,
-            data=data,
+            data=self.arguments_of(candidate) or self.data[candidate.dataset_configuration],
             has_data=bool(dataset.function or dataset.files),
             context=context,
             timing_scope=work.experiment.policy.timing_scope,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from metewand_daemon.analysis.stopping import Stopping
 from metewand_daemon.dispatch import batches, rounds
 from metewand_daemon.dispatch.batches import Bookmark, Stage
+from metewand_daemon.dispatch.command_rounds import CommandRounds
 from metewand_daemon.planning.lineups import lineups_of
 from metewand_daemon.planning.parts import instances_of
 from metewand_daemon.protocol.records import Attempt
@@ -38,7 +40,7 @@ class RoundDriver(BatchDriver):
             lineups_of, run.plan, run.spec.gate.revision if run.spec.gate else None
         )
         machine = await asyncio.to_thread(
-            rounds.Rounds,
+            CommandRounds if run.spec.command_lines and len(lineups) == 1 else rounds.Rounds,
             lineups,
             instances_of(run.setup),
             run.describe,
@@ -90,12 +92,15 @@ class RoundDriver(BatchDriver):
                 return self._has_client()
             case batches.Publish():
                 self._events.add_finished(self._rows)
+                return time.time() - self._dispatched_at
         return None
 
 
 def _most_alive(run: PreparedRun) -> int:
     """Gives how many processes may be alive at once, so that they fit in half of the memory."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    guess = _PROCESS_BYTES + _DATA_COPIES * max(map(spill.size_of, run.data.values()))
+    candidates = (it for each in run.plan.experiments for it in each.candidates)
+    data = [*run.data.values(), *filter(None, map(run.arguments_of, candidates))]
+    guess = _PROCESS_BYTES + _DATA_COPIES * max(map(spill.size_of, data))
     each = max(limits.memory or guess for limits in run.limits.values())
     return max(2, min(MOST_ALIVE, memory // 2 // each))

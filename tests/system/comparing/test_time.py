@@ -47,7 +47,7 @@ def test_hyperfines_options_have_its_meanings(farm):
     pairs = sorted(zip(runs[::2], runs[1::2], strict=True))
     assert pairs == [(f"prepare{n}", f"run{n}-in") for n in range(1, 10) for _ in range(3)]
     exported = json.loads((farm.project / "out.json").read_text())
-    assert len(exported.pop("records")) == 18
+    assert [it["metrics"] for it in exported.pop("records")] == [{"exit_status": 3}] * 18
     assert exported == result and result["comparisons"][0]["baseline"] == "n1"
     assert len((farm.project / "out.csv").read_text().splitlines()) == 19
     assert "| n9 " in (farm.project / "out.markdown").read_text()
