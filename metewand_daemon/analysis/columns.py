@@ -33,7 +33,7 @@ def grid_of(table: Table) -> Grid:
         "Implementation" if table.is_of_rivals else "Benchmark",
         [row.label for row in rows],
         styles=headings,
-        shares_prefixes=not table.has_twins,
+        shares_prefixes=not (table.has_twins or table.is_of_rivals),
     )
     times, further = _both_sides(table) if table.has_twins else _one_side(table)
     columns = [

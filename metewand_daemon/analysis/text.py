@@ -132,12 +132,18 @@ def _lines(columns: Sequence[Column], width: int) -> Iterator[Text]:
 def _names(key: Column, room: int) -> Iterator[tuple[str, str]]:
     """Give each name as what goes on a line above its row, and what goes in the row."""
     heading = ""
-    for name in key.cells:
+    for place, name in enumerate(key.cells):
         if cell_len(name) <= room:
             heading = ""
             yield "", name
             continue
-        ends = [it.end() for it in _PREFIX_END.finditer(name)] if key.shares_prefixes else []
-        end = next((it for it in ends if cell_len(_GAP + name[it:]) <= room), len(name))
+        near = key.cells[max(0, place - 1) : place + 2] if key.shares_prefixes else ()
+        ends = (
+            end
+            for end in (it.end() for it in _PREFIX_END.finditer(name))
+            if cell_len(_GAP + name[end:]) <= room
+            and sum(other.startswith(name[:end]) for other in near) > 1
+        )
+        end = next(ends, len(name))
         yield name[:end] * (name[:end] != heading), name[end:] and _GAP + name[end:]
         heading = name[:end]

@@ -114,10 +114,6 @@ def format_failures(failures: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {code}" for code, count in failures.items())
 
 
-def format_metrics(metrics: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={format_value(value)}" for name, value in metrics.items())
-
-
 def label(name: str, parameters: Mapping[str, Any]) -> str:
     """A configuration's name, such as `merge(cutoff=8)`. Parameters are never rounded."""
     settings = ", ".join(f"{key}={_as_written(parameters[key])}" for key in sorted(parameters))

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from metewand_daemon.client.git import git, ignored, repository_around
 from metewand_daemon.errors import SetupError
-from metewand_daemon.protocol.jobs import Commit
+from metewand_daemon.protocol.jobs import GitCommit
 
 
-def commit_of(place: str, revision: str | None, sources: Iterable[str]) -> Commit | None:
+def commit_of(place: str, revision: str | None, sources: Iterable[str]) -> GitCommit | None:
     """Gives the commit of a `revision` or of the working tree, if `place` is in a repository.
 
     A tree is dirty if a tracked file has changed, or if git has yet to hear of a Python file among
@@ -18,7 +18,7 @@ def commit_of(place: str, revision: str | None, sources: Iterable[str]) -> Commi
     if root := repository_around(place):
         with suppress(SetupError):  # there is no commit yet, or no git
             id = git(root, "rev-parse", "--verify", f"{revision or 'HEAD'}^{{commit}}")
-            return Commit(id=id, is_dirty=revision is None and _is_dirty(root, sources))
+            return GitCommit(id=id, is_dirty=revision is None and _is_dirty(root, sources))
     return None
 
 

@@ -99,7 +99,7 @@ class Gate(Struct, frozen=True, kw_only=True):
     added: list[str] = []  # the implementations that the revision doesn't have
 
 
-class Commit(Struct, frozen=True, kw_only=True):
+class GitCommit(Struct, frozen=True, kw_only=True):
     id: str
     is_dirty: bool = False  # the working tree was measured, and had changes
 
@@ -148,7 +148,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     needs_surroundings: bool = False  # its work gets its submitter's whole ones
     needs_variables: list[str] = []  # those of its submitter's that its workers get
     budget: float | None = None  # the most seconds for all its `auto` experiments together
-    commit: Commit | None = None  # of the code that is measured, which a gate's twins are not
+    commit: GitCommit | None = None  # of the code that is measured, which a gate's twins are not
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None
