@@ -112,11 +112,12 @@ class _Program:
                 has_ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             elif self._log:
                 del self._log[: os.write(1, self._log[:_LOG_BYTES])]
+        late = _own_wait_ns() - self._waited_before_poll  # for a CPU on which to see the end
         ran, waited = map(operator.sub, scheduled_ns(pid), before)
         _, status, self._usage = os.wait4(pid, 0)
         self.status = os.waitstatus_to_exitcode(status)
         self._cpu_ns = round((self._usage.ru_utime + self._usage.ru_stime) * 1e9)
-        self.wait_ns = known_wait_ns(self._ended - self._started, self._cpu_ns, ran, waited)
+        self.wait_ns = known_wait_ns(self._ended - self._started, self._cpu_ns, ran, waited + late)
 
     def wait_for_strays(self) -> list[str]:
         """Keeps the clock running briefly for the processes that outlive the program.
@@ -160,6 +161,7 @@ class _Program:
     def _take_output(self, until: int) -> bool:
         """Takes output until a child of ours ends. Returns False if that moment comes first."""
         while (left := until - Clock.wall_ns()) > 0:
+            self._waited_before_poll = _own_wait_ns()
             ready = self._poller.poll(left / 1e6)
             if ready and ready[0][0] == self._exits:
                 os.read(self._exits, 4096)
@@ -175,6 +177,10 @@ class _Program:
                 self._poller.unregister(pipe)
                 del self.open_pipes[pipe]
         return bool(pipes)
+
+
+def _own_wait_ns() -> int:
+    return scheduled_ns(os.getpid())[1]
 
 
 def _watch_exits(closing: ExitStack) -> int:
