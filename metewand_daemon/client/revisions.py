@@ -93,9 +93,8 @@ def _how_to_fetch(root: str, name: str, depth: str) -> str:
     if is_known or re.fullmatch("[0-9a-f]{40}", name):
         return f" Fetch it with `{shlex.join(fetch if is_known else [*fetch, name])}`."
     as_branch = shlex.join([*fetch, f"{branch}:refs/remotes/{remote}/{branch}"])
-    return (
-        f" Fetch a branch with `{as_branch}`, or a tag with `{shlex.join([*fetch, 'tag', name])}`."
-    )
+    as_tag = f", or if it is a tag, with `{shlex.join([*fetch, 'tag', name])}`" * (branch == name)
+    return f" Fetch it with `{as_branch}`{as_tag}."
 
 
 def _remote_and_branch(root: str, name: str) -> tuple[str, str]:

@@ -71,7 +71,7 @@ def make_request(
     cluster: str | None = None,
 ) -> RunRequest:
     """Reads the options of `run` as people write them. A file that is not Python is a manifest."""
-    suites = [os.path.abspath(it) for it in paths if not _is_manifest(it)]
+    suites = [os.path.realpath(it) for it in paths if not _is_manifest(it)]
     manifests = [os.path.abspath(it) for it in paths if _is_manifest(it)]
     manifests += [os.path.abspath(manifest)] if manifest else []
     if len(manifests) + bool(suites) > 1:

@@ -98,7 +98,7 @@ def _commit(tree: str, tag: str | None) -> None:
         return
     bare = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
     identity = "-c", "user.name=metewand", "-c", "user.email=metewand@localhost"
-    steps = [("init", "--template="), ("add", "--all", "--force"), ("commit", "-m", "Build")]
+    steps = [("init", "--template="), ("add", "--all"), ("commit", "-m", "Build")]
     for step in [*steps, ("tag", "-m", tag, "--", tag)] if tag else steps:
         git(tree, *identity, *step, **bare)
 

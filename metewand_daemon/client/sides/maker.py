@@ -47,9 +47,9 @@ class SideMaker(ExitStack):
         root, reader = self.tree.root, self.tree.reader
         above = (str(it) for path in self._places for it in (path, *PurePath(path).parents))
         around = (it for it in above if is_within(it, root) and packages.is_project(reader, it))
-        return list(
-            dict.fromkeys([*around, *packages.installs_from(import_setup_of(python), root)])
-        )
+        setup = import_setup_of(python)
+        copied = packages.with_installed_copies(reader, setup, root, self.tree.tracked)
+        return list(dict.fromkeys([*around, *packages.installs_from(setup, root), *copied]))
 
     def packages_in(
         self, reader: FileReader, python: str, projects: Sequence[str]
@@ -100,7 +100,7 @@ class SideMaker(ExitStack):
             self._complete(side, generated, extensions)
 
         installs = packages.installs_from(import_setup_of(python), tree.root)
-        roots = (it.root for it in found if it.modules or it in unbuilt)
+        roots = (package.root for package in found)
         side.roots = list(dict.fromkeys([*roots, *self._editable_roots(python)]))
         side.modules.update(library, *(it.modules for it in found))
         side.modules.update(*(installs[it].modules for it in projects if it in installs))

@@ -7,7 +7,7 @@ import re
 import sys
 import tomllib
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from metewand_worker.loading.finders import OWN_PACKAGES
 
 SUITE_NAME = re.compile(r"(\w+[_-])?(tests?|bench(es|marks?|marking)?|perf)|(test|bench)_\w+")
 _NO_LIBRARY = {"setup", "conftest", "noxfile", "tasks", "doc", "docs", "examples", "scripts"}
+_VENDORED = {"vendor", "vendored", "_vendor", "third_party", "extern", "external", "subprojects"}
 _COMPILERS = re.compile(r"(?i)cython|maturin|meson|scikit.build|setuptools.rust|pybind11|nanobind")
 _EXTENSIONS = re.compile(rb"\b(ext[_-]modules|cffi_modules|rust_extensions)\s*[=\]]")
 _WRITES_VERSION = re.compile(rb"\b(version[_-]file|write_to)\b")
@@ -61,8 +62,17 @@ def installs_from(setup: ImportSetup, root: str) -> dict[str, Install]:
     return found
 
 
-def is_installed(setup: ImportSetup, name: str) -> bool:
-    return bool(name and any(importlib.metadata.distributions(name=name, path=setup.path)))
+def with_installed_copies(
+    reader: FileReader, setup: ImportSetup, root: str, files: Iterable[str]
+) -> Iterator[str]:
+    """Lists the projects among a repository's files that are installed, from wherever."""
+    for file in sorted(it for it in files if it.endswith(("/pyproject.toml", "/setup.py"))):
+        directory = os.path.dirname(file)
+        parts = directory.removeprefix(root).split("/")
+        if not any(it in _NO_LIBRARY | _VENDORED or SUITE_NAME.fullmatch(it) for it in parts):
+            name = is_project(reader, directory) and _name_of(reader, directory)
+            if name and any(importlib.metadata.distributions(name=name, path=setup.sites)):
+                yield directory
 
 
 def top_modules(files: Iterable[str]) -> set[str]:
@@ -80,11 +90,7 @@ def is_project(reader: FileReader, directory: str) -> bool:
 
 def package_in(reader: FileReader, directory: str, editable_roots: Iterable[str]) -> Package:
     """Finds a project's modules: where its name is, or else in the first usual place with any."""
-    name = str(_pyproject(reader, directory).get("project", {}).get("name", ""))
-    if not name:
-        texts = _text(reader, directory, "setup.cfg", "setup.py", "pyproject.toml")
-        match = re.search(rb"""(?m)(?:^|\()\s*name *= *["']?([\w.-]+)""", texts)
-        name = match[1].decode() if match else ""
+    name = _name_of(reader, directory)
     own = re.sub(r"[-.]", "_", name).lower()
     roots = [it for it in editable_roots if os.path.dirname(it) == directory]
     roots += [f"{directory}/src", directory, f"{directory}/lib", f"{directory}/python"]
@@ -94,7 +100,8 @@ def package_in(reader: FileReader, directory: str, editable_roots: Iterable[str]
         if root == directory or not reader.kind(f"{root}/__init__.py")
     }
     root = max(found, key=lambda it: (own in map(str.lower, found[it]), bool(found[it])))
-    root = root if found[root] else directory
+    if not found[root]:  # it may have namespace packages
+        root = next(it for it in found if reader.kind(it))
     return Package(directory, name, root, found[root])
 
 
@@ -114,6 +121,14 @@ def needs_installing(reader: FileReader, package: Package) -> bool:
         _WRITES_VERSION.search(_text(reader, package.directory, "pyproject.toml", "setup.py"))
         or any(_READS_METADATA.search(_text(reader, it, *names)) for it in package.modules.values())
     )
+
+
+def _name_of(reader: FileReader, directory: str) -> str:
+    if name := _pyproject(reader, directory).get("project", {}).get("name"):
+        return str(name)
+    texts = _text(reader, directory, "setup.cfg", "setup.py", "pyproject.toml")
+    match = re.search(rb"""(?m)(?:^|\()\s*name *= *["']?([\w.-]+)""", texts)
+    return match[1].decode() if match else ""
 
 
 def _modules_in(reader: FileReader, root: str, own: str) -> dict[str, str]:

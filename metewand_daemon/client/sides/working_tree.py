@@ -66,8 +66,8 @@ class WorkingTree:
 
     def _listed(self, *options: str) -> set[str]:
         names = git(self.root, "ls-files", "-z", *options).split("\0")
-        # git lists a submodule, and a link to a directory, as one entry.
-        return self.below(os.path.join(self.root, name.rstrip("/")) for name in names if name)
+        # git lists a submodule or a link as one entry, and an untracked repository with a slash.
+        return self.below(os.path.join(self.root, it) for it in names if it and it[-1] != "/")
 
     def _is_left(self, file: str) -> bool:
         return bool(_LEFTOVERS.search(file, len(self.root)))

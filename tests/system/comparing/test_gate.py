@@ -136,6 +136,10 @@ def test_failed_attempts_are_not_a_pass(farm, python):
     write_manifest(farm, python, repetitions=5)
     done = farm.cli("run", "--against", "HEAD", "--fail-if-slower", "5%", status=5)
     assert "ValueError: broken" in done.stdout
+    commit_all(farm.project)
+    farm.write("src/lib/amounts.py", "SECONDS = 0")
+    result = farm.json("run", "--against", "HEAD", "--fail-if-slower", "5%", status=5)
+    assert "only on the revision" in result["gate"]["message"] and result["new"] == []
 
 
 def test_a_commands_script_comes_from_each_revision(farm, python):

@@ -193,6 +193,35 @@ def test_a_suites_side_has_todays_suite_and_the_revisions_library(tmp_path):
     assert then.keys() == {*suite, *inside, *library, *ignored, ".gitignore", "link/mine.txt"}
 
 
+def test_only_what_the_revisions_own_suite_lacks_may_be_new(farm):
+    suite = """
+        import pytest
+
+        @pytest.mark.parametrize("n", {})
+        def test_a(benchmark, n): benchmark(int)
+    """
+    farm.write("lib.py", "")
+    farm.write("bench/test_a.py", suite.format([1]))
+    commit_all(farm.project)
+    farm.write("bench/test_a.py", suite.format([1, 2]))
+    request = RunRequest(directory=str(farm.project), suites=[f"{farm.project}/bench"], against="@")
+    assert bundle_run(request, farm.client().connect).spec.gate.added == [
+        "bench/test_a.py::test_a[2]"
+    ]
+
+
+def test_a_project_apart_from_the_suite_goes_ahead_of_its_installed_release(tmp_path):
+    python, packages = sibling_environment(tmp_path / "venv")
+    write(packages, {"lib-0.dist-info/METADATA": "Name: lib"})
+    root = write(tmp_path / "project", {"bench/test_a.py": ""})
+    for place in "packages/lib", "tests/data":
+        write(root / place, {"pyproject.toml": PYPROJECT, "src/lib/__init__.py": ""})
+    commit_all(root)
+    request = RunRequest(directory=str(root), python=str(python))
+    with subject_side(request, [f"{root}/bench"]) as side:
+        assert (side.roots, side.modules) == ([f"{root}/packages/lib/src"], {"lib"})
+
+
 def test_a_worker_takes_the_projects_modules_from_its_side_or_fails(tmp_path):
     root = write(tmp_path / "project", {"lib.py": ""})
 
