@@ -137,7 +137,7 @@ def test_failed_attempts_are_not_a_pass(farm, python):
     done = farm.cli("run", "--against", "HEAD", "--fail-if-slower", "5%", status=5)
     assert "ValueError: broken" in done.stdout
     commit_all(farm.project)
-    farm.write("src/lib/amounts.py", "SECONDS = 0")
+    farm.write("src/lib/amounts.py", "SECONDS = 0.001")
     result = farm.json("run", "--against", "HEAD", "--fail-if-slower", "5%", status=5)
     assert "only on the revision" in result["gate"]["message"] and result["new"] == []
 
