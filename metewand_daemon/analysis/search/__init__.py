@@ -1,0 +1,1 @@
+"""The rules of `bisect` and `history`: results in, and the next revisions to compare out."""

@@ -1,0 +1,105 @@
+"""What a search found, in the words that the terminal, the Markdown and the report share."""
+
+from collections.abc import Iterator, Sequence
+
+from metewand_daemon.analysis.blocks import Block, Column, Grid, Paragraph, figures, first_few
+from metewand_daemon.analysis.search.findings import Bisection, Culprit, History, Searched
+from metewand_daemon.analysis.units import format_count, format_interval, format_ratio
+
+_STYLES = {"faster": "green", "slower": "red"}
+
+
+def short(commit: str) -> str:
+    return commit[:10]
+
+
+def blocks_of(findings: Bisection | History) -> list[Block]:
+    """Gives a table for each commit that changed something, and then the remarks."""
+    grids = [Grid(title, _columns(changes)) for title, changes in by_commit(findings).items()]
+    return [*grids, *map(Paragraph, remarks(findings))]
+
+
+def _columns(changes: Sequence[Culprit]) -> list[Column]:
+    return [
+        Column("Benchmark", [it.benchmark for it in changes], shares_prefixes=True),
+        figures("Ratio", [format_ratio(it.ratio) for it in changes]),
+        figures("95% interval", [format_interval(it.interval) for it in changes]),
+        Column("Verdict", [*map(direction, changes)], styles=_STYLES),
+    ]
+
+
+def by_commit(findings: Bisection | History) -> dict[str, list[Culprit]]:
+    """Groups the changes under a heading that names their commit, or the range that holds it."""
+    groups: dict[str, list[Culprit]] = {}
+    for one in findings.culprits if isinstance(findings, Bisection) else findings.steps:
+        groups.setdefault(heading(one), []).append(one)
+    return groups
+
+
+def heading(culprit: Culprit) -> str:
+    if culprit.commit:
+        return f"{short(culprit.commit)} {culprit.subject}"
+    first, last = short(culprit.candidates[0]), short(culprit.candidates[-1])
+    return f"One of {format_count(len(culprit.candidates), 'commit')}, from {first} to {last}"
+
+
+def direction(culprit: Culprit) -> str:
+    return "slower" if culprit.ratio > 1 else "faster"
+
+
+def remarks(findings: Bisection | History) -> list[str]:
+    """Says what the list of changes doesn't."""
+    threshold = f"{100 * findings.threshold:g}%"
+    if isinstance(findings, Bisection):
+        return [*_of_bisection(findings, threshold), *findings.notes]
+    return [*_of_history(findings, threshold), *findings.notes]
+
+
+def _of_bisection(findings: Bisection, threshold: str) -> Iterator[str]:
+    if any(one.commit is None for one in findings.culprits):
+        yield "Commits at which the benchmark doesn't run keep a range from being narrowed."
+    for one in findings.benchmarks:
+        yield from (f"{one.benchmark} {text}" for text in _of_benchmark(one, findings, threshold))
+    if same := [one for one in findings.benchmarks if one.outcome == "same"]:
+        names = f"{same[0].benchmark}: {_figures(same[0])}" if len(same) == 1 else _listed(same)
+        yield f"The ends don't differ by {threshold} for {names}."
+    if unfinished := [one for one in findings.benchmarks if one.outcome == "unfinished"]:
+        yield f"The search has not ended for {_listed(unfinished)}."
+
+
+def _of_benchmark(one: Searched, findings: Bisection, threshold: str) -> Iterator[str]:
+    if one.outcome == "broken":
+        yield f"runs at neither end: {one.problem}"
+    if (one.good, one.bad) != (findings.good, findings.bad):
+        part = f"{short(one.good)} to {short(one.bad)}"
+        yield f"doesn't run at one end, so it was searched from {part}: {one.problem}"
+    if one.outcome == "creep":
+        yield f"crept to {_figures(one)}: no one commit changed it by {threshold}."
+    elif one.creep:
+        yield f"went to {_figures(one)} in all, of which {format_ratio(one.creep)} is a slow creep."
+    if one.doubt:
+        yield f"could not be searched to the end: {one.doubt}."
+    elif one.outcome == "unfinished" and one.ratio:
+        yield f"is at {_figures(one)} between the ends."
+
+
+def _of_history(findings: History, threshold: str) -> Iterator[str]:
+    for one in findings.series:
+        gaps = sum(point.interval is None for point in one.points)
+        if one.against is None and len(one.points) > 1:
+            yield f"{one.benchmark} runs at neither end: {one.problem}"
+        elif gaps:
+            count = format_count(gaps, "revision")
+            yield f"{one.benchmark} has no result at {count}: {one.problem}"
+    if any(one.against and len(one.points) < len(findings.revisions) for one in findings.series):
+        yield "Some revisions have not been measured."
+    if not findings.steps:
+        yield f"No step of {threshold} or more was found."
+
+
+def _figures(one: Searched) -> str:
+    return f"{format_ratio(one.ratio)} ({format_interval(one.interval)})"
+
+
+def _listed(some: Sequence[Searched]) -> str:
+    return ", ".join(first_few([one.benchmark for one in some]))
