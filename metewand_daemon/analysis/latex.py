@@ -28,8 +28,11 @@ _SPELLINGS = str.maketrans(
 
 
 def render_latex(result: Verdicts) -> str:
+    return blocks_as_latex([*result.conclusion(), *result.body()])
+
+
+def blocks_as_latex(blocks: Iterable[Block]) -> str:
     """Give a `tabular` for each table, and all else as comments."""
-    blocks = [*result.conclusion(), *result.body()]
     return "\n\n".join(filter(None, ("\n".join(_lines(block)) for block in blocks))) + "\n"
 
 

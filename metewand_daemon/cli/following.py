@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import asdict
+
 from metewand_daemon.analysis.units import format_count
 from metewand_daemon.cli.job_output import AS_IN_A_SHELL, stream_output
 from metewand_daemon.cli.rendering.job_status import (
@@ -24,7 +26,7 @@ from metewand_daemon.errors import (
     SetupError,
     StorageError,
 )
-from metewand_daemon.protocol.jobs import JobInfo
+from metewand_daemon.protocol.jobs import SEARCHES, JobInfo
 
 _EXIT_STATUSES = {
     "setup_failure": SetupError.exit_status,
@@ -68,8 +70,26 @@ def follow_attached(job: Job, output: OutputFormat, skipped_attempts: int = 0) -
         raise
 
 
-def _how_to_resume(job: Job) -> str:
-    return f"What was measured is kept, and `metewand resume {job.id}` continues the run."
+def follow_search(job: Job, output: OutputFormat) -> int:
+    """Watches a `pinned` bisection or history to its end. Ctrl-C interrupts it."""
+    try:
+        with showing_progress(job):
+            info = job.wait()
+    except KeyboardInterrupt as stop:
+        info = job.interrupt()
+        if info.state == "interrupted":
+            stop.add_note(_how_to_resume(job, "search"))
+        if output.is_human:
+            _show_search(job, info, output)
+        raise
+    except DaemonUnavailable as error:
+        error.add_note(f"The search goes on when the daemon is back: `metewand wait {job.id}`.")
+        raise
+    return conclude(job, info, output)
+
+
+def _how_to_resume(job: Job, what: str = "run") -> str:
+    return f"What was measured is kept, and `metewand resume {job.id}` continues the {what}."
 
 
 def wait_for_all(client: Client, jobs: list[Job], output: OutputFormat) -> int:
@@ -162,6 +182,8 @@ def _status_of(result: dict[str, Any], info: JobInfo) -> int:
 def _show_result(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any]:
     if info.kind == "run":
         return _show_run(job, info, output)
+    if info.kind in SEARCHES:
+        return _show_search(job, info, output)
     if info.kind == "task" and info.state == "succeeded":
         from metewand_daemon.cli.rendering.task_values import as_json, as_text
 
@@ -186,6 +208,17 @@ def _show_run(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any]:
     return job_result(info, failures) | verdicts.as_dict()
 
 
+def _show_search(job: Job, info: JobInfo, output: OutputFormat) -> dict[str, Any]:
+    from metewand_daemon.cli.rendering.findings import show_findings
+
+    if (findings := job.findings(wait=False)) is None:
+        return job_result(info)
+    if output.is_human:
+        show_findings(findings)
+        say()
+    return job_result(info) | asdict(findings)
+
+
 def _tell_ending(info: JobInfo) -> None:
     failure = info.failure
     if info.progress and info.kind == "run" and (not failure or failure.code == "attempts_failed"):
@@ -193,6 +226,10 @@ def _tell_ending(info: JobInfo) -> None:
         if failed := info.progress.failed:
             attempts = f"{failed:,} of {attempts} failed,"
         tell(f"Job {info.job} {info.state}: {attempts} in {running_time(info)}.")
+    elif info.kind in SEARCHES and not failure:
+        tell(
+            f"Job {info.job} took {running_time(info)}. `metewand logs {info.job}` lists its steps."
+        )
     elif failure:
         if failure.traceback and failure.traceback.strip() not in failure.message:
             tell(failure.traceback, wrap=False)

@@ -9,10 +9,12 @@ from typing import Annotated, Any
 from typer import Option
 
 from metewand_daemon.analysis.blocks import Block, Bullets, Paragraph, first_few
+from metewand_daemon.analysis.search.wording import blocks_of
 from metewand_daemon.cli.files import replacing
 from metewand_daemon.cli.rendering.job_status import distinct_failures
 from metewand_daemon.client import Client
-from metewand_daemon.errors import MetewandError
+from metewand_daemon.errors import MetewandError, UsageError
+from metewand_daemon.protocol.jobs import SEARCHES
 
 _MESSAGE_CHARACTERS = 300  # of an attempt's failure
 
@@ -43,6 +45,10 @@ def writes_markdown(command: Callable[..., int]) -> Callable[..., int]:
     def summarize(**given: Any) -> int:
         if not (file := given["markdown"]):
             return command(**given)
+        if given["detach"]:
+            raise UsageError(
+                "--markdown needs the job's end. Use `compare --format markdown` later."
+            )
         if not (file.path.is_fifo() or file.path.is_char_device()):
             # A bad path fails before the measuring, and SIGKILL leaves no earlier run's summary.
             file.write([Paragraph("The run did not finish.", "No result.")])
@@ -65,8 +71,12 @@ def writes_markdown(command: Callable[..., int]) -> Callable[..., int]:
 def _result_of(id: str) -> list[Block]:
     with Client(start=False) as client:
         info = (job := client.job(id)).info()
-        verdicts, distinct = job.verdicts(wait=False), distinct_failures(job, info)
-    blocks = [*verdicts.conclusion(), *verdicts.body()]
+        distinct = distinct_failures(job, info)
+        if info.kind in SEARCHES:
+            blocks = blocks_of(findings) if (findings := job.findings(wait=False)) else []
+        else:
+            verdicts = job.verdicts(wait=False)
+            blocks = [*verdicts.conclusion(), *verdicts.body()]
     if info.failure and info.failure.code != "attempts_failed":
         blocks.insert(0, Paragraph(info.failure.message, f"Job {info.job} {info.state}."))
     failures = [

@@ -32,6 +32,9 @@ BaselineOption = Annotated[
     str | None,
     Option(metavar="NAME", help="Compare with this implementation, not with the first."),
 ]
+ThresholdOption = Annotated[
+    str, Option(metavar="PERCENT", help="The smallest change to look for, in either direction.")
+]
 DetachOption = Annotated[bool, Option("--detach", help="Print the job's id and return.")]
 WaitOption = Annotated[bool, Option("--wait", help="Wait for the job to end.")]
 AnyUserOption = Annotated[bool, Option("--any-user", help="Other users' jobs too.")]

@@ -47,6 +47,9 @@ _OPTIONS = {
 }
 
 
+OF_THE_GATE = ("against", "fail_if_slower", "fail_if_bigger")
+
+
 def takes_request(*left_out: str, only: Container[str] = _OPTIONS) -> Callable[[Command], Command]:
     """Gives a command these options, or some of them, in place of its parameter `request`."""
     kind = inspect.Parameter.KEYWORD_ONLY

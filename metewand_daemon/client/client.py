@@ -17,11 +17,13 @@ from metewand_daemon.client.transfer import store_blob
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import locations, requests
 from metewand_daemon.protocol.jobs import (
+    FINDABLE,
     ExecSpec,
     JobInfo,
     JobKind,
     JobResult,
     JobState,
+    SearchKind,
     TaskSpec,
 )
 from metewand_daemon.protocol.overview import Overview
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from metewand_daemon.client.bundle import Bundle
     from metewand_daemon.client.executor import Executor
     from metewand_daemon.protocol.run_request import AnyPath, RunRequest
+
+    Benchmarks = AnyPath | Sequence[AnyPath] | RunRequest
 
 Duration = float | str  # seconds, or text such as "10 min"
 
@@ -192,6 +196,56 @@ class Client(Connector):
             lambda to: [bundle.upload(to)], env, after, priority, label, submission_key, attached
         )[0]
 
+    def bisect(
+        self, commits: str, benchmarks: "Benchmarks" = (), *, threshold: str = "5%", **options: Any
+    ) -> Job:
+        """Queues a search of "GOOD..BAD" for the commits that changed benchmarks.
+
+        It takes the paths and keywords of `run`, but for the gate's. `Job.findings` is the answer.
+        """
+        return self._search("bisect", commits, benchmarks, threshold, False, None, **options)
+
+    def history(
+        self,
+        commits: str,
+        benchmarks: "Benchmarks" = (),
+        *,
+        tags: bool = False,
+        points: int | None = None,
+        threshold: str = "5%",
+        **options: Any,
+    ) -> Job:
+        """Queues the measuring of a range's commits, or its `tags`, or so many `points` of it.
+
+        It takes what `bisect` does.
+        """
+        return self._search("history", commits, benchmarks, threshold, tags, points, **options)
+
+    def _search(
+        self,
+        kind: SearchKind,
+        commits: str,
+        benchmarks: "Benchmarks",
+        threshold: str,
+        tags: bool,
+        points: int | None,
+        env: Env = None,
+        after: JobRefs = (),
+        priority: int = 0,
+        label: str | None = None,
+        submission_key: str | None = None,
+        **options: Any,
+    ) -> Job:
+        with forks.no_fork:
+            from metewand_daemon.client.searches import bundle_search
+            from metewand_daemon.protocol.run_request import RunRequest, make_request
+
+        if not isinstance(benchmarks, RunRequest):
+            paths = [benchmarks] if isinstance(benchmarks, str | os.PathLike) else [*benchmarks]
+            benchmarks = make_request(paths, **options)
+        upload = bundle_search(kind, commits, benchmarks, threshold, self, tags, points)
+        return self._submit(upload, env, after, priority, label, submission_key)[0]
+
     def check(
         self,
         manifest: str | os.PathLike[str] = "metewand.yaml",
@@ -255,7 +309,7 @@ class Client(Connector):
         """The job with this id. Raises UsageError if there is none."""
         return self._find(requests.GetJob(job=str(id)))
 
-    def latest_job(self, kinds: Sequence[JobKind] = ("run", "task", "exec")) -> Job:
+    def latest_job(self, kinds: Sequence[JobKind] = FINDABLE) -> Job:
         """This user's latest job from the working directory."""
         return self._find(requests.GetJob(directory=os.getcwd(), kinds=list(kinds)))
 

@@ -15,13 +15,23 @@ from metewand_daemon.client.surroundings import Env, surroundings_for, variables
 from metewand_daemon.errors import JobFailed, SetupError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.environment import allowed_variables
-from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, JobState, Output, RunDetails
+from metewand_daemon.protocol.jobs import (
+    SEARCHES,
+    Event,
+    JobInfo,
+    JobResult,
+    JobState,
+    Output,
+    RunDetails,
+    SearchDetails,
+)
 from metewand_daemon.protocol.records import Attempt
 from metewand_worker import values
 from metewand_worker.tasks import exceptions
 
 if TYPE_CHECKING:
     from metewand_daemon.analysis.results import Verdicts
+    from metewand_daemon.analysis.search.findings import Bisection, History
 
 # The daemon times a wait. This is how much longer a daemon that is stuck gets to say so.
 _SLACK_SECONDS = 5
@@ -51,7 +61,7 @@ class Job:
         return self._wait_for_end(timeout).info
 
     def result(self, timeout: float | None = None) -> Any:
-        """A task's value, a run's attempts or a command's exit status, once it has succeeded.
+        """A task's value, a run's attempts, a search's findings or a command's exit status.
 
         Raises a task's own exception, SetupError if the job could not start, or JobFailed.
         """
@@ -70,6 +80,8 @@ class Job:
             raise error
         if result.value is not None:
             return transfer.load_value(connection, transfer.fetch_value(connection, result.value))
+        if info.kind in SEARCHES:
+            return self.findings(wait=False)
         return list(self.attempts()) if info.kind == "run" else info.exit_status
 
     def preview(self) -> Any:
@@ -141,6 +153,20 @@ class Job:
         if wait and info.failure and info.failure.code != "attempts_failed":
             self.unwrap(JobResult(info=info))
         return judge_run(info, self.details().spec, self.attempts(), baseline)
+
+    def findings(self, *, wait: bool = True) -> "Bisection | History | None":
+        """What a bisection or a history found. Waits for its end, and raises as `result` does.
+
+        With `wait=False` it gives what is known so far, which is None before the search begins.
+        """
+        with forks.no_fork:
+            from metewand_daemon.analysis.search.findings import Bisection, History
+
+        if wait and (info := self.wait()).failure:
+            self.unwrap(JobResult(info=info))
+        record = self._connect().ask(requests.GetSearch(job=self.id), SearchDetails).record
+        kind: Any = Bisection | History
+        return msgspec.msgpack.decode(record.findings, type=kind) if record else None
 
     def details(self) -> RunDetails:
         """A run's manifest and sources, and the package versions and datasets that it used."""

@@ -17,6 +17,7 @@ from metewand_daemon.client.projects import collect_project
 from metewand_daemon.client.sides.interpreters import interpreter_of, local_interpreter, python_for
 from metewand_daemon.client.sides.manifest_sides import ManifestSides
 from metewand_daemon.client.sides.side import Side
+from metewand_daemon.client.sides.working_tree import WorkingTree
 from metewand_daemon.client.snapshots.collector import Collector
 from metewand_daemon.client.snapshots.functions import home_of, take_reference
 from metewand_daemon.client.snapshots.import_setup import python_path
@@ -47,20 +48,34 @@ class _Part(NamedTuple):
 
 
 def bundle_manifest(
-    manifest: Manifest, request: RunRequest, connection: Connection, check_only: bool
+    manifest: Manifest,
+    request: RunRequest,
+    connection: Connection,
+    check_only: bool,
+    frozen: tuple[RunSpec, WorkingTree] | None = None,
 ) -> Bundle:
-    """Bundles what the chosen experiments use, or everything for a check."""
+    """Bundles what the chosen experiments use, or everything for a check.
+
+    `frozen` is an earlier run of the manifest and the working tree of then, to use in place of now.
+    """
+    earlier, tree = frozen or (RunSpec(manifest=b""), None)
     base, experiments = str(request.manifest_path.absolute().parent), request.experiments
     used = entries_used(manifest, None if check_only else make_plan(manifest, experiments))
-    datasets = {name: it for name, it in manifest.datasets.items() if name in used.datasets}
-    problems = {name: it for name, it in manifest.problems.items() if name in used.problems}
+    datasets = {
+        name: it for name, it in manifest.datasets.items() if name in used.datasets and not frozen
+    }
+    problems = {
+        name: it for name, it in manifest.problems.items() if name in used.problems and not frozen
+    }
     own = {
         name: it for name, it in manifest.implementations.items() if name in used.implementations
     }
     with ExitStack() as stack:
         sides = None
         if (request.against, request.revision) != (None, None):
-            sides = stack.enter_context(ManifestSides(request, base, connection.address.state_dir))
+            sides = stack.enter_context(
+                ManifestSides(request, base, connection.address.state_dir, tree)
+            )
         bundler = _Bundler(manifest, request, base, connection, sides)
         if sides:
             manifest, implementations = bundler.take_sides(own)
@@ -78,11 +93,12 @@ def bundle_manifest(
         manifest=encode_manifest(manifest),
         experiments=list(experiments),
         check_only=check_only,
-        generators=codes_of("dataset"),
+        generators=earlier.generators | codes_of("dataset"),
         implementations=implementations if sides else codes_of("implementation"),
-        evaluators=codes_of("problem"),
-        dataset_files={name: bundler.files(it.files) for name, it in datasets.items() if it.files},
-        interpreters=bundler.interpreters,
+        evaluators=earlier.evaluators | codes_of("problem"),
+        dataset_files=earlier.dataset_files
+        | {name: bundler.files(it.files) for name, it in datasets.items() if it.files},
+        interpreters=earlier.interpreters | bundler.interpreters,
         variables=allowed_variables(connection.address.is_remote),
     )
     baseline = sides.baseline if sides else None

@@ -72,6 +72,14 @@ def fetch_value(connection: Connection, value: bytes | Parcel) -> bytes | memory
     return memoryview(whole)
 
 
+def read_blob(connection: Connection, digest: str) -> bytes:
+    chunks: list[bytes] = []
+    while not chunks or len(chunks[-1]) == CHUNK_BYTES:
+        request = requests.Download(name=digest, offset=len(chunks) * CHUNK_BYTES)
+        chunks.append(connection.ask(request, bytes))
+    return b"".join(chunks)
+
+
 def load_value(connection: Connection, encoded: bytes | memoryview) -> Any:
     """Decodes a value from the daemon, and refuses a pickle unless the daemon is trusted."""
     if connection.is_trusted:

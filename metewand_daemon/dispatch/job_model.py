@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from metewand_daemon.dispatch.queue import Place, Turn
 from metewand_daemon.protocol.captures import KeptOutput
-from metewand_daemon.protocol.jobs import JobKind, JobState, Parcel
+from metewand_daemon.protocol.jobs import RESUMABLE, JobKind, JobState, Parcel
 from metewand_worker.outcomes import Failure, Raised
 
 State = Literal["new", "blocked", "queued", "running", "remote", "finishing", "ended"]
@@ -39,13 +39,13 @@ class Ending(Struct, frozen=True):
 def interruption(job: int, kind: str, attached: bool, retries_left: int, cause: str) -> Ending:
     """Ends a job that was cut off.
 
-    A run goes on by itself, and a task with retries, unless `attached` to a client or a turn.
+    Runs, searches and tasks with retries go on later, unless `attached` to a client or a turn.
     """
-    goes_on = not attached and (retries_left > 0 or kind == "run")
+    goes_on = not attached and (retries_left > 0 or kind in RESUMABLE)
     if goes_on:
         cause += " The job goes on when the daemon is back."
-    elif kind == "run":
-        cause += f" `metewand resume {job}` continues the run."
+    elif kind in RESUMABLE:
+        cause += f" `metewand resume {job}` continues the {'run' if kind == 'run' else 'search'}."
     return Ending("interrupted", Failure("interrupted", cause), resumes_at_start=goes_on)
 
 
@@ -54,7 +54,7 @@ class TrackedJob:
 
     __slots__ = (
         *("abortion", "ending", "id", "is_attached", "kind", "place", "priority", "retries"),
-        *("state", "turn"),
+        *("state", "step_of", "turn"),
     )
     place: Place  # from when it is first queued
 
@@ -67,6 +67,7 @@ class TrackedJob:
         self.retries = retries  # that are left
         self.is_attached = is_attached  # it ends with its client's session
         self.turn: Turn | None = None  # that it was submitted inside, unless the outermost
+        self.step_of: int | None = None  # the search that submitted it
         self.state: State = "new"
         self.abortion: Ending | None = None
         self.ending: Ending | None = None

@@ -3,7 +3,7 @@
     blocked    It waits for other jobs to succeed, and holds nobody up.
     queued     It has a place in the queue.
     running    It has a pool's worker, or the machine to itself.
-    remote     A cluster measures it, and it has let go of this machine.
+    remote     A cluster or its own steps do its work, and it has let go of this machine.
     finishing  Its processes are gone, and its end is on the way to the disk.
 
 - Nobody hears of an end before it is committed. A job that has the machine keeps it until then.
@@ -14,6 +14,7 @@
   other way. One that is cut off, and will go on in the next daemon, has not ended for this.
 - What a command submits runs inside its turn. When the command stops, all of that is interrupted
   for good, and the command's own end is recorded last. Nothing there can wait for a job outside.
+- A search's step ends with it, unless both go on in the next daemon.
 - An end that can't be committed becomes a bare `storage_failure`. If that fails too, only this
   machine knows it, and the next daemon finds the job as it was.
 
@@ -21,6 +22,7 @@
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -51,6 +53,7 @@ from metewand_daemon.dispatch.job_model import (
     interruption,
 )
 from metewand_daemon.dispatch.queue import JobQueue, Turn
+from metewand_daemon.protocol.jobs import SEARCHES
 from metewand_worker.outcomes import Failure
 
 _WORTH_RETRYING = {"task_failure", "task_crash", "timeout"}
@@ -76,6 +79,11 @@ class Jobs:
     def prerequisite_of(self, job: TrackedJob) -> TrackedJob:
         """Gives one of the jobs that a blocked job waits for."""
         return min(self._prerequisites[job], key=lambda other: other.id)
+
+    def steps_of(self, job: TrackedJob) -> list[TrackedJob]:
+        """Gives a search's steps that have not ended, of which there is one at most as a rule."""
+        others = self.live.values() if job.kind in SEARCHES else ()
+        return [other for other in others if other.step_of == job.id]
 
     def turn_of_workers(self) -> Turn | None:
         """Gives the turn for what a task or a run's function submits: that of its own job."""
@@ -135,6 +143,9 @@ class Jobs:
         if turn and turn.is_over:
             yield from self._abort(job, interruption(job.id, job.kind, True, 0, end_of(turn)))
             return
+        if job.step_of and (job.step_of not in self.live or self.live[job.step_of].ending):
+            yield from self._end_step(job, "interrupted")
+            return
         if turn:
             job.turn, self._inside[turn][job] = turn, None
         if not after:
@@ -189,6 +200,10 @@ class Jobs:
     def _finish(self, job: TrackedJob, ending: Ending) -> Iterator[Instruction]:
         self._move(job, "finishing")
         job.ending = ending
+        for step in () if ending.resumes_at_start else self.steps_of(job):
+            yield from self._end_step(
+                step, "cancelled" if ending.state == "cancelled" else "interrupted"
+            )
         if turn := self.turns.get(job.id):
             turn.is_over, cause = True, end_of(turn)
             for inner in self._inside[turn]:
@@ -197,6 +212,12 @@ class Jobs:
                 yield EndCalls(job, calls, Failure("interrupted", cause))
         if not (turn and self._inside[turn]):
             yield RecordEnd(job, ending)
+
+    def _end_step(
+        self, step: TrackedJob, how: Literal["cancelled", "interrupted"]
+    ) -> Iterator[Instruction]:
+        message = f"It is a step of job {step.step_of}, and goes on only with that."
+        yield from self._abort(step, Ending(how, Failure(how, message)))
 
     def _commit_less(self, job: TrackedJob, failure: Failure) -> Iterator[Instruction]:
         assert job.ending
@@ -253,7 +274,9 @@ class Jobs:
 
 def why_endless(turn: Turn | None, job: TrackedJob) -> str | None:
     """Says why a wait inside the turn for this live job could never end, if that is so."""
-    if turn is None or turn.contains(job.turn) or job.state in ("remote", "finishing"):
+    if turn is None or turn.contains(job.turn) or job.state == "finishing":
+        return None
+    if job.state == "remote" and job.kind not in SEARCHES:  # whose steps need this machine
         return None
     return (
         f"Job {job.id} can't end while job {_owner_of(turn)} has the machine, so nothing inside "

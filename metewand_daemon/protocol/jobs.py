@@ -11,11 +11,15 @@ from metewand_worker.loading.sources import File, FunctionRef, Sources
 from metewand_worker.loading.suite import Suite
 from metewand_worker.outcomes import Failure, Raised
 
-JobKind = Literal["run", "check", "task", "exec"]
+SearchKind = Literal["bisect", "history"]
+JobKind = Literal["run", "check", "task", "exec", "bisect", "history"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "interrupted"]
 Stream = Literal["stdout", "stderr", "both"]
 
 ENDED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled", "interrupted"})
+SEARCHES: tuple[JobKind, ...] = ("bisect", "history")
+RESUMABLE: tuple[JobKind, ...] = ("run", *SEARCHES)
+FINDABLE: tuple[JobKind, ...] = (*RESUMABLE, "task", "exec")  # as "the latest job"
 
 
 class Parcel(Struct, frozen=True, kw_only=True):
@@ -158,7 +162,19 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
         return self.snapshots.get(code.snapshot or "", code.sources)
 
 
-JobSpec = TaskSpec | ExecSpec | RunSpec
+class SearchSpec(Struct, frozen=True, kw_only=True, tag="search"):
+    """A bisection or a history. Only its coordinator reads the assignment."""
+
+    kind: SearchKind
+    title: str
+    python: str  # the submitter's, which runs the coordinator
+    directory: str  # in the repository
+    assignment: str  # a blob
+    files: list[str]  # the blobs that the assignment refers to
+    needs_variables: list[str] = []  # those of its submitter's that its steps get
+
+
+JobSpec = TaskSpec | ExecSpec | RunSpec | SearchSpec
 
 
 class Submission(Struct, frozen=True, kw_only=True):
@@ -223,6 +239,20 @@ class RunDetails(Struct, frozen=True, kw_only=True):
     setup: RunSetup | None
 
 
+class SearchRecord(Struct, frozen=True):
+    """How far a search has got, as its coordinator encodes that."""
+
+    conditions: str | None  # histories with equal ones may use each other's steps
+    steps: bytes
+    findings: bytes
+    activity: str | None = None  # the step that is next; not stored
+
+
+class SearchDetails(Struct, frozen=True, kw_only=True):
+    spec: SearchSpec
+    record: SearchRecord | None
+
+
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A step in a job's life. An attempt's events say which slot, and then how it went."""
 
@@ -261,6 +291,8 @@ def blobs_of(holder: object) -> Iterator[str]:
             yield from blobs_of(arguments)
         case ExecSpec(input=str(digest)):
             yield digest
+        case SearchSpec():
+            yield from (holder.assignment, *holder.files)
         case Runtime(sources=sources) if sources:
             yield from (file.digest for file in sources.files.values())
         case RunSpec():

@@ -174,6 +174,12 @@ class GetRun(JobRequest):
     """What a run was given and what it settled: `RunDetails`."""
 
 
+class GetSearch(JobRequest, kw_only=True):
+    """What a bisection or a history was given, and how far it has got: `SearchDetails`."""
+
+    conditions: str | None = None  # without a record of its own, the latest one that has these
+
+
 class ReadEvents(JobRequest, kw_only=True):
     """Replies once there are events from `cursor` on, and acknowledges all before: `EventPage`."""
 
@@ -257,7 +263,7 @@ class Retry(JobRequest, kw_only=True):
 
 
 class Deliver(JobRequest, kw_only=True):
-    """From a cluster run's coordinator: commits an encoded `Delivery`: nil."""
+    """From a job's coordinator: commits an encoded `Delivery` or `SearchRecord`: nil."""
 
     delivery: bytes | Parcel
 

@@ -27,6 +27,7 @@ _PAGES_PER_COMMIT = 100
 _SIZES = (
     "total(400 + coalesce(length(value), 0)) FROM jobs WHERE id",  # with its indexes
     "total(length(spec)) + total(length(setup)) FROM specs WHERE job",
+    "total(length(steps) + length(findings)) FROM searches WHERE job",
     "total(length(record)) FROM attempts WHERE job",
     "total(length(head) + length(tail)) FROM outputs WHERE job",
 )
@@ -90,9 +91,11 @@ def size_in_rows(connection: sqlite3.Connection, ids: list[int]) -> int:
 
 
 def old_jobs(connection: sqlite3.Connection, before: float, user: str | None) -> list[int]:
+    """A search's steps go when it does, and first, so that none is ever left without it."""
     rows = connection.execute(
-        "SELECT id FROM jobs WHERE finished_at <= ?1 AND NOT resumes_at_start "
-        "AND (?2 IS NULL OR user = ?2)",
+        "SELECT id FROM jobs WHERE coalesce(step_of, id) IN (SELECT id FROM jobs "
+        "WHERE finished_at <= ?1 AND NOT resumes_at_start AND (?2 IS NULL OR user = ?2)) "
+        "ORDER BY step_of IS NULL, id",
         (before, user),
     )
     return [job for (job,) in rows]

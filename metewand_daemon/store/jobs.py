@@ -36,7 +36,7 @@ _INFO = (
     "id, kind, state, title, label, user, directory, priority, pool, submitted_at, started_at, "
     "finished_at, failure, exit_status, total, finished, failed, until_sure"
 )
-_QUEUED = "id, kind, title, user, priority, pool, runtime, retries_left, surroundings"
+_QUEUED = "id, kind, title, user, priority, pool, runtime, retries_left, surroundings, step_of"
 
 
 class NewJob(Struct, frozen=True):
@@ -46,6 +46,7 @@ class NewJob(Struct, frozen=True):
     total: int | None = None  # a run's measured slots
     surroundings: str | None = None  # the name of their file
     until_sure: bool = False
+    step_of: int | None = None
 
 
 class QueuedJob(Struct, frozen=True, gc=False):
@@ -60,6 +61,7 @@ class QueuedJob(Struct, frozen=True, gc=False):
     runtime: str | None
     retries_left: int
     surroundings: str | None = None
+    step_of: int | None = None
 
 
 def setting(connection: sqlite3.Connection, name: str) -> Any:
@@ -117,12 +119,13 @@ def _add(
         runtime,
         retries,
         job.surroundings,
+        job.step_of,
     )
     origin = (submission.key, submission.label, submission.directory, now)
     job_id = connection.execute(
         "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, "
-        "surroundings, key, label, directory, submitted_at, attached, total, until_sure, state) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
+        "surroundings, step_of, key, label, directory, submitted_at, attached, total, until_sure, "
+        "state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
         (*queued, *origin, attached, job.total, job.until_sure),
     ).lastrowid
     assert job_id
@@ -219,10 +222,12 @@ def results(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobResu
 def latest(
     connection: sqlite3.Connection, user: str, directory: str, kinds: Sequence[JobKind]
 ) -> JobInfo:
-    newest = "SELECT max(id) FROM jobs WHERE user = ? AND directory = ? AND kind = ?"
+    newest = (
+        "SELECT max(id) FROM jobs WHERE user = ? AND directory = ? AND kind = ? AND step_of IS NULL"
+    )
     ids = [connection.execute(newest, (user, directory, kind)).fetchone()[0] for kind in set(kinds)]
     if not any(ids):
-        what = kinds[0] if len(kinds) == 1 else "job"
+        what = "job" if "task" in kinds and len(kinds) > 1 else kinds[0]
         raise UsageError(
             f"You have submitted no {what} from {directory}. Name one: `metewand jobs` lists them."
         )
@@ -241,7 +246,8 @@ def listing(
     wanted = set(states)
     condition = f"AND state IN ({', '.join('?' * len(wanted))})" if wanted else ""
     rows = connection.execute(
-        f"SELECT {_INFO} FROM jobs WHERE id < ? AND label IS coalesce(?, label) "
+        f"SELECT {_INFO} FROM jobs WHERE id < ? AND step_of IS NULL "
+        "AND label IS coalesce(?, label) "
         f"AND user = coalesce(?, user) AND submitted_at >= ? {condition} ORDER BY id DESC LIMIT ?",
         (before or 2**63 - 1, label, user, submitted_since, *wanted, limit),
     ).fetchall()

@@ -105,6 +105,14 @@ MIGRATIONS: Sequence[str] = (
     CREATE TRIGGER forget_prerequisite AFTER DELETE ON jobs WHEN old.state = 'succeeded'
     BEGIN DELETE FROM prerequisites WHERE prerequisite = old.id; END;
 
+    ALTER TABLE jobs ADD COLUMN step_of INTEGER;  -- the bisection or history that submitted it
+    CREATE TABLE searches (
+        job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+        conditions TEXT,
+        steps BLOB NOT NULL,
+        findings BLOB NOT NULL
+    );
+
     -- Jobs that have ended, and for which `on_finish` has yet to run.
     CREATE TABLE due_hooks (job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE);
     """,

@@ -17,6 +17,7 @@ from metewand_daemon.dispatch.job_model import Closed, Paused
 from metewand_daemon.dispatch.jobs import Jobs
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
+from metewand_daemon.protocol.jobs import SEARCHES
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE, enclosing_jobs
 from metewand_daemon.protocol.requests import Request, Welcome
 from metewand_daemon.store import jobs
@@ -36,6 +37,7 @@ from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
+from metewand_daemon.supervisor.jobs.searches import SearchJob
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.callers import Caller, Callers
 from metewand_daemon.supervisor.pools.manager import PoolManager
@@ -196,6 +198,9 @@ class Daemon:
             exclusive = stored, caller, report, spawn, config.max_job_time
             if stored.kind == "exec":
                 return ExecJob(*exclusive, spawner, blobs, logs, state_dir.new_path("command"))
+            if stored.kind in SEARCHES:
+                scratch = state_dir.new_path("search")
+                return SearchJob(stored, caller, report, spawn, database, spawner, scratch)
             # Only now, since a daemon for tasks starts sooner and is smaller without them.
             from metewand_daemon.supervisor.runs.job import RunJob
             from metewand_daemon.supervisor.runs.preparation import Preparation

@@ -51,7 +51,7 @@ def render_report(
             "run_order": run_charts.run_order(summaries, digest, colors),
             "timeline": run_charts.timeline(summaries, digest, colors),
         }
-    return _template().render(
+    return template("page.html.jinja").render(
         title=title,
         facts=facts or {},
         result=result,
@@ -90,7 +90,7 @@ def _columns(table: Table) -> list[Column]:
     return [*columns, more("Attempts", lambda one: f"{one.attempts:,}")]
 
 
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -98,4 +98,4 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html.jinja")
+    return environment.get_template(name)

@@ -9,6 +9,7 @@ from metewand_daemon.cli.options import AnyUserOption, OutputOption
 from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.rendering.terminal import tell
 from metewand_daemon.client import Client
+from metewand_daemon.protocol.jobs import SEARCHES
 from metewand_daemon.protocol.locations import enclosing_jobs
 
 
@@ -23,7 +24,7 @@ def clean(
     """Delete your old jobs and their results."""
     with Client() as client:
         for info in client.overview().running:
-            if info.kind != "task" and not enclosing_jobs():
+            if info.kind not in ("task", *SEARCHES) and not enclosing_jobs():
                 tell(f"Cleaning waits for job {info.job}, while that has the machine to itself.")
         cleaned = client.clean(older_than, any_user, dry_run)
     deleted, freed = format_count(cleaned.jobs, "job"), format_size(cleaned.freed_bytes)

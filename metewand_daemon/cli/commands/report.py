@@ -10,10 +10,12 @@ from metewand_daemon.analysis.runs import judge_run
 from metewand_daemon.cli.files import replacing
 from metewand_daemon.cli.options import BaselineOption, LatestRunArgument, OutputOption
 from metewand_daemon.cli.rendering import terminal
+from metewand_daemon.cli.rendering.findings import findings_so_far
 from metewand_daemon.cli.rendering.job_status import find_run, format_progress
 from metewand_daemon.cli.rendering.output import OutputFormat
-from metewand_daemon.client import Client
+from metewand_daemon.client import Client, Job
 from metewand_daemon.errors import UsageError
+from metewand_daemon.protocol.jobs import SEARCHES, JobInfo
 
 _HTML_SUFFIXES = ("", ".html", ".htm")
 _FIGURE_SUFFIXES = (".svg", ".pdf", ".png")
@@ -37,7 +39,7 @@ def report(
             f"Name it {destination.with_suffix('.html')}, or .svg, .pdf or .png for a figure."
         )
     with Client() as client:
-        job = find_run(client, id)
+        job = find_run(client, id, or_search=baseline is None)
         info = job.info()
         facts = {
             "Job": f"{job.id}, {info.state}",
@@ -45,19 +47,14 @@ def report(
             "Progress": format_progress(info),
             "Submitted by": f"{info.user}, from {info.directory}",
         }
+        known = {name: fact for name, fact in facts.items() if fact}
+        figure = suffix[1:] if suffix in _FIGURE_SUFFIXES else None
         with replacing(destination) as file:
             # Last, since matplotlib is slow to load, and by now the request is known to be good.
-            from metewand_daemon.analysis.report import render_figure, render_report
-
-            details = job.details()
-            judge = partial(judge_run, info, details.spec, baseline=baseline)
-            if suffix in _FIGURE_SUFFIXES:
-                file.write(render_figure(job.attempts(), suffix[1:], judge))
+            if info.kind in SEARCHES:
+                file.write(_of_search(job, f"{info.kind} {info.title}", known, figure))
             else:
-                known = {name: fact for name, fact in facts.items() if fact}
-                installed = details.setup.environments if details.setup else {}
-                page = render_report(job.attempts(), info.title, judge, known, installed)
-                file.write(page.encode())
+                file.write(_of_run(job, info, known, figure, baseline))
     kind = "figure" if suffix in _FIGURE_SUFFIXES else "report"
     place = terminal.one_line(str(destination))
     output.result(
@@ -65,3 +62,24 @@ def report(
         f"Wrote the {kind} of job {job.id} to {place}.",
     )
     return 0
+
+
+def _of_run(
+    job: Job, info: JobInfo, facts: dict[str, str], figure: str | None, baseline: str | None
+) -> bytes:
+    from metewand_daemon.analysis.report import render_figure, render_report
+
+    details = job.details()
+    judge = partial(judge_run, info, details.spec, baseline=baseline)
+    if figure:
+        return render_figure(job.attempts(), figure, judge)
+    installed = details.setup.environments if details.setup else {}
+    return render_report(job.attempts(), info.title, judge, facts, installed).encode()
+
+
+def _of_search(job: Job, title: str, facts: dict[str, str], figure: str | None) -> bytes:
+    from metewand_daemon.analysis.report import search_page
+
+    if figure:
+        return search_page.render_search_figure(findings_so_far(job), figure)
+    return search_page.render_search_report(findings_so_far(job), title, facts).encode()

@@ -9,6 +9,7 @@ from metewand_daemon.cli.options import (
 )
 from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.client import Client
+from metewand_daemon.protocol.jobs import SEARCHES
 
 
 def resume(
@@ -17,11 +18,14 @@ def resume(
     detach: DetachOption = False,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Continue an interrupted run, with the code that it began with."""
+    """Continue an interrupted run or search, with the code that it began with."""
     with Client() as client:
         job = following.pinned(client, client.job(id))
-        progress = job.resume(attached=not detach, env=env).progress
+        is_search = job.info().kind in SEARCHES
+        progress = job.resume(attached=not (detach or is_search), env=env).progress
         if detach:
             return following.announce(job, output)
+        if is_search:
+            return following.follow_search(job, output)
         kept = progress.finished if progress else 0
         return following.conclude(job, following.follow_attached(job, output, kept), output)

@@ -13,7 +13,6 @@ from metewand_daemon.cli.options import (
 from metewand_daemon.cli.rendering.output import OutputFormat
 from metewand_daemon.cli.run_options import takes_request
 from metewand_daemon.client import Client
-from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol.run_request import RunRequest
 
 
@@ -33,8 +32,6 @@ def run(
 
     Ctrl-C stops it, and `resume` continues it.
     """
-    if markdown and detach:
-        raise UsageError("--markdown needs the run's end. Use `compare --format markdown` later.")
     with Client() as client:
         job = client.run(
             request,

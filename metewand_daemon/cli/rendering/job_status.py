@@ -17,7 +17,7 @@ from metewand_daemon.cli.rendering.terminal import (
 )
 from metewand_daemon.client import Client, Job
 from metewand_daemon.errors import UsageError
-from metewand_daemon.protocol.jobs import JobInfo
+from metewand_daemon.protocol.jobs import RESUMABLE, SEARCHES, JobInfo, JobKind
 
 _FAILURES_SHOWN = 10
 _NAMES_SHOWN = 5
@@ -38,9 +38,15 @@ def find_job(client: Client, id: str | None) -> Job:
     return client.latest_job() if id is None else client.job(id)
 
 
-def find_run(client: Client, id: str | None) -> Job:
-    job = client.latest_job(["run"]) if id is None else client.job(id)
-    if (kind := job.info().kind) != "run":
+def find_run(client: Client, id: str | None, or_search: bool = False) -> Job:
+    kinds: tuple[JobKind, ...] = RESUMABLE if or_search else ("run",)
+    job = client.latest_job(kinds) if id is None else client.job(id)
+    if (kind := job.info().kind) in SEARCHES and not or_search:
+        raise UsageError(
+            f"Job {job.id} is a search, whose measurements are those of its steps. Name one of "
+            f"the jobs that `metewand logs {job.id}` lists."
+        )
+    if kind not in kinds:
         raise UsageError(
             f'Job {job.id} is of the kind "{kind}", and only a run has measurements. '
             "`metewand jobs` lists the jobs."

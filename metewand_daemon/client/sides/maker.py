@@ -26,14 +26,23 @@ from metewand_daemon.protocol.run_request import RunRequest
 class SideMaker(ExitStack):
     """Holds the directories of one run's sides, until it is closed."""
 
-    def __init__(self, request: RunRequest, paths: Sequence[str], state_dir: Path | None) -> None:
-        """`paths` are those of the suite or the manifest, which tell what the project is."""
+    def __init__(
+        self,
+        request: RunRequest,
+        paths: Sequence[str],
+        state_dir: Path | None,
+        tree: WorkingTree | None = None,
+    ) -> None:
+        """`paths` are those of the suite or the manifest, which tell what the project is.
+
+        A `tree` stands in for the working tree, where both sides are commits.
+        """
         super().__init__()
         self.paths = [os.path.realpath(path) for path in paths]
         self._places = self.paths or [request.directory]  # a statement has no file
-        self.tree = tree = WorkingTree(self._places, request.directory)
+        self.tree = tree = tree or WorkingTree(self._places, request.directory)
         self._builds = Builds(state_dir)
-        self.keep = [_kept(path, tree.root) for path in request.keep]
+        self.keep = [_kept(path, tree) for path in request.keep]
         self.subject = self.baseline = None
         if (request.revision or request.against) is not None and not tree.is_repository:
             raise UsageError(f"Revisions need a git repository, and {tree.root} is in none.")
@@ -149,7 +158,7 @@ class SideMaker(ExitStack):
         stale = [it for it in wanted & present if reader.read(it) != tree.reader.read(it)]
         side.remove(present - wanted)
         for file in (*stale, *wanted - present):
-            side.put(file, file)
+            side.put(file, tree.reader.locate(file))
         return bool(stale or present ^ wanted)
 
     def _complete(self, side: Side, ignored: set[str], extensions: set[str]) -> None:
@@ -220,9 +229,10 @@ def _lay_over(side: Side, package: Package, build: Path, own: Sequence[str]) -> 
     side.modules |= packages.top_modules(names)
 
 
-def _kept(path: str, root: str) -> str:
+def _kept(path: str, tree: WorkingTree) -> str:
+    root = tree.root
     real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    if not os.path.exists(real):
+    if not tree.reader.kind(real):
         raise UsageError(f"--keep takes {path} from the working tree, and there is no such path.")
     if real == root or not is_within(real, root):
         raise UsageError(f"--keep needs a part of {root}, and {path} is none.")

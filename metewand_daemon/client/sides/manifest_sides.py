@@ -11,7 +11,7 @@ from metewand_daemon.client import revisions
 from metewand_daemon.client.sides import packages
 from metewand_daemon.client.sides.maker import SideMaker
 from metewand_daemon.client.sides.side import Side
-from metewand_daemon.client.sides.working_tree import is_below
+from metewand_daemon.client.sides.working_tree import WorkingTree, is_below
 from metewand_daemon.client.snapshots.functions import split_reference
 from metewand_daemon.client.snapshots.import_setup import import_setup_of, python_path
 from metewand_daemon.client.snapshots.local_code import LocalCode
@@ -23,8 +23,14 @@ from metewand_daemon.protocol.run_request import RunRequest
 class ManifestSides(SideMaker):
     """Makes a side for each commit, interpreter and set of files that come from today."""
 
-    def __init__(self, request: RunRequest, base: str, state_dir: Path | None) -> None:
-        super().__init__(request, [base], state_dir)
+    def __init__(
+        self,
+        request: RunRequest,
+        base: str,
+        state_dir: Path | None,
+        tree: WorkingTree | None = None,
+    ) -> None:
+        super().__init__(request, [base], state_dir, tree)
         self._base = base
         self.function_files: set[str] = set()
         self._made: dict[object, Side] = {}
@@ -51,7 +57,7 @@ class ManifestSides(SideMaker):
         else:
             paths = [*(entry.command or ()), *(entry.prepare or ())]
         joined = (os.path.normpath(os.path.join(self._base, it)) for it in paths if "\0" not in it)
-        files = (os.path.realpath(it) for it in joined if os.path.isfile(it))
+        files = (os.path.realpath(it) for it in joined if self.tree.reader.kind(it) == "file")
         return [it for it in dict.fromkeys(files) if it in self.tree.files]
 
     def lacking(

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from metewand_daemon.client.bundle import Bundle
 from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.sides.frozen_tree import FrozenTree, freeze_tree
 from metewand_daemon.client.sides.interpreters import interpreter_of, python_for
 from metewand_daemon.client.sides.maker import SideMaker
 from metewand_daemon.client.sides.packages import SUITE_NAME
 from metewand_daemon.client.sides.side import Side
-from metewand_daemon.client.sides.working_tree import is_below
+from metewand_daemon.client.sides.working_tree import WorkingTree, is_below
 from metewand_daemon.client.snapshots.collector import Collector
 from metewand_daemon.client.snapshots.local_code import LocalCode
 from metewand_daemon.client.snapshots.reader import is_within
@@ -40,14 +41,24 @@ def subject_side(request: RunRequest, paths: Sequence[str]) -> Iterator[Side]:
         yield sides.with_suite(sides.subject)
 
 
+def freeze_suite(request: RunRequest, paths: Sequence[str]) -> tuple[FrozenTree, dict[str, bytes]]:
+    """Takes what every side of the suite at `paths` gets from the working tree."""
+    with _SuiteSides(request, paths, None) as sides:
+        return sides.freeze()
+
+
 def bundle_suite(
-    request: RunRequest, connection: Connection, paths: Sequence[str], describe: Describe
+    request: RunRequest,
+    connection: Connection,
+    paths: Sequence[str],
+    describe: Describe,
+    tree: WorkingTree | None = None,
 ) -> Bundle:
     """Bundles a run of the suite whose own files and directories are `paths`."""
     limit = connection.welcome.max_snapshot_bytes
     contents: dict[str, bytes | Path] = {}
     added: list[str] = []
-    with _SuiteSides(request, paths, connection.address.state_dir) as sides:
+    with _SuiteSides(request, paths, connection.address.state_dir, tree) as sides:
         subject = sides.with_suite(sides.subject)
         spec = describe(subject)
         manifest = decode_manifest(spec.manifest)
@@ -77,8 +88,14 @@ def bundle_suite(
 class _SuiteSides(SideMaker):
     """Makes sides that all have the working tree's suite."""
 
-    def __init__(self, request: RunRequest, paths: Sequence[str], state_dir: Path | None) -> None:
-        super().__init__(request, paths, state_dir)
+    def __init__(
+        self,
+        request: RunRequest,
+        paths: Sequence[str],
+        state_dir: Path | None,
+        tree: WorkingTree | None = None,
+    ) -> None:
+        super().__init__(request, paths, state_dir, tree)
         root = self.tree.root
         self.python = python_for(request)
         self._projects = self.projects(self.python) or [root]
@@ -91,6 +108,11 @@ class _SuiteSides(SideMaker):
     def with_suite(self, commit: str | None) -> Side:
         late = [*self._own, *self._settings]
         return self.make(commit, self.python, self._projects, self._own, self.paths, late)
+
+    def freeze(self) -> tuple[FrozenTree, dict[str, bytes]]:
+        library = self.library(self.python, self._projects).values()
+        late, named = [*self._own, *self._settings], [*self.keep, *self.paths]
+        return freeze_tree(self.tree, late, named, library)
 
     def refuse_shared_code(self, side: Side) -> None:
         others = [it for it in side.files if not is_below(it, self._own)]

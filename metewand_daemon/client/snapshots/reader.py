@@ -65,7 +65,7 @@ class FileReader:
 
     def size(self, path: str) -> int:
         try:
-            return os.path.getsize(self._locate(path))
+            return os.path.getsize(self.locate(path))
         except OSError:
             return 0  # `read` will say what is wrong
 
@@ -84,7 +84,7 @@ class FileReader:
         self, directory: str, skip: Callable[[str], bool], above: tuple[str, ...] = ()
     ) -> Iterator[tuple[str, Kind]]:
         """Lists all that is below `directory`, through links, except the directories to `skip`."""
-        real = os.path.realpath(self._locate(directory))
+        real = os.path.realpath(self.locate(directory))
         if any(is_within(ancestor, real) for ancestor in above):
             return  # a link that leads back up
         for path, kind in self.entries(directory):
@@ -120,12 +120,12 @@ class FileReader:
                 self._answers.popitem()
             raise
 
-    def _locate(self, path: str) -> str:
+    def locate(self, path: str) -> str:
         return self.view.locate(path) if self.view else path
 
     def _ask(self, question: Callable[[str], _Answer], path: str) -> _Answer:
         if (question, path) not in self._answers:
-            real = self._locate(path)
+            real = self.locate(path)
             try:
                 self._answers[question, path] = _stamp(real), question(real)
             except OSError as error:

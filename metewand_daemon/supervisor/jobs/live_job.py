@@ -23,6 +23,7 @@ class LiveJob(TrackedJob, ABC):
     ) -> None:
         super().__init__(stored.id, stored.kind, stored.priority, stored.retries_left, is_attached)
         self.title, self.user = stored.title, stored.user
+        self.step_of = stored.step_of
         self.report = report
         self.capture: Capture | None = None  # output that isn't in the store yet
         self.caller = caller

@@ -70,6 +70,12 @@ class Scheduler:
         while job := self.find(job_id):
             await job.changed()
 
+    async def wait_until_gone(self, job: LiveJob) -> None:
+        """Waits for a job's end, and for that of a step which ends with it."""
+        await self.wait_for_end(job.id)
+        for step in self._machine.steps_of(job):
+            await self.wait_for_end(step.id)
+
     def describe(self, info: JobInfo) -> JobInfo:
         """Adds to a job's stored information what only the running daemon knows."""
         if job := self.find(int(info.job)):
@@ -102,7 +108,7 @@ class Scheduler:
             case job_model.RecordEnd(ending=ending):
                 write = self._recorder.end(job, ending)
                 write.add_done_callback(functools.partial(self._recorded, job))
-                if job.kind in ("run", "exec"):
+                if job.kind not in ("task", "check") and not job.step_of:
                     self._hook.wake()
             case job_model.AnnounceEnd():
                 if not (job.ending and job.ending.resumes_at_start):
@@ -141,6 +147,9 @@ class Scheduler:
     def _awaited_by(self, job: LiveJob) -> str | None:
         if job.state == "blocked":
             return f"job {self._machine.prerequisite_of(job).id}"
+        for step in self._machine.steps_of(job):
+            if step.state == "queued" and (hindrance := self.hindrance(step.place)):
+                return hindrance
         if job.state != "queued":
             return None if job.state == "finishing" else job.activity
         return self.hindrance(job.place) or self._pools.obstacle(job.place.pool or "")

@@ -16,15 +16,18 @@ from metewand_daemon.dispatch.queue import Turn
 from metewand_daemon.errors import LimitExceeded, MetewandError, StorageError, UsageError
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import (
+    RESUMABLE,
     ExecSpec,
     JobInfo,
+    JobKind,
     Parcel,
     RunSpec,
+    SearchSpec,
     Submission,
     TaskSpec,
     blobs_of,
 )
-from metewand_daemon.store import jobs, prerequisites, runs
+from metewand_daemon.store import jobs, prerequisites
 from metewand_daemon.store.blobs import Blobs, Pins
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import NewJob, QueuedJob
@@ -36,7 +39,7 @@ from metewand_daemon.supervisor.jobs.live_job import LiveJob
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.pools.callers import Caller, Callers
 from metewand_daemon.supervisor.pools.manager import PoolManager
-from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
+from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime, require_blobs
 from metewand_daemon.supervisor.server.queries import job_id
 from metewand_daemon.supervisor.server.sessions import Session, is_run
 from metewand_worker import values
@@ -133,7 +136,7 @@ class Admission:
                 _add, first, files, session.user, request.attached or bool(turn), after_ids
             )
         for submission in request.jobs:
-            if isinstance(submission.spec, RunSpec | ExecSpec):
+            if isinstance(submission.spec, RunSpec | ExecSpec | SearchSpec):
                 session.pins.digests.difference_update(blobs_of(submission.spec))
         await self._queue_all(session, caller, added, runtimes, request.attached, after, turn)
         return [str(each if isinstance(each, int) else each.id) for each in added]
@@ -146,7 +149,7 @@ class Admission:
     async def resume(self, session: Session, request: requests.Resume) -> JobInfo:
         job, turn = job_id(request.job), session.find_turn()
         info = self._scheduler.describe(await self._database.read(jobs.info, job))
-        if info.kind != "run":
+        if info.kind not in RESUMABLE:
             raise UsageError(f"Job {job} is not a benchmark run. Submit it again instead.")
         if self._scheduler.find(job) or job in self._resuming:
             raise UsageError(f"Job {job} is under way. `metewand wait {job}` waits for it.")
@@ -156,7 +159,7 @@ class Admission:
         self._resuming.add(job)
         try:
             with session.caller(self._callers, request.surroundings) as caller:
-                file = await caller.store_for((await self._database.read(runs.details, job)).spec)
+                file = await caller.store_for(await self._database.read(jobs.spec_of, job))
                 after_ids = await self._database.read(prerequisites.of, job)
                 after = await self._find_prerequisites(after_ids, may_be_cleaned=True)
                 stored = await self._database.write(
@@ -252,9 +255,12 @@ class Admission:
                 title, total, until_sure = await asyncio.to_thread(
                     validate_run, spec, self._config.max_snapshot_bytes, self._blobs, pins
                 )
-            return NewJob(
-                submission, "check" if spec.check_only else "run", title, total, file, until_sure
-            )
+            kind: JobKind = "check" if spec.check_only else "run"
+            return NewJob(submission, kind, title, total, file, until_sure, session.search)
+        if isinstance(spec, SearchSpec):
+            async with session.threads:
+                await asyncio.to_thread(_validate_search, spec, self._blobs, pins)
+            return NewJob(submission, spec.kind, spec.title[:_MAX_TEXT], surroundings=file)
         if spec.timeout is not None:
             _check_number("timeout", spec.timeout, math.ulp(0))
         if isinstance(spec, ExecSpec):
@@ -332,6 +338,12 @@ def _title_of(spec: TaskSpec) -> str:
     function = spec.function
     where = function.path.rpartition("/")[2] if function.path else function.module
     return f"{where}:{function.name}"[:_MAX_TEXT]
+
+
+def _validate_search(spec: SearchSpec, blobs: Blobs, pins: Pins) -> None:
+    path_checks.usable_interpreter(spec.python)
+    path_checks.check_directory(spec.directory)
+    require_blobs(list(blobs_of(spec)), blobs, pins)
 
 
 def _validate_command(spec: ExecSpec) -> str:

@@ -56,6 +56,7 @@ class Handlers:
             requests.WaitJob: queries.wait_job,
             requests.WaitJobs: queries.wait_jobs,
             requests.GetRun: queries.get_run,
+            requests.GetSearch: queries.get_search,
             requests.ReadEvents: queries.read_events,
             requests.ReadAttempts: queries.read_attempts,
             requests.ReadOutput: queries.read_output,

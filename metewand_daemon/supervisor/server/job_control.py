@@ -7,12 +7,13 @@ from pathlib import Path
 from metewand_daemon.dispatch.job_model import Aborted, Ending, Paused, Reprioritized, interruption
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.jobs import JobInfo, Parcel
+from metewand_daemon.protocol.jobs import RESUMABLE, JobInfo, Parcel
 from metewand_daemon.store import inputs, jobs
 from metewand_daemon.store.blobs import Blobs
 from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
+from metewand_daemon.supervisor.jobs.searches import SearchJob
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.server.admission import Admission, check_priority
 from metewand_daemon.supervisor.server.queries import job_id
@@ -34,12 +35,12 @@ class JobControl:
         job, user = job_id(request.job), session.user
         await self._require_own([job], user, request.any_user, "cancel")
         if live := self._scheduler.find(job):
-            if request.resumable and live.kind == "run":  # it goes on only when somebody asks
-                ending = interruption(job, "run", True, 0, f"It was interrupted by {user}.")
+            if request.resumable and live.kind in RESUMABLE:  # it goes on only when somebody asks
+                ending = interruption(job, live.kind, True, 0, f"It was interrupted by {user}.")
             else:
                 ending = _cancelled_by(user)
             self._scheduler.apply(Aborted(live, ending))
-            await self._scheduler.wait_for_end(job)
+            await self._scheduler.wait_until_gone(live)
         return self._scheduler.describe(await self._database.read(jobs.info, job))
 
     async def cancel_jobs(self, session: Session, request: requests.CancelJobs) -> list[str]:
@@ -47,6 +48,7 @@ class JobControl:
         if request.jobs is None:
             everyones = scheduler.jobs_in("blocked", "queued", "running", "remote")
             live = [job for job in everyones if request.any_user or job.user == user]
+            live = [job for job in live if not job.step_of]  # which ends with its search
         else:
             ids = list(dict.fromkeys(map(job_id, request.jobs)))
             await self._require_own(ids, user, request.any_user, "cancel")
@@ -55,7 +57,7 @@ class JobControl:
         ending = _cancelled_by(user)
         scheduler.apply(*(Aborted(job, ending) for job in live))
         for job in reversed(live):
-            await scheduler.wait_for_end(job.id)
+            await scheduler.wait_until_gone(job)
         ended = (job.id for job in live if job.ending and job.ending.failure is ending.failure)
         return list(map(str, sorted(ended)))
 
@@ -121,7 +123,7 @@ class JobControl:
         if session.user not in (owner, user_name(os.geteuid())):  # the coordinator is the second
             raise UsageError(f"Job {job} belongs to {owner}, and takes no attempts from others.")
         live = self._scheduler.find(job)
-        if not is_run(live) or live.state != "remote":
+        if not (is_run(live) or isinstance(live, SearchJob)) or live.state != "remote":
             raise UsageError(f"Job {job} is not running on a cluster.")
         await live.deliver(encoded)
 

@@ -10,10 +10,18 @@ from metewand_daemon.dispatch.jobs import why_endless
 from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import UsageError
 from metewand_daemon.protocol import requests
-from metewand_daemon.protocol.jobs import Event, JobInfo, JobResult, Output, RunDetails
+from metewand_daemon.protocol.jobs import (
+    FINDABLE,
+    Event,
+    JobInfo,
+    JobResult,
+    Output,
+    RunDetails,
+    SearchDetails,
+)
 from metewand_daemon.protocol.overview import Overview
 from metewand_daemon.protocol.requests import EventPage, OutputPage, Welcome
-from metewand_daemon.store import jobs, logs, outputs, runs
+from metewand_daemon.store import jobs, logs, outputs, runs, searches
 from metewand_daemon.store.database import Database
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler
 from metewand_daemon.supervisor.pools.manager import PoolManager
@@ -60,7 +68,7 @@ class Queries:
     async def get_job(self, session: Session, request: requests.GetJob) -> JobInfo:
         if request.job is not None:
             return await self.info(job_id(request.job))
-        kinds = request.kinds or ["run", "task", "exec"]
+        kinds = request.kinds or FINDABLE
         latest = await self._read(jobs.latest, session.user, request.directory, kinds)
         return self._scheduler.describe(latest)
 
@@ -99,6 +107,10 @@ class Queries:
     async def get_run(self, session: Session, request: requests.GetRun) -> RunDetails:
         async with session.room_for_reply():
             return await self._read(runs.details, job_id(request.job))
+
+    async def get_search(self, session: Session, request: requests.GetSearch) -> SearchDetails:
+        async with session.room_for_reply():
+            return await self._read(searches.details, job_id(request.job), request.conditions)
 
     async def read_attempts(
         self, session: Session, request: requests.ReadAttempts

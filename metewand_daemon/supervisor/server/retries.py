@@ -14,6 +14,7 @@ from metewand_daemon.protocol.jobs import (
     JobSpec,
     RunSpec,
     Runtime,
+    SearchSpec,
     Submission,
     blobs_of,
 )
@@ -32,6 +33,8 @@ async def resubmission(
     surroundings = request.surroundings
     if isinstance(spec, RunSpec):
         spec, directory = replace(spec, variables=request.variables), spec.command_directory
+    elif isinstance(spec, SearchSpec):
+        directory = spec.directory
     elif isinstance(spec, ExecSpec):
         spec, directory = replace(spec, awaits_input=False, input_has_begun=False), spec.directory
     else:

@@ -69,6 +69,7 @@ class Session:
         self.transfers = listener.new_transfers()
         self.runtimes: dict[str, tuple[TaskRuntime, Caller]] = {}  # for its calls
         self.find_turn: Callable[[], Turn | None] = lambda: None  # of the job that it is part of
+        self.search: int | None = None  # whose coordinator it is
         self.on_close: list[Callable[[], None]] = []
         self.requests: dict[asyncio.Future[Any], int] = {}  # under way, with their sizes
         self.request_bytes = 0

@@ -1,10 +1,13 @@
 """Clients that are themselves part of a job: where their work goes, and whether they may wait."""
 
+import os
 import re
 
 from metewand_daemon.dispatch.jobs import Jobs
 from metewand_daemon.protocol import requests
 from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
+from metewand_daemon.supervisor.jobs.searches import SearchJob
+from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.server.sessions import Session
 
 _ENTRY = re.compile(r"(\w+)(?: job=([0-9]{1,18}))?")
@@ -35,7 +38,10 @@ class Turns:
         if self._daemon_id not in commands:
             return _IN_ANOTHER_DAEMON if any(map(self._lock.is_held_by, commands)) else None
         if command := commands[self._daemon_id]:
-            turn = self._jobs.turns.get(int(command))
+            turn, job = self._jobs.turns.get(int(command)), self._jobs.live.get(int(command))
+            if isinstance(job, SearchJob) and session.user == user_name(os.geteuid()):
+                # A coordinator's runs are its submitter's, and go where the search itself went.
+                session.search, session.user, turn = job.id, job.user, job.turn
             session.find_turn = lambda: turn
             return None
         session.find_turn = self._jobs.turn_of_workers  # a warm worker goes from turn to turn

@@ -20,6 +20,7 @@ PAGE = Path(__file__).parents[3] / "docs/wire-protocol.md"
 REPLIES = (
     *(requests.Welcome, requests.EventPage, requests.AttemptPage, requests.OutputPage),
     *(requests.Cleaned, jobs.JobResult, jobs.RunDetails, overview.Overview),
+    jobs.SearchDetails,
 )
 
 

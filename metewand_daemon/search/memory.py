@@ -1,0 +1,48 @@
+"""A search's steps as they are stored, and which of an earlier history's a new one may use."""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+from msgspec import Struct
+
+from metewand_daemon.analysis.search.steps import Reading, Step
+from metewand_daemon.protocol.jobs import SearchRecord
+
+
+class Memory(Struct):
+    """A history carries all the last one's steps on, so that `clean` may delete that."""
+
+    steps: list[Step] = []
+    inherited: int = 0  # how many of them, from the first
+    identities: dict[str, str] = {}  # by benchmark
+
+    @classmethod
+    def of(cls, record: SearchRecord | None) -> "Memory":
+        return msgspec.msgpack.decode(record.steps, type=cls) if record else cls()
+
+    def passed_on(self, identities: dict[str, str], lost_commits: set[str]) -> "Memory":
+        """Gives what holds for a new history, whose benchmarks have these identities."""
+        identities = self.identities | identities
+
+        def holds(name: str, reading: Reading) -> bool:
+            was_tried = reading.candidate is not None  # a build that failed may work another time
+            return was_tried and identities[name] == self.identities[name]
+
+        steps = _only((it for it in self.steps if it.question.against not in lost_commits), holds)
+        return Memory(steps, len(steps), identities)
+
+    def add(self, step: Step) -> bool:
+        """Adds a step, and forgets inherited readings of other data. Tells if there were any."""
+        built = {name: it.data for name, it in step.readings.items() if it.data}
+        earlier, own = self.steps[: self.inherited], self.steps[self.inherited :]
+        kept = _only(earlier, lambda name, it: it.data in (None, built.get(name, it.data)))
+        self.steps, self.inherited = [*kept, *own, step], len(kept)
+        return kept != earlier
+
+
+def _only(steps: Iterable[Step], holds: Callable[[str, Reading], bool]) -> list[Step]:
+    cut = (
+        Step(step.question, {name: it for name, it in step.readings.items() if holds(name, it)})
+        for step in steps
+    )
+    return [step for step in cut if step.readings]
