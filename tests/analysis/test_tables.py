@@ -83,11 +83,11 @@ def test_a_suite_is_one_table_whose_neighbours_share_the_start_of_their_names():
         for name in [it.implementation]
     ]
     planned = {it.implementation: it.candidate for it in attempts}
-    result = compare(attempts, order=[planned[name] for name in names])
+    result = compare(attempts, order=(order := [planned[name] for name in names]))
     (table,) = result.tables()
     assert [row.label for row in table.rows] == [*names[:3], "group", "a", "b"]
-    lone = repr(compare(it for it in attempts if it.experiment != "group"))
-    assert lone.count("test_unstructure_attrs_lists") <= 2 and len(lone.split("\n")) <= 6
+    lone = repr(compare([it for it in attempts if it.experiment != "group"], order=order))
+    assert lone.count("test_unstructure_attrs_lists") == 1 and len(lone.split("\n")) == 5
     assert len(re.findall(r"\d (µs )?to [\d.]+ .s", lone)) == 3
 
 

@@ -9,7 +9,7 @@ from tests.system.runs.bench import experiment
 MIB = 1 << 20
 
 WORK = """
-    import ctypes
+    import ctypes, threading
 
     PINS = []
 
@@ -31,9 +31,10 @@ WORK = """
         libc.free(ctypes.memset(libc.malloc(20 << 20), 1, 20 << 20))
 
     def in_a_fork(data, context):
+        is_sampled = threading.active_count() > 1
         if not (pid := os.fork()):
             held = b"x" * (20 << 20)
-            time.sleep(0.2)
+            time.sleep(0.3 * is_sampled)
             os._exit(0)
         os.waitpid(pid, 0)
 
@@ -63,7 +64,7 @@ def test_each_order_gives_what_the_work_adds_however_it_allocates(bench):
     kept = {"worker_reuse": True, "warmup_runs": 1}
     attempts = bench.run_cleanly(
         experiment("in_pieces in_objects in_c in_a_fork", "paired", policy={"run_order": "paired"}),
-        experiment("in_pieces returned imported Prepared program", "kept", 2, kept),
+        experiment("in_pieces returned imported Prepared program", "kept", 1, kept),
         implementations={"program": {"command": [sys.executable, "-Sc", "b'x' * (40 << 20)"]}},
     )
     paired = mebibytes(each for each in attempts if each.experiment == "paired")
