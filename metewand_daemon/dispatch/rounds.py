@@ -69,7 +69,7 @@ class Rounds:
         works = {it: self._works(it, 0, {each.id for each in it.candidates}) for it in lineups}
         self._open = {it: frozenset(work.worker_key for work in works[it]) for it in lineups}
         self._places_in_suites = {it: at for at, it in enumerate(lineups) if works[it][0].in_suite}
-        self._even: set[Lineup] = set()  # whose last turns showed no cost that comes now and then
+        self._even: set[str] = set()  # the specifications whose last turns had no rare cost
         self._lanes: list[Lane] = []  # the one that was used last is last
         self._new_each_round: dict[Lane, int] = {}  # with the round that its process is from
 
@@ -96,7 +96,7 @@ class Rounds:
             batches = -(-len(works) // self._most_alive)
             for number in range(batches):
                 some = works[number * len(works) // batches : (number + 1) * len(works) // batches]
-                if not (yield from self._batch(lineup, index, some)):
+                if not (yield from self._batch(index, some)):
                     return False
         return True
 
@@ -125,7 +125,7 @@ class Rounds:
         slots = lineup.slots(self._instances, round_index, wanted)
         return [self._describe(lineup.experiment, slot) for slot in slots]
 
-    def _batch(self, lineup: Lineup, round_index: int, works: list[Work]) -> Rules[bool]:
+    def _batch(self, round_index: int, works: list[Work]) -> Rules[bool]:
         stale = [lane for lane, index in self._new_each_round.items() if index != round_index]
         lanes = self._assign(works, stale)
         retry_index = self._bookmark.retry_index_at(self._position)
@@ -139,9 +139,7 @@ class Rounds:
         for lane, work in zip(lanes, works, strict=True):
             if not work.is_command:
                 self._new_each_round[lane] = round_index
-        outcomes = self._bookmark.gives_up(batch) or (
-            yield from self._measure(lineup, lanes, works)
-        )
+        outcomes = self._bookmark.gives_up(batch) or (yield from self._measure(lanes, works))
         has_client: bool = yield Commit(batch, outcomes)
         self._position += len(works)
         yield Publish(batch)
@@ -159,9 +157,7 @@ class Rounds:
         others = itertools.chain(empty, new, (lane for lane in free if lane not in empty))
         return [chosen.get(place) or next(others) for place in range(len(works))]
 
-    def _measure(
-        self, lineup: Lineup, lanes: Sequence[Lane], works: Sequence[Work]
-    ) -> Rules[list[Outcome]]:
+    def _measure(self, lanes: Sequence[Lane], works: Sequence[Work]) -> Rules[list[Outcome]]:
         attempts = [_Paused(lane.attempt(work)) for lane, work in zip(lanes, works, strict=True)]
         for action in ("drop", "start"):  # in this order, so that no more than the lanes are alive
             yield from _perform([it for it in attempts if it.step and it.step.action == action])
@@ -170,33 +166,33 @@ class Rounds:
                 yield from _perform([attempt])
         measuring = {it.step.lane: it for it in attempts if it.step}
         steps = [it.step for it in attempts if it.step]
-        results = yield from self._take_turns(lineup, steps, Random(works[0].slot.priority))
+        results = yield from self._take_turns(steps, Random(works[0].slot.priority))
         for lane, attempt in measuring.items():
             attempt.send(results[lane])
             while attempt.step:
                 yield from _perform([attempt])
         return [attempt.value for attempt in attempts]
 
-    def _take_turns(
-        self, lineup: Lineup, measures: Sequence[Step], chance: Random
-    ) -> Rules[dict[int, StepResult]]:
+    def _take_turns(self, measures: Sequence[Step], chance: Random) -> Rules[dict[int, StepResult]]:
         """Gives the result of each lane's `measure`, which a function draws out over its turns."""
         results: dict[int, StepResult] = {}
         for step in measures:
             [results[step.lane]] = yield [step]
-        work_of = {step.lane: step.work for step in measures}
-        waiting = [lane for lane, result in results.items() if result.turn_ns is not None]
-        turns = TurnTaking(waiting, lineup not in self._even, chance)
+        work_of = {step.lane: step.work for step in measures if step.work}
+        waiting = {
+            lane: work.slot.specification.id
+            for lane, work in work_of.items()
+            if results[lane].turn_ns is not None
+        }
+        turns = TurnTaking({lane: it not in self._even for lane, it in waiting.items()}, chance)
         for lane, calls in turns:
             [results[lane]] = yield [Step(lane, "turn", work_of[lane], calls)]
             if (turn_ns := results[lane].turn_ns) is None:
                 turns.remove(lane)
             else:
                 turns.record(lane, calls, turn_ns)
-        if turns.was_uneven():
-            self._even.discard(lineup)
-        elif waiting:
-            self._even.add(lineup)
+        self._even.difference_update(waiting.values())
+        self._even.update(waiting[lane] for lane in turns.even_lanes())
         for lane, result in results.items():
             if result.turn_ns is not None:
                 [results[lane]] = yield [Step(lane, "finish", work_of[lane])]

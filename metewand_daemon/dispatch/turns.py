@@ -2,12 +2,14 @@
 
 - A turn is a few milliseconds or one call. Sides of like cost make the same number of calls.
 - In each cycle, every side that goes on takes one turn, in a random order.
-- A side goes on for as long as it, or a side of like cost, has not made enough calls.
-- Enough is many calls at first, so that a cost which comes only now and then shows. While the
-  turns show none, later rounds make few. Either number varies, so that no period hides in it.
+- Enough is many calls at first, so that a cost which comes only now and then shows, and shows often
+  enough to be weighed. While a side's turns show none, its later rounds make few.
+- Once it has enough, a side goes on for up to as many calls again, by chance. Otherwise it would
+  tend to stop right on a slow call, and its mean would be too high.
+- A side also goes on for as long as one of like cost does.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from random import Random
 from statistics import median
 
@@ -17,39 +19,59 @@ _LIKE_COST = 1.5
 
 # A side has made enough calls once it has both the count and the time of any one row.
 _FEW = ((1, 20_000_000),)  # processes differ more than their turns do, so rounds beat length
-_MANY = ((200, 40_000_000), (10, 350_000_000), (1, 1_500_000_000))
-_MAX_STRETCH = 2
+_MANY = ((160, 40_000_000), (7, 300_000_000), (1, 4_000_000_000))
+# For many, it also has no turn that added more than this share, or it has tried for this long.
+_ONE_TURNS_SHARE, _WEIGHING_NS = 0.04, 2_000_000_000
 
 _SLOW_TURN = 1.5  # times the median turn, for each call
 _SLOW_SHARE = 0.02
 
 
 class _Side:
-    def __init__(self) -> None:
+    def __init__(self, needs_many: bool, stretch: float) -> None:
         self.call_ns = 1.0
-        self.calls = self.spent_ns = 0
-        self.turns: list[tuple[int, int]] = []
+        self.calls = self._spent_ns = 0
+        self._needs_many = needs_many
+        self._stretch = stretch
+        self._turns: list[tuple[int, int]] = []
+        self._last_call: int | None = None
 
     def add(self, calls: int, turn_ns: int) -> None:
-        self.turns.append((calls, turn_ns))
+        self._turns.append((calls, turn_ns))
         self.calls += calls
-        self.spent_ns += turn_ns
-        self.call_ns = max(self.spent_ns / self.calls, 1)
+        self._spent_ns += turn_ns
+        self.call_ns = max(self._spent_ns / self.calls, 1)
+        if self._last_call is None and self._has_enough():
+            self._last_call = int(self.calls * self._stretch)
 
-    def is_uneven(self) -> bool:
-        usual = median([turn_ns / calls for calls, turn_ns in self.turns] or [0])
-        slow = (ns - calls * usual for calls, ns in self.turns if ns > _SLOW_TURN * calls * usual)
-        return sum(slow) > _SLOW_SHARE * self.spent_ns
+    def is_done(self) -> bool:
+        return self._last_call is not None and self.calls >= self._last_call
+
+    def is_even(self) -> bool:
+        return sum(self._excesses()) <= _SLOW_SHARE * self._spent_ns
+
+    def _has_enough(self) -> bool:
+        rows, spent_ns = _MANY if self._needs_many else _FEW, self._spent_ns
+        if not any(self.calls >= calls and spent_ns >= ns for calls, ns in rows):
+            return False
+        if not self._needs_many or spent_ns >= _WEIGHING_NS:
+            return True
+        return max(self._excesses(), default=0) <= _ONE_TURNS_SHARE * spent_ns
+
+    def _excesses(self) -> list[float]:
+        """Gives what each slow turn took beyond the usual."""
+        usual = median([ns / calls for calls, ns in self._turns] or [0])
+        return [ns - calls * usual for calls, ns in self._turns if ns > _SLOW_TURN * calls * usual]
 
 
 class TurnTaking:
     """The turns of one lineup in one round. Iterate it, and `record` or `remove` after each."""
 
-    def __init__(self, lanes: Iterable[int], needs_many: bool, chance: Random) -> None:
-        self._sides = {lane: _Side() for lane in lanes}
-        self._enough = _MANY if needs_many else _FEW
+    def __init__(self, needs_many: Mapping[int, bool], chance: Random) -> None:
+        """`needs_many` has an entry for each lane that takes turns."""
+        stretch = chance.uniform(1, 2)
+        self._sides = {lane: _Side(many, stretch) for lane, many in needs_many.items()}
         self._chance = chance
-        self._stretch = chance.uniform(1, _MAX_STRETCH)
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         """Yields each turn's lane and number of calls."""
@@ -63,9 +85,9 @@ class TurnTaking:
     def remove(self, lane: int) -> None:
         del self._sides[lane]
 
-    def was_uneven(self) -> bool:
-        """Tells whether a few slow turns made up a notable share of some side's time."""
-        return any(side.is_uneven() for side in self._sides.values())
+    def even_lanes(self) -> set[int]:
+        """Gives those in which no few slow turns made up a notable share of the time."""
+        return {lane for lane, side in self._sides.items() if side.is_even()}
 
     def _next_cycle(self) -> Iterator[tuple[int, int]]:
         for lane, side in self._sides.items():
@@ -74,12 +96,6 @@ class TurnTaking:
                 for other in self._sides.values()
                 if 1 / _LIKE_COST <= other.call_ns / side.call_ns <= _LIKE_COST
             ]
-            if not all(map(self._has_enough, alike)):
+            if not all(other.is_done() for other in alike):
                 fitting = round(TURN_NS / max(other.call_ns for other in alike))
                 yield lane, max(1, min(fitting, _MAX_GROWTH * side.calls))
-
-    def _has_enough(self, side: _Side) -> bool:
-        return side.calls > 0 and any(
-            side.calls >= (calls - 1) * self._stretch and side.spent_ns >= ns * self._stretch
-            for calls, ns in self._enough
-        )

@@ -1,5 +1,6 @@
 from collections import Counter
 from random import Random
+from statistics import fmean
 
 import pytest
 
@@ -10,7 +11,7 @@ MS = 1_000_000
 
 def play(costs, needs_many=False, seed=0):
     """`costs` gives each lane's nanoseconds for its call of some number."""
-    turns, taken, made = TurnTaking(costs, needs_many, Random(seed)), [], Counter()
+    turns, taken, made = TurnTaking(dict.fromkeys(costs, needs_many), Random(seed)), [], Counter()
     for lane, calls in turns:
         numbers = range(made[lane], made[lane] + calls)
         turns.record(lane, calls, sum(map(costs[lane], numbers)))
@@ -40,16 +41,24 @@ def test_a_quick_side_neither_waits_for_a_slow_one_nor_makes_it_repeat():
     assert made[1] == 1 and 2_000 <= made[0] <= 4_500
 
 
-@pytest.mark.parametrize(("call_ms", "period"), [(1, 150), (10, 30), (100, 7)])
+@pytest.mark.parametrize(("call_ms", "period"), [(1, 150), (10, 30), (100, 7), (500, 7)])
 def test_many_calls_show_a_periodic_cost_that_few_would_miss(call_ms, period):
     def uneven(number):
         return call_ms * MS * (20 if number % period == period - 1 else 1)
 
     costs = {0: steady(call_ms * MS), 1: uneven}
-    assert all(play(costs, True, seed)[0].was_uneven() for seed in range(10))
-    assert not play(costs, False)[0].was_uneven()
-    assert not play({0: steady(call_ms * MS)}, True)[0].was_uneven()
+    assert all(play(costs, True, seed)[0].even_lanes() == {0} for seed in range(10))
+    assert play(costs, False)[0].even_lanes() == {0, 1}
 
 
 def test_the_number_of_calls_varies_so_that_no_period_divides_it_every_time():
     assert len({play({0: steady(MS)}, True, seed)[2][0] for seed in range(10)}) > 5
+
+
+def test_a_round_does_not_tend_to_end_on_a_slow_call():
+    def cost(number):
+        return (205 if number % 7 == 5 else 5) * MS  # the first call came before the turns
+
+    counts = [play({0: cost}, True, seed)[2][0] for seed in range(40)]
+    means = [fmean(map(cost, range(count))) for count in counts]
+    assert fmean(means) == pytest.approx(fmean(map(cost, range(7))), rel=0.025)
