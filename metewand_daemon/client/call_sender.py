@@ -131,10 +131,10 @@ class CallSender:
         )
         with self._lock:
             self._require_open()
-            self._unfinished.add(future)
             try:
+                self._unfinished.add(future)
                 connection.call(call, future)
-            except MetewandError:
+            except BaseException:  # Ctrl-C too, after which `shutdown` would wait for it in vain
                 self._unfinished.discard(future)
                 raise
         return future

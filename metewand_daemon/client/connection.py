@@ -272,10 +272,10 @@ class Connection:
             raise type(self.lost)(*self.lost.args)
 
     def _send_calls(self) -> None:
-        calls, self._unsent_calls = self._unsent_calls, []
-        self._unsent_bytes = 0
-        if calls:
-            self._transport.send(_encode(requests.Calls(calls=calls)))
+        if self._unsent_calls:
+            message = _encode(requests.Calls(calls=self._unsent_calls))
+            self._unsent_calls, self._unsent_bytes = [], 0
+            self._transport.send(message)
 
     def _read(self) -> None:
         try:

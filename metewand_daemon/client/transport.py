@@ -21,6 +21,7 @@ GREETING_SECONDS = 15
 _READ_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 14  # the kernel takes such a message in one piece, so no signal tears it
 _SEND_FLAGS = int(socket.MSG_NOSIGNAL)
+_EXCLUSIVE = 1 << 28  # EPOLLEXCLUSIVE, which a Python built with old headers, as by conda, lacks
 
 Handler = Callable[[memoryview], None]
 
@@ -65,7 +66,7 @@ class Doorbell:
         self._rings = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self.poller = select.epoll()
         self.poller.register(self._rings, select.EPOLLIN | select.EPOLLET)  # so it needs no read
-        self.poller.register(watched, select.EPOLLIN | select.EPOLLEXCLUSIVE)
+        self.poller.register(watched, select.EPOLLIN | _EXCLUSIVE)
 
     def wait(self, timeout: float | None) -> None:
         self.poller.poll(timeout, 3)

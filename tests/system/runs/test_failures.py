@@ -56,7 +56,7 @@ def test_a_function_that_raises_dies_or_returns_nonsense_fails_alone(bench):
             frame = sys._getframe()
             while "handler" not in frame.f_locals:
                 frame = frame.f_back
-            frame.f_locals["handler"].link._write_frame(b"nonsense")
+            frame.f_locals["handler"].link.send("nonsense")
             time.sleep(600)
 
         class NoExecute:
