@@ -158,18 +158,21 @@ def put_back(
     outputs.add(connection, job, kept)
 
 
-def end(connection: sqlite3.Connection, job: int, ending: Ending) -> None:
+def end(
+    connection: sqlite3.Connection, job: int, ending: Ending, started_at: float | None = None
+) -> None:
+    """Ends a job. `started_at` is for one so quick that its start has not been written."""
     failure, raised, value = (
         None if each is None else _encode(each)
         for each in (ending.failure, ending.raised, ending.value)
     )
     connection.execute(
         "UPDATE jobs SET state = ?, finished_at = ?, failure = ?, raised = ?, value = ?, "
-        "exit_status = ?, resumes_at_start = ?, cut_offs = cut_offs + ?, is_dispatching = 0 "
-        "WHERE id = ?",
+        "exit_status = ?, resumes_at_start = ?, cut_offs = cut_offs + ?, is_dispatching = 0, "
+        "started_at = coalesce(?, started_at) WHERE id = ?",
         (
             *(ending.state, time.time(), failure, raised, value, ending.exit_status),
-            *(ending.resumes_at_start, ending.cut_off_a_batch, job),
+            *(ending.resumes_at_start, ending.cut_off_a_batch, started_at, job),
         ),
     )
     outputs.add(connection, job, ending.outputs)

@@ -35,9 +35,11 @@ class JobRecorder:
         self._cleared: dict[int, JobSpec] = {}
         self._asked_for: set[int] = set()
         self._unmarked: set[int] = set()  # started, though the store doesn't say so yet
+        self._unwritten: dict[int, float] = {}  # those starts that their ends may take along
         self._listed: set[int] = set()  # in the store
         self._is_trusted = True
         self._expiry: asyncio.TimerHandle | None = None
+        self._marking: asyncio.TimerHandle | None = None
 
     async def recover(self) -> list[jobs.QueuedJob]:
         """Settles the jobs that the last daemon left unfinished, and gives the queue."""
@@ -60,6 +62,7 @@ class JobRecorder:
     def requeue(self, job: TrackedJob, outputs: list[KeptOutput]) -> None:
         """If this write fails, so will the job's next start, which is the one that counts."""
         del self._began_at[job.id]
+        self._mark_running()
         self._requeued.add(job.id)
         if job.id in self._listed:  # it must not look as if the next try had begun
             self._unmarked.discard(job.id)
@@ -70,10 +73,14 @@ class JobRecorder:
     def end(self, job: TrackedJob, ending: Ending) -> asyncio.Future[None]:
         self._requeued.discard(job.id)
         was_quick = time.monotonic() - self._began_at.pop(job.id, 0) < _QUICK_SECONDS
+        write = self._database.write
         if was_quick and (pool := job.place.pool) and self._queue.next_in(pool):
             self._clear_next(pool)
-            return self._database.write_at_leisure(jobs.end, job.id, ending)
-        return self._database.write(jobs.end, job.id, ending)
+            write = self._database.write_at_leisure
+        ended = write(jobs.end, job.id, ending, started_at := self._unwritten.pop(job.id, None))
+        if started_at:
+            ended.add_done_callback(functools.partial(self._marked, job.id))
+        return ended
 
     def take_back(self) -> None:
         """Withdraws every clearance that has not been used."""
@@ -96,9 +103,19 @@ class JobRecorder:
         except OSError:
             return None
         self._unmarked.add(job)
-        mark = self._database.write_at_leisure(clearances.mark_running, job, time.time())
-        mark.add_done_callback(functools.partial(self._marked, job))
+        self._unwritten[job] = time.time()
+        if self._marking is None:
+            self._marking = asyncio.get_running_loop().call_later(
+                _QUICK_SECONDS, self._mark_running
+            )
         return spec
+
+    def _mark_running(self) -> None:
+        """Writes the starts of the cleared tasks that are still running."""
+        starts, self._unwritten, self._marking = self._unwritten, {}, None
+        for job, started_at in starts.items():
+            mark = self._database.write_at_leisure(clearances.mark_running, job, started_at)
+            mark.add_done_callback(functools.partial(self._marked, job))
 
     def _clear_next(self, pool: str) -> None:
         if self._asked_for or len(self._cleared) > _MOST_CLEARED // 2 or not self._is_trusted:

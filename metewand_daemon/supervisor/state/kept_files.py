@@ -14,6 +14,7 @@ from metewand_worker import directories
 class _KeptFile:
     def __init__(self, path: Path, make: Callable[[], object] | None, watcher: FileWatcher) -> None:
         self.path = path
+        self._name = os.fsencode(path)  # which is looked up before each commit
         self.make = make
         self._watch = watcher.watch([path])  # which lasts only while it is held
         pin = os.open(path, os.O_PATH)  # so that no other file gets its inode's number
@@ -22,9 +23,10 @@ class _KeptFile:
 
     @property
     def is_in_place(self) -> bool:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return os.path.samestat(os.stat(self.path), self._identity)
-        return False
+        try:
+            return os.path.samestat(os.stat(self._name), self._identity)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
 
 class KeptFiles:

@@ -40,10 +40,12 @@ def test_a_crash_in_a_stream_runs_nothing_twice_and_interrupts_nothing_unstarted
     until(lambda: has_stopped(daemon))
     client.close()
 
-    states = [job.wait().state for job in queued]
+    infos = [job.wait() for job in queued]
+    states = [info.state for info in infos]
 
     assert states[201] == "interrupted"
     assert set(states[:201]) <= {"succeeded", "interrupted"}
+    assert all(info.started_at <= info.finished_at for info in infos)
     assert states[202:] == ["succeeded"] * 198
     starts = collections.Counter(map(int, (farm.project / "started").read_text().split()))
     assert starts == dict.fromkeys(range(400), 1) | {200: 2}
