@@ -1,5 +1,6 @@
 """A worker's side of paired order: making a few calls whenever it is told that it is its turn."""
 
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -29,7 +30,8 @@ class Turns:
         self.span = Span()
         self.noise: Noise | None = None
         self.are_over = False
-        self._turn_ns = 0
+        self.most_chores_ns = math.inf  # after which they are over, unless the calls took longer
+        self._turn_ns = self._chores_ns = 0
 
     def take(self, make_calls: Callable[[int], Span], most: int = sys.maxsize) -> None:
         """Has `make_calls` time the calls of each turn. The first call has been made before.
@@ -37,6 +39,9 @@ class Turns:
         After `most` calls it returns within its turn, and may be called again to go on.
         """
         while most:
+            if self._chores_ns > max(self.most_chores_ns, self.span.wall_ns):
+                self.are_over = True
+                return
             order = self._exchange(TurnTaken(self._turn_ns, _has_company()))
             self._status.begin_work(Phase.EXECUTE)
             if not isinstance(order, TakeTurn):
@@ -48,6 +53,7 @@ class Turns:
             self.calls, most = self.calls + calls, most - calls
             self.span = self.span.plus(span)
             self.noise = _sum(self.noise, noise) if self.noise else noise
+            self._chores_ns += max(0, noise.window_ns - span.wall_ns)
             self._turn_ns = _pace(span, noise) * order.calls // calls
 
 

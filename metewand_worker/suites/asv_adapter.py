@@ -93,7 +93,7 @@ def _measure(benchmark: Any, timer: Timer) -> None:
         return [], 1
 
     if hasattr(benchmark, "benchmark_timing"):
-        benchmark.benchmark_timing = take_turns
+        benchmark.benchmark_timing, timer.pauses_gc = take_turns, True
         if benchmark._setups and hasattr(benchmark, "timer"):  # which a `timeraw_` lacks
             benchmark.redo_setup = timer.chore()(benchmark.redo_setup)
         benchmark.do_run()

@@ -1,6 +1,5 @@
 """The `benchmark` fixture, as tests for pytest-benchmark and pytest-codspeed use it."""
 
-import gc
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +7,7 @@ from functools import partial
 from itertools import repeat
 from typing import Any
 
-from metewand_worker.suites.timer import Timer
+from metewand_worker.suites.timer import Timer, gc_paused
 
 Function = Callable[..., Any]
 
@@ -100,17 +99,12 @@ class BenchmarkFixture:
         self, target: Function, args: Sequence[Any], kwargs: Mapping[str, Any], count: int
     ) -> float:
         clock, calls, self._result = self._clock, repeat(None, count - 1), None
-        if pauses_gc := self._disables_gc and gc.isenabled():
-            gc.disable()
-        try:
+        with gc_paused(self._disables_gc):
             started = clock()
             for _ in calls:
                 target(*args, **kwargs)
             result = target(*args, **kwargs)
             seconds: float = clock() - started
-        finally:
-            if pauses_gc:
-                gc.enable()
         self._result = result
         return seconds
 

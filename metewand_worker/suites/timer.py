@@ -1,6 +1,7 @@
 """Times one attempt at a suite's benchmark, whichever tool it was written for."""
 
 import gc
+import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -24,7 +25,7 @@ from metewand_worker.tasks.frames import Frame
 # Makes so many calls in the loop of the benchmark's own tool, and returns their seconds.
 TimeCalls = Callable[[int], float]
 
-_REPEATED_SET_UP_NS = 250_000_000
+_REPEATED_SET_UP_NS = 200_000_000  # for each attempt, as a suite's own tool repeats little of it
 _ON_THE_CLOCK = 0.9  # the share of a turn, below which its CPU time is not only that of the calls
 
 
@@ -35,16 +36,19 @@ class Timer:
         gc.collect()  # so that the last benchmark's garbage isn't collected on this one's clock
         self.status = status
         self.usage = ResourceUsage([])
+        self.pauses_gc = False  # for whole turns, or a collection would count in their CPU time
         self.extra_info: dict[str, Any] = {}
         self.seconds: list[float] = []  # of a call, in each turn
         self._turns = Turns(link.exchange, status, self.usage)
+        self._turns.most_chores_ns = _REPEATED_SET_UP_NS
         self._stopwatch = Stopwatch(Frame(None, 0, []), self.usage, False, is_execute=True)
+        self._is_in_turn = False
         self._weighs = weighs
         self._result: Timing | None = None  # once it is final
         self._first_ns: int | None = None
         self._inner_loops = 1
         self._chores: Span | None = None  # of the turn under way, if the benchmark has any
-        self._unexplained_ns = self._set_up_ns = 0
+        self._unexplained_ns = self._set_up_ns = self._sleeps_in_chores = 0
         self._left_at = Clock.wall_ns()
 
     def time(self, time_calls: TimeCalls, inner_loops: int = 1, most: int = sys.maxsize) -> None:
@@ -56,15 +60,18 @@ class Timer:
             self._first_ns = self._make_calls(time_calls, 1).wall_ns
             self._unexplained_ns = 0
             most -= 1
+        self._is_in_turn = True
         self._turns.take(lambda count: self._make_calls(time_calls, count), most)
+        self._is_in_turn = False
         self._left_at = Clock.wall_ns()
 
     @contextmanager
     def chore(self) -> Iterator[None]:
-        """Keeps a set-up between calls out of their CPU time, and out of a profile."""
-        wall, cpu = Clock.wall_ns(), Clock.cpu_ns()
+        """Keeps a set-up between calls out of their CPU time, their noise and their profile."""
+        wall, cpu, sleeps = Clock.wall_ns(), Clock.cpu_ns(), _sleeps()
         with nullcontext() if self._first_ns is None else self.status.paused():  # it may hang
             yield
+        self._sleeps_in_chores += (_sleeps() - sleeps) * self._is_in_turn
         took = Span(Clock.wall_ns() - wall, Clock.cpu_ns() - cpu)
         self._chores = took.plus(self._chores or Span())
 
@@ -90,11 +97,13 @@ class Timer:
 
     def report(self) -> Measured:
         timing, noise = self._result or self._timing(), self._turns.noise or self.usage.noise()
+        noise = replace(noise, voluntary_switches=noise.voluntary_switches - self._sleeps_in_chores)
         return Measured(timing, noise, b"", metrics=json.encode(_plain(self.extra_info)))
 
     def _make_calls(self, time_calls: TimeCalls, count: int) -> Span:
         self._chores = None
-        seconds, whole = self._stopwatch.time_more_calls(time_calls, [(count,)])
+        with gc_paused(self.pauses_gc):
+            seconds, whole = self._stopwatch.time_more_calls(time_calls, [(count,)])
         if not isinstance(seconds, int | float) or not 0 <= seconds < float("inf"):
             raise OrderFailed("invalid_result", f"The benchmark gave {seconds!r} as its time.")
         self.seconds.append(seconds / count / self._inner_loops)
@@ -120,6 +129,21 @@ class Timer:
             first_call_ns=self._first_ns // self._inner_loops,
             left_thread_working=self._stopwatch.left_thread_working,
         )
+
+
+@contextmanager
+def gc_paused(is_wanted: bool) -> Iterator[None]:
+    if pauses := is_wanted and gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pauses:
+            gc.enable()
+
+
+def _sleeps() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
 
 def _plain(value: Any) -> Any:
