@@ -21,7 +21,7 @@ from metewand_daemon.protocol.jobs import Code, RunSpec
 from metewand_daemon.protocol.run_request import RunRequest
 from metewand_worker.loading.sources import FunctionRef, Sources
 
-DEFAULT_TIMEOUT = 60.0  # as in asv
+DEFAULT_TIMEOUT = 120.0
 
 
 def read_suites(request: RunRequest) -> Manifest:

@@ -16,6 +16,8 @@ from metewand_worker.outcomes import Failure
 MIN_SECONDS_OFF_THE_CLOCK = 10.0
 MEMORY_SAMPLE_SECONDS = 0.02
 
+_HOW_SUITES_SET_IT = " pytest's `timeout` marker allows more, as does asv's `timeout` attribute."
+
 
 def phase_limit(timeouts: Mapping[str, float], phase: str) -> Limit | None:
     """Gives what `worker-timeouts` allows under the name `phase`."""
@@ -29,11 +31,12 @@ def phase_limit(timeouts: Mapping[str, float], phase: str) -> Limit | None:
 class Limits:
     """The time limits of one policy."""
 
-    def __init__(self, controls: Controls, timeouts: Mapping[str, float]) -> None:
+    def __init__(self, controls: Controls, timeouts: Mapping[str, float], of_suite: bool) -> None:
         self.memory = controls.memory
         self.work: Limit | None = None
         if controls.timeout:
             message = f"The attempt passed its `timeout` of {controls.timeout:g} s."
+            message += _HOW_SUITES_SET_IT * of_suite
             self.work = controls.timeout, Failure("scientific_timeout", message)
 
         def off_the_clock(phase: str, doing: str) -> Limit | None:

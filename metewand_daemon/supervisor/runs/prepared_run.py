@@ -36,7 +36,10 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         return cls(
             **asdict(run),
             setup=setup,
-            limits={name: Limits(it, run.timeouts) for name, it in run.controls.items()},
+            limits={
+                name: Limits(it, run.timeouts, bool(run.spec.suites))
+                for name, it in run.controls.items()
+            },
             data={key: datasets.data_of(built) for key, built in setup.datasets.items()},
             dataset_dirs={key: str(datasets.directory_of(key)) for key in setup.datasets},
         )

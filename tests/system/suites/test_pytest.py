@@ -160,6 +160,7 @@ def test_a_broken_benchmark_fails_alone(farm, measure):
         "test_hangs": "scientific_timeout",
         "test_works": None,
     }
+    assert "`timeout` marker" in found["test_hangs"].failure.message
     assert "assert 0 == 1" in found["test_asserts"].failure.message
     assert "test_broken.py:8" in found["test_raises"].failure.traceback
     assert len({it.context.worker_reuse.process for it in found.values()}) <= 3
