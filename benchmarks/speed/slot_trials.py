@@ -92,8 +92,8 @@ def benchopt():
         for name, text in _BENCHOPT.items():
             Path(name).parent.mkdir(exist_ok=True)
             Path(name).write_text(textwrap.dedent(text))
-        slope = _slope(run, 100, 2100)
-        reported = pandas.read_parquet("outputs/slots2100.parquet")["time"].median()
+        slope = _slope(run, 100, 1100)
+        reported = pandas.read_parquet("outputs/slots1100.parquet")["time"].median()
     return {"benchopt": {"reused_slot": slope, "reported": float(reported)}}
 
 

@@ -24,7 +24,7 @@ _THEIRS = _SCRIPT.format(
     imports="from concurrent.futures import ProcessPoolExecutor\nimport multiprocessing",
     executor=f'ProcessPoolExecutor({WORKERS}, multiprocessing.get_context("spawn"))',
 )
-_REPEATS = 5
+_REPEATS = 3
 
 
 def scripts():
