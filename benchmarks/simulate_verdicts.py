@@ -38,14 +38,15 @@ def print_stopping(trials: int) -> None:
     print("| Machine or code | False verdicts | Rounds | Gate passes | Gate fails |")
     print("|---|--:|--:|--:|--:|")
     for name in scenarios.STOPPING:
-        false, rounds = scenarios.measure_equal_sides(name, trials)
-        passes, fails = scenarios.measure_gate(name, trials)
+        runs = trials * (4 if name == "one side skewed by 5%" else 1)  # the nearest to the limit
+        false, rounds = scenarios.measure_equal_sides(name, runs)
+        passes, fails = scenarios.measure_gate(name, runs)
         print(f"| {name} | {false:.1%} | {rounds:.0f} | {passes:.1%} | {fails:.1%} |", flush=True)
 
 
 # Each with the share of the trials that it makes.
 TABLES = {
-    "stopping": (print_stopping, 0.125),
+    "stopping": (print_stopping, 0.1),
     "counts": (print_error_rates, 1),
     "slow-calls": (print_slow_calls, 0.25),
 }

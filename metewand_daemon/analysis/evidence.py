@@ -275,7 +275,8 @@ def weigh_runs(subject: Series, baseline: Series) -> Evidence:
         )
         return quotient(later, earlier)
 
-    estimate_from, units = (across_seeds, used) if len(seeds) > 1 else (across_processes, processes)
+    by_seed = len(seeds) > 1 and not subject.is_paired  # whose seeds all share their processes
+    estimate_from, units = (across_seeds, used) if by_seed else (across_processes, processes)
     fewest = min(len({frozenset(one.process for one in own) for own in side}) for side in units)
     obstacles = list(design.design_problems(blocks, len(seeds)))
     if not obstacles and fewest < design.MIN_PROCESSES:

@@ -71,9 +71,9 @@ STOPPING = {
         {"commands": True},
     ),
     "8 seeds": (replace(QUIET, seed_offset=0.01), {}, {"implementation_repetitions": 8}),
-    "20 benchmarks": (QUIET, {}, {"benchmarks": 20}),
+    "10 benchmarks": (QUIET, {}, {"benchmarks": 10}),
 }
-THRESHOLD, BUDGET_ROUNDS = 0.05, 100
+THRESHOLD, BUDGET_ROUNDS = 0.05, 60
 
 
 class Rates(NamedTuple):
@@ -154,8 +154,7 @@ def _stopped_runs(name, trials, ratio, threshold, rounds):
     ]
     lineups = len(sides) // 2 * design.get("implementation_repetitions", 1)
     run = PairedRun(sides, threshold, rounds * ROUND_SECONDS * lineups, **design)
-    rng = random.Random(f"{name} {ratio} {threshold}")
-    return (run.result(machine, rng) for _ in range(trials))
+    return (run.result(machine, random.Random(f"{name} {ratio} {it}")) for it in range(trials))
 
 
 def measure_equal_sides(name, trials, rounds=BUDGET_ROUNDS):

@@ -45,7 +45,8 @@ class Machine:
     stalls: float = 0.0  # the share of attempts that take 1.3 to 3 times as long
     reports_stalls: bool = True  # as time in the run queue
     skewed: bool = False  # exponential noise in place of normal
-    bursts: float = 0.0  # the share of rounds in a spell of load, with stalls and 4 times the noise
+    # The share of rounds in a spell of load, with stalls and 4 times the noise. No seed shows it.
+    bursts: float = field(default=0.0, repr=False)
     speed: float = 1.0
     name: str = "bench"
 

@@ -189,6 +189,7 @@ def test_seeds_do_not_stand_in_for_rounds():
     (one,) = run.result(Machine(0.001, process_offset=0.05)).comparisons
     assert (one.verdict, one.settled) == ("inconclusive", None)
     assert margin(one.interval) > 0.03
+    assert all(it.interval for it in compare_runs(run.measure(), run.measure()).comparisons)
 
 
 def test_a_command_runs_often_enough_to_show_a_cost_of_every_seventh_run():
