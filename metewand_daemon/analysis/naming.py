@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from metewand_daemon.analysis.summary import Subject, Summary
 from metewand_daemon.analysis.units import label
-from metewand_daemon.planning.builtin import DATASET
+from metewand_daemon.planning.short_form import NO_DATASET
 from metewand_daemon.protocol.records import Parameters
 
 
@@ -44,7 +44,7 @@ class Names:
 
     def title(self, one: Subject) -> str:
         """Name what a candidate shares with its rivals."""
-        if one.dataset == DATASET:
+        if one.dataset == NO_DATASET:
             return one.experiment
         return f"{one.experiment}: {self._part(one, 'problem')} on {self._part(one, 'dataset')}"
 

@@ -56,6 +56,14 @@ TIME_REMEDIES: Remedies = {
     "process_left_running": MANIFEST_REMEDIES["process_left_running"],
     "not_interleaved": "give both commands to one `metewand time`",
 }
+# For `timeit` and `compare()`.
+SNIPPET_REMEDIES: Remedies = {
+    "unsettled": "raise the budget, or ask for a coarser precision",
+    "unresolved": "ask for more repetitions, or leave them out to measure until sure",
+    "too_few_blocks": "ask for more repetitions, or leave them out to measure until sure",
+    "thread_left_working": "wait for it",
+    "not_interleaved": "measure both in one run",
+}
 # What differs in paired order, which calibrates loops itself.
 PAIRED_REMEDIES: Remedies = {
     "too_brief": "give each call more work",

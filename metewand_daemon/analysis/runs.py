@@ -8,7 +8,12 @@ from metewand_daemon.analysis.compare import compare, compare_runs
 from metewand_daemon.analysis.findings import MeasuredCommit, Side
 from metewand_daemon.analysis.gate import decide
 from metewand_daemon.analysis.goals import goals_of
-from metewand_daemon.analysis.reasons import MANIFEST_REMEDIES, TIME_REMEDIES, Remedies
+from metewand_daemon.analysis.reasons import (
+    MANIFEST_REMEDIES,
+    SNIPPET_REMEDIES,
+    TIME_REMEDIES,
+    Remedies,
+)
 from metewand_daemon.analysis.results import Verdicts
 from metewand_daemon.planning import builtin
 from metewand_daemon.planning.encoding import decode_manifest
@@ -91,8 +96,9 @@ def _read_spec(spec: RunSpec) -> tuple[Plan, Remedies]:
     """Return the run's plan, and the advice that suits the run's author."""
     manifest = decode_manifest(spec.manifest)
     plan = make_plan(manifest, spec.experiments)
-    is_from_time = bool(spec.command_lines)
-    return plan, TIME_REMEDIES if is_from_time else MANIFEST_REMEDIES
+    if any(code.call for code in spec.implementations.values()):
+        return plan, SNIPPET_REMEDIES
+    return plan, TIME_REMEDIES if spec.command_lines else MANIFEST_REMEDIES
 
 
 def _order(plan: Plan) -> list[str]:

@@ -14,7 +14,7 @@ from metewand_daemon.analysis.findings import Comparison
 from metewand_daemon.analysis.gate import badness
 from metewand_daemon.analysis.naming import Names
 from metewand_daemon.analysis.summary import Subject, Summary
-from metewand_daemon.planning.builtin import DATASET
+from metewand_daemon.planning.short_form import NO_DATASET
 
 
 class Row(Struct, frozen=True):
@@ -64,7 +64,7 @@ def arrange(
             )
     for comparison in unshown.values():
         rows_of(comparison).append(Row(names.label(comparison), None, comparison))
-    if len(rivals) + len(lone) > 1 and all(one.dataset == DATASET for one in summaries):
+    if len(rivals) + len(lone) > 1 and all(one.dataset == NO_DATASET for one in summaries):
         headed = (row for table in rivals.values() for row in (Row(table.title), *table.rows))
         return [Table("", [*lone, *headed])]
     return [*rivals.values(), *([Table("", lone)] if lone else [])]

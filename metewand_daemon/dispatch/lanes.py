@@ -46,7 +46,8 @@ class Step(Struct, frozen=True):
     lane: int
     action: Action
     work: Work | None = None  # None for `drop`, and for `retire`, which ends the evaluator too
-    calls: int = 0  # of `turn`
+    calls: int = 0  # of `turn`, as is the next
+    on_copies: bool = False
 
 
 class StepResult(Struct, frozen=True, kw_only=True):
@@ -55,6 +56,7 @@ class StepResult(Struct, frozen=True, kw_only=True):
     timing: Timing = Timing()  # of `warm_up` and `measure`
     noise: Noise | None = None
     turn_ns: int | None = None  # of `measure` and `turn`, if the process now waits for a turn
+    needs_copies: bool = False  # and then the other sides get copies too
     metrics: dict[str, Any] = {}  # of `evaluate`, or from a suite's benchmark
     verdict: Verdict | None = None
 

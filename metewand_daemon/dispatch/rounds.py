@@ -185,8 +185,9 @@ class Rounds:
             if results[lane].turn_ns is not None
         }
         turns = TurnTaking({lane: it not in self._even for lane, it in waiting.items()}, chance)
+        on_copies = any(result.needs_copies for result in results.values())
         for lane, calls in turns:
-            [results[lane]] = yield [Step(lane, "turn", work_of[lane], calls)]
+            [results[lane]] = yield [Step(lane, "turn", work_of[lane], calls, on_copies)]
             if (turn_ns := results[lane].turn_ns) is None:
                 turns.remove(lane)
             else:

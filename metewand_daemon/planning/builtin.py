@@ -10,7 +10,7 @@ from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.manifest import Manifest
 from metewand_daemon.planning.short_form import NO_DATASET, NO_PROBLEM, filled_in
 
-DATASET, STDIN_FILE = NO_DATASET, "stdin"
+STDIN_FILE = "stdin"
 CALLER = "operator:call"  # stands in a manifest for the work that its run's `Code.call` gives
 
 _WORKLOADS = "metewand_worker.measuring.workloads"

@@ -31,7 +31,6 @@ from metewand_daemon.planning.manifest import (
     Problem,
 )
 from metewand_daemon.planning.short_form import NO_DATASET, filled_in, is_short
-from metewand_daemon.quantities import parse_percent
 from metewand_worker.values.fields import record_mismatch, show
 
 
@@ -241,8 +240,6 @@ def _check_stopping(manifest: Manifest, experiment: Experiment, path: KeyPath) -
             "is auto, which adds rounds of paired order. Give the execution policy "
             f"{show(experiment.execution_policy)} `run-order: paired`, or write a number.",
         )
-    if experiment.precision and not parse_percent(experiment.precision):
-        raise wrong((*path, "precision"), "is 0%, which no number of rounds could reach.")
 
 
 def _check_timing_scope(manifest: Manifest, experiment: Experiment, path: KeyPath) -> None:

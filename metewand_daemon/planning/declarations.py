@@ -166,7 +166,7 @@ def _check_quantity(parse: Callable[[str], float], text: str, path: KeyPath) -> 
     except ValueError as error:
         raise Fault(path, f"in {spell(path)}, {error}.") from None
     if amount <= 0:
-        raise wrong(path, f"is {show(text)}, which nothing can meet. Leave it out for no limit.")
+        raise wrong(path, f"is {show(text)}, which nothing can meet. Raise it, or leave it out.")
 
 
 def _read_type(name: Any, path: KeyPath) -> str:

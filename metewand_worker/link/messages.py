@@ -133,6 +133,7 @@ class RunUntimed(LinkMessage):
 
 class TakeTurn(LinkMessage):
     calls: int
+    on_copies: bool = False  # because some side needs them, and copies are colder
 
 
 class EndTurns(LinkMessage):
@@ -210,6 +211,7 @@ class TurnTaken(LinkMessage):
 
     turn_ns: int  # only for pacing the turns, and 0 after the first call
     has_company: bool  # threads or children, which might take a CPU while it waits
+    needs_copies: bool = False  # of its inputs, and asks that its rivals get them too
 
 
 class Evaluated(LinkMessage):

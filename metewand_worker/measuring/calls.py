@@ -149,7 +149,9 @@ class TimedCalls:
         self._read_meter()
         make_calls = on_the_same_inputs if are_unchanged() else on_copies
         if turns:
-            turns.take(make_calls)
+            # A snippet's rivals share its lot, since calls on data that they have seen run faster.
+            turns.needs_copies = bool(self._order.call) and make_calls is on_copies
+            turns.take(lambda count: (on_copies if turns.are_on_copies else make_calls)(count))
             self.count, self.other_calls = 1 + turns.calls, turns.span
         else:
             self.other_calls = make_calls(self.count - 1)

@@ -32,6 +32,7 @@ from metewand_worker.values.format import (
 _MAX_TEXT = 4000
 _MAX_SEARCHED = 100_000  # parts, for the one that an error is about
 _SMALL_BYTES = 1 << 20  # of a value whose whole repr is cheap
+_CACHED = type(functools.cache(len))  # which pickle can only name
 _PYTHON = "{}.{}".format(*sys.version_info)
 
 # The classes that have travelled by value, and whether this process defined them.
@@ -130,6 +131,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind, self.latest = type(value), value
         if kind is FunctionType or issubclass(kind, type):
             return self._reduce_definition(value)
+        if kind is _CACHED and value.__module__ in main_script.NAMES and not _is_in_script(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:  # cloudpickle leaves out the file's name, which tracebacks need
             self.has_code, (make, fields) = True, self.dispatch_table[kind](value)
             file = importer.in_user_terms(value.co_filename)
@@ -148,8 +151,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_definition(self, value: Any) -> Any:
         """Names what a worker finds in the script, where cloudpickle would send a copy."""
-        script = value.__module__ in main_script.NAMES and main_script.find()
-        if script and script.has_guard and references.locate(value):
+        if _is_in_script(value):
             return NotImplemented
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, type):
@@ -211,6 +213,15 @@ class _ViewFile(io.RawIOBase):
         taken, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
         memoryview(buffer)[: len(taken)] = taken
         return len(taken)
+
+
+def _is_in_script(definition: Any) -> bool:
+    script = definition.__module__ in main_script.NAMES and main_script.find()
+    return bool(script and script.has_guard and references.locate(definition))
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _has_own_constructor_only(kind: type[BaseException]) -> bool:

@@ -15,7 +15,7 @@ from metewand_daemon.analysis.latex import render_latex
 from metewand_daemon.analysis.markdown import render_markdown
 from metewand_daemon.analysis.text import table_lines
 from metewand_daemon.cli.rendering.live import live_lines
-from metewand_daemon.planning.builtin import DATASET
+from metewand_daemon.planning.short_form import NO_DATASET
 from tests.analysis.rounds import PairedRun
 from tests.analysis.synthetic import Contender, Machine, plan_order, simulate
 
@@ -76,7 +76,7 @@ def test_labels_keep_only_the_parameters_that_vary():
 def test_a_suite_is_one_table_whose_neighbours_share_the_start_of_their_names():
     names = [LONG, LONG.replace("DICT", "TUPLE"), "short", "a", "b"]
     attempts = [
-        replace(it, dataset=DATASET, experiment=name if len(name) > 1 else "group")
+        replace(it, dataset=NO_DATASET, experiment=name if len(name) > 1 else "group")
         for it in PairedRun(
             [Contender(name) for name in names], measurement_repetitions=5
         ).measure()

@@ -3,7 +3,7 @@ import sys
 from tests.repositories import commit_all
 
 MEASURED_AS_WRITTEN = """
-import gc, os, sys
+import gc, sys
 assert gc.isenabled() and os.environ["TOKEN"] == "given"
 assert "xs" in sys._getframe().f_locals and local.VALUE == open("data.txt").read()
 assert xs == [3, 1, 2] and n == 0 and os.path.isdir(place)
@@ -15,9 +15,14 @@ def test_statements_run_as_in_the_callers_shell_and_each_loop_gets_a_fresh_set_u
     farm.serve()
     farm.write("local.py", "VALUE = 'here'")
     farm.write("data.txt", "here")
-    setup = "import local, tempfile; xs = [3, 1, 2]; n = 0", "owner = tempfile.TemporaryDirectory()"
+    setup = (
+        "import local, os, tempfile; xs = [3, 1, 2]; n = 0",
+        "owner = tempfile.TemporaryDirectory()",
+    )
     words = [word for line in (*setup, "place = owner.name") for word in ("-s", line)]
-    statements = MEASURED_AS_WRITTEN.strip(), "assert n == 0; n += 1", "1 / n"
+    # Changes nothing that is watched, and so gets a new set-up only because its rival needs one.
+    rival = "assert n == 0; n += 1; os.mkdir(place + '/once')"
+    statements = MEASURED_AS_WRITTEN.strip(), rival, "1 / n"
     options = {"env": {"TOKEN": "given"}, "status": 5}
     result = farm.json("timeit", *words, *statements, "--repetitions", 1, **options)
     (failure,) = result["failures"]
@@ -42,7 +47,7 @@ def test_a_statement_is_gated_against_a_revision(farm):
 
 
 SCRIPT = """
-import os
+import functools, os
 from metewand_daemon import compare
 
 def in_place(xs, *, reverse):
@@ -50,10 +55,13 @@ def in_place(xs, *, reverse):
     xs.sort()
     return xs
 
+@functools.cache
+def one(n): return one(n - 1) if n else 1
+
 captured = [0]
 functions = {
     "in place": in_place,
-    "captures": lambda xs, reverse: [captured.pop() + 1, 2, 3.0],
+    "captures": lambda xs, reverse: [captured.pop() + one(2), 2, 3.0],
     "builtin": sorted,
 }
 verdicts = compare(functions, args=([3, 1, 2],), kwargs={"reverse": True}, repetitions=1)
