@@ -64,7 +64,8 @@ def decide(
     bigger, maybe_bigger = _judge_memory(ordered, memory_threshold)
     time, memory = format_threshold(threshold or 0), format_threshold(memory_threshold or 0)
     if slower or bigger:
-        found = (f"Slower by more than {time}", slower), (f"Bigger by more than {memory}", bigger)
+        worse = "Slower or larger" if any(one.unit for one in comparisons) else "Slower"
+        found = (f"{worse} by more than {time}", slower), (f"Bigger by more than {memory}", bigger)
         return decision("fail", *told(*found))
     if not (maybe_slower or maybe_bigger):
         kept = [f"slower by {time} or more"] * (threshold is not None)

@@ -71,13 +71,13 @@ def _run(suite: Suite, name: str, timer: Timer) -> None:
             with timer.status.paused():
                 benchmark.set_cache(_enter_cache(benchmark, suite.root))
         if benchmark.do_setup():
-            raise OrderFailed("skipped", "Its setup raised NotImplementedError.")
+            raise OrderFailed("skipped", "its setup raised NotImplementedError")
         try:
             _measure(benchmark, timer)
         finally:
             benchmark.do_teardown()
     except SkipNotImplemented as skip:
-        raise OrderFailed("skipped", str(skip) or "It raised SkipNotImplemented.") from None
+        raise OrderFailed("skipped", str(skip) or "it raised SkipNotImplemented") from None
 
 
 def _measure(benchmark: Any, timer: Timer) -> None:
@@ -106,7 +106,7 @@ def _measure(benchmark: Any, timer: Timer) -> None:
     except (TypeError, ValueError):
         raise OrderFailed("invalid_result", f"It returned {value!r}, which is no number.") from None
     if not math.isfinite(number):
-        raise OrderFailed("skipped", f"It returned {number}.")
+        raise OrderFailed("skipped", f"it returned {number}")
     timer.record(number, benchmark.unit)
 
 

@@ -20,7 +20,7 @@ from metewand_worker.suites.model import Benchmark, Listing, Query
 from metewand_worker.suites.orders import Orders, missing
 from metewand_worker.suites.timer import Timer
 
-_NO_COMMANDS = "bench_command is not supported. `metewand time` measures commands."
+_NO_COMMANDS = "bench_command is not supported: use `metewand time`"
 
 
 def list_benchmarks(query: Query) -> Listing:

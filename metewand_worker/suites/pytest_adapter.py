@@ -210,7 +210,7 @@ def _may_hold_benchmarks(root: Path, node: str) -> bool:
 
 def _reason_for_skip(report: Any) -> str:
     if hasattr(report, "wasxfail"):
-        return f"It is expected to fail. {report.wasxfail}".strip()
+        return f"expected to fail: {report.wasxfail}".removesuffix(": ")
     return str(report.longrepr[2]).removeprefix("Skipped: ")
 
 

@@ -1,11 +1,14 @@
 """The `benchmark` fixture, as tests for pytest-benchmark and pytest-codspeed use it."""
 
+import inspect
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
+
+import pytest
 
 from metewand_worker.suites.timer import Timer, gc_paused
 
@@ -36,7 +39,7 @@ class BenchmarkFixture:
 
     def __call__(self, target: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Calls `target` as often as the measurement needs, and returns the last result."""
-        self._use()
+        self._use(target)
         time_calls = partial(self._time_calls, target, args, kwargs)
         if self._timer:
             self._timer.time(time_calls)
@@ -59,7 +62,7 @@ class BenchmarkFixture:
         iterations: int = 1,
     ) -> Any:
         """Makes no more calls than the test asks for, since it may have prepared for no more."""
-        self._use()
+        self._use(target)
         if rounds < 1 or iterations < 1 or warmup_rounds < 0:
             raise ValueError("pedantic() needs at least one of `rounds` and of `iterations`.")
         if setup and iterations > 1:
@@ -90,10 +93,12 @@ class BenchmarkFixture:
         self.left_rounds_out = left > 0
         return self._result
 
-    def _use(self) -> None:
+    def _use(self, target: Function) -> None:
         if self._is_used:
             raise RuntimeError("A test can use the benchmark fixture only once.")
         self._is_used = True
+        if inspect.iscoroutinefunction(target):
+            pytest.skip("benchmark() doesn't await, so it would time none of a coroutine's work")
 
     def _time_calls(
         self, target: Function, args: Sequence[Any], kwargs: Mapping[str, Any], count: int

@@ -32,6 +32,7 @@ _FORCED = {
     **dict.fromkeys(("benchmark_disable", "benchmark_skip", "randomly_reorganize"), False),
     **dict.fromkeys(("usepdb", "trace", "looponfail", "collectonly", "doctestmodules"), False),
     **dict.fromkeys(("numprocesses", "maxfail", "reruns", "randomly_seed"), 0),
+    **dict.fromkeys(("xmlpath", "htmlpath", "report_log"), None),
     "continue_on_collection_errors": True,
     "color": "no",
     "tbstyle": "short",

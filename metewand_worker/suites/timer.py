@@ -117,7 +117,7 @@ class Timer:
 
     def _timing(self) -> Timing:
         if self._first_ns is None or not self._turns.calls:
-            raise OrderFailed("skipped", "It timed nothing.")
+            raise OrderFailed("skipped", "it timed nothing")
         span, loops = self._turns.span, self._turns.calls * self._inner_loops
         has_cpu_time = span.wall_ns >= _ON_THE_CLOCK * (span.wall_ns + self._unexplained_ns)
         return Timing(

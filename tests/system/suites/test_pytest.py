@@ -32,7 +32,7 @@ def timed(benchmark):
 """
 
 CONVENTIONS = """
-import os, time, unittest, pytest
+import asyncio, os, time, unittest, pytest
 from pytest_codspeed import BenchmarkFixture
 
 @pytest.mark.benchmark(group="sorting")
@@ -85,6 +85,9 @@ def test_marked(benchmark):
 def test_skips(benchmark):
     pytest.skip("no GPU")
 
+def test_async(benchmark):
+    benchmark(asyncio.sleep, 1)
+
 @pytest.mark.xfail(reason="known")
 def test_xfails(benchmark):
     benchmark(lambda: 1 / 0)
@@ -120,10 +123,11 @@ def test_a_suite_is_found_and_runs_as_under_its_own_tool(farm, measure, log):
 
     found = {name.removeprefix("bench/bench_all.py::"): it for name, it in measure().items()}
 
-    skipped = {name: found.pop(name)[0] for name in ("test_skips", "test_xfails")}
+    skipped = {name: found.pop(name)[0] for name in ("test_skips", "test_xfails", "test_async")}
     assert [(it.status, it.failure.message) for it in skipped.values()] == [
         ("skipped", "no GPU"),
-        ("skipped", "It is expected to fail. known"),
+        ("skipped", "expected to fail: known"),
+        ("skipped", "benchmark() doesn't await, so it would time none of a coroutine's work"),
     ]
     rivals = {"test_sorted[False]", "test_sorted[True]", "test_pedantic"}
     alone = {"test_decorator", "test_iterations", "test_whole", "TestCase::test_whole"}
