@@ -1,4 +1,4 @@
-"""The values that cross between processes, as MessagePack. docs/values.md gives the format.
+"""The values that cross between processes, as MessagePack. See docs/tasks/values.md.
 
 A value that msgspec can write is checked and handed to it whole. One with tuples or arrays is
 written piece by piece and joined once, so that an array's data is copied once, however deep it

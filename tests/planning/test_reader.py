@@ -289,7 +289,7 @@ def test_any_value_in_any_place_is_planned_or_refused_and_never_crashes(data, ju
 
 
 def test_the_manual_starts_with_valid_manifests(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "manifest.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/benchmarks/manifest.md").read_text()
     examples = re.findall(r"```yaml\n(version: .*?)```", page, re.DOTALL)
     plans = [make_plan(read(tmp_path, example)) for example in examples]
     assert [len(plan.experiments[0].candidates) for plan in plans] == [2, 6]

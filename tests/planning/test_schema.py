@@ -76,7 +76,7 @@ def keys(schema):
 
 
 def test_the_manual_names_every_key():
-    page = (Path(__file__).parents[2] / "docs" / "manifest.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/benchmarks/manifest.md").read_text()
     found = set(keys(manifest_schema()))
     assert {"warmup-runs", "expected-verdict", *KEYWORDS} <= found
     assert [key for key in found if f"`{key}`" not in page] == []

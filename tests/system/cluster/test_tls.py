@@ -14,7 +14,7 @@ UNITS = sorted((CHECKOUT / "systemd/cluster").glob("*.service"))
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_the_manuals_certificates_and_the_shipped_settings_carry_a_run(farm):
-    page = (CHECKOUT / "docs/cluster.md").read_text()
+    page = (CHECKOUT / "docs/operating/cluster.md").read_text()
     commands = re.search(r"```sh\n(openssl.*?)```", page, re.DOTALL)[1]
     subprocess.run(["sh", "-ec", commands], cwd=farm.root, check=True, capture_output=True)
     settings = (CHECKOUT / "systemd/cluster/dask.yaml").read_text()
