@@ -41,6 +41,12 @@ def stall_of(attempt: Attempt, time_ns: float) -> float | None:
     return min(off_cpu, max(0, waited + stolen - max(0, untimed)) / timed_calls(timing))
 
 
+def load_beside(attempt: Attempt) -> float:
+    """Return how many CPUs other work kept busy. It is 0 if the attempt ever slept."""
+    noise = attempt.context.noise
+    return noise.other_load_ns / noise.window_ns if noise and not noise.voluntary_switches else 0
+
+
 class _Totals:
     def __init__(self, host: str) -> None:
         self.host = host

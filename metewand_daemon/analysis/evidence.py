@@ -33,6 +33,8 @@ K = TypeVar("K", bound=Hashable)
 Cost = Callable[[Sample], float]
 
 _SEEDS_DOMINATE = 3  # at so many times the rounds' doubt, more rounds would take 5% off an interval
+_BUSY_CPUS = 0.1
+_LIKE_LOAD = 3  # as a factor
 
 
 class Evidence(NamedTuple):
@@ -183,8 +185,12 @@ def _narrower(
 def _one_sided(pairs: Sequence[Pair], cost: Cost) -> float:
     """Return what the stalls that were taken out add to the log ratio, if chance can't explain it.
 
-    The order is random, so the machine's own stalls favour neither side.
+    Other work that ran beside both sides explains it too, since the scheduler holds up long
+    stretches of computing more than short ones.
     """
+    lesser, greater = sorted(fmean(it.load for it in side) for side in zip(*pairs, strict=True))
+    if lesser > max(_BUSY_CPUS, greater / _LIKE_LOAD):
+        return 0
     shifts = [math.log(a.time_ns / cost(a) * cost(b) / b.time_ns) for a, b in pairs]
     mean, freedom = fmean(shifts), len(shifts) - 1
     variance = fmean([(shift - mean) ** 2 for shift in shifts]) / freedom

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from metewand_daemon.analysis.disturbance import stall_of, timed_calls
+from metewand_daemon.analysis.disturbance import load_beside, stall_of, timed_calls
 from metewand_daemon.analysis.first_calls import CallTimes
 from metewand_daemon.analysis.units import label
 from metewand_daemon.protocol.records import Attempt, Host, Parameters
@@ -36,6 +36,7 @@ class Sample(NamedTuple):
     repetition: int
     measurement: int
     memory_bytes: int | None
+    load: float
 
 
 class Tally:
@@ -101,6 +102,7 @@ class Series:
                     attempt.implementation_repetition,
                     attempt.measurement_index,
                     timing.memory_bytes,
+                    load_beside(attempt),
                 )
             )
 

@@ -192,15 +192,15 @@ def _bounds(match: Match, estimate: RatioEstimate, comparisons: int) -> Interval
 def _conclusion(
     match: Match, estimate: RatioEstimate, interval: Interval, disagree: bool
 ) -> Conclusion:
-    goal, settled = match.goal, True
+    goal, ratio, settled = match.goal, math.exp(estimate.center), True
     verdict, reason = _verdict(match, interval)
     if verdict == "inconclusive" and disagree:
         reason = Reason("machines_disagree", "the machines disagree on which is faster")
-    elif goal and goal.is_met(math.exp(estimate.center), interval):
+    elif goal and goal.is_met(ratio, interval):
         if verdict == "inconclusive":
             reason = Reason("within_threshold", reason.finding)
     elif goal and match.evidence.can_improve:
-        settled = False
+        settled = goal.is_clear(interval) and goal.is_met(ratio, _unstretched(interval, match))
         if verdict == "inconclusive":
             reason = Reason("unsettled", reason.finding)
         elif not goal.is_clear(interval):
@@ -217,6 +217,12 @@ def _conclusion(
     ):
         settled &= memory.exceeds(goal.memory_threshold) is not None
     return Conclusion(verdict, [reason], interval, settled, disagree)
+
+
+def _unstretched(interval: Interval, match: Match) -> Interval:
+    """Take off the allowance for one-sided stalls, which no number of rounds makes smaller."""
+    factor = math.exp(match.evidence.one_sided_stall)
+    return interval[0] / min(1, factor), interval[1] / max(1, factor)
 
 
 def _verdict(match: Match, interval: Interval) -> tuple[Verdict, Reason]:

@@ -21,7 +21,7 @@ class ResourceUsage:
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
         for pid in (os.getpid(), *helper_pids, *_descendants()):
             forget_peak(pid)
-        self._own_peak = 0
+        self._own_peak = self._own_sleeps = 0
         self._ended_before = resource.getrusage(resource.RUSAGE_CHILDREN)
         self.others_cpu_ns()
         self.restart_window()
@@ -43,6 +43,13 @@ class ResourceUsage:
         self._own_peak = max(self._own_peak, _peak_of(os.getpid()))
         yield
         forget_peak(os.getpid())
+
+    @contextmanager
+    def sleeps_ignored(self) -> Iterator[None]:
+        """Keeps our own waiting out of the voluntary switches, which tell if the work slept."""
+        counted = _sleeps() - self._own_sleeps
+        yield
+        self._own_sleeps = _sleeps() - counted
 
     def peak_rss_bytes(self) -> int | None:
         """Returns the largest process's peak, since forks share memory, plus each helper's."""
@@ -82,7 +89,7 @@ class ResourceUsage:
                 stolen += int(steal)
         return (
             Clock.wall_ns(),
-            own.ru_nvcsw + children.ru_nvcsw,
+            _sleeps() - self._own_sleeps + children.ru_nvcsw,
             own.ru_nivcsw + children.ru_nivcsw,
             *scheduled_ns(os.getpid()),
             busy * _TICK_NS,
@@ -101,6 +108,11 @@ def known_wait_ns(wall: int, cpu: int, ran: int, waited: int) -> int | None:
     delegated = min(wall - ran - waited, cpu - ran)
     is_known = ran and delegated <= max(_DELEGATED_NS, (ran + waited) * _DELEGATED_SHARE)
     return waited if is_known else None
+
+
+def _sleeps() -> int:
+    """Counts only this thread's, since idle threads wake whenever their process is continued."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 def _descendants() -> set[int]:

@@ -98,7 +98,7 @@ class Stopwatch:
 
     def _open(self) -> None:
         """Notes what was there before a timed region."""
-        self._background = earlier if are_working(earlier := other_threads()) else set()
+        self._background = earlier if self._are_working(earlier := other_threads()) else set()
         self._cpu_before = self._usage.others_cpu_ns(), Clock.cpu_ns()
 
     def _close(self, started: int, ended: int) -> Span:
@@ -107,11 +107,18 @@ class Stopwatch:
             self._frame.wait_for_the_rest()
             ended = Clock.wall_ns()
         own = Clock.cpu_ns() - self._cpu_before[1]
-        if self._is_execute and are_working(other_threads() - self._background, ended - started):
-            self.left_thread_working = True
+        if self._is_execute:
+            threads = other_threads() - self._background
+            self.left_thread_working |= self._are_working(threads, ended - started)
         # A process that nobody waits for takes its time with it.
         others = max(0, self._usage.others_cpu_ns() - self._cpu_before[0])
         return Span(ended - started, own + others)
+
+    def _are_working(self, threads: set[int], after_ns: int = 0) -> bool:
+        if not threads:
+            return False
+        with self._usage.sleeps_ignored():
+            return are_working(threads, after_ns)
 
 
 def _nothing(data: object, context: object) -> None:

@@ -26,8 +26,6 @@ def other_threads() -> set[int]:
 
 def are_working(threads: set[int], after_ns: int = 0) -> bool:
     """Watches them until all are idle, or have worked for too long after a call of `after_ns`."""
-    if not threads:
-        return False
     unwatched = dict.fromkeys(set(map(int, os.listdir("/proc/self/task"))) - threads, 0)
 
     def cpu_ns() -> int:

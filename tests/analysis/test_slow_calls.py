@@ -127,6 +127,14 @@ def test_waiting_that_keeps_to_one_side_is_not_written_off():
     assert (one.verdict, decide([one], 0.2).exit_status) == ("inconclusive", 6)
 
 
+def test_waiting_on_a_machine_that_was_busy_for_both_sides_is_written_off():
+    def held_up(cpu, wait):
+        return lambda at: {"wall": cpu + wait + at % 3, "cpu": cpu, "slept": 0, "other": cpu + wait}
+
+    (one,) = run(held_up(9, 20), held_up(10, 2)).comparisons
+    assert one.verdict == "faster" and one.interval[1] < 0.91
+
+
 def test_work_until_a_deadline_is_judged_by_the_clock():
     def until(wall):
         return lambda index: {"wall": wall, "cpu": wall * (1 - (index * wall) % 7 / 9), "slept": 0}
