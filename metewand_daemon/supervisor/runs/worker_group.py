@@ -103,8 +103,9 @@ class WorkerGroup:
                 self._writable[code.sources.digest][checkout] = worker
             spec = self._run.spec
             directory = None if spec.command_lines else spec.command_directory
+            is_local = bool(directory) and not spec.gate  # each side reads its own `__file__`
             await worker.install(
-                checkout, [str(self._datasets_dir)], is_local=bool(directory), directory=directory
+                checkout, [str(self._datasets_dir)], is_local=is_local, directory=directory
             )
         except WorkerLost as lost:
             message = f"The worker {lost.how}."

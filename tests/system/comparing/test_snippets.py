@@ -39,9 +39,19 @@ def test_a_syntax_error_needs_no_daemon(farm):
 
 def test_a_statement_is_gated_against_a_revision(farm):
     farm.write("code/work.py", "def run(): sum(range(1_000))")
+    farm.write("src/library/__init__.py", "")
+    farm.write("pyproject.toml", '[project]\nname = "library"\nversion = "1"')
     commit_all(farm.project)
     farm.write("code/work.py", "def run(): sum(range(30_000))")
-    words = "-s", "import work", "work.run()", "--against", "HEAD", "--fail-if-slower", "100%"
+    words = (
+        "-s",
+        "import library, work",
+        "work.run()",
+        "--against",
+        "HEAD",
+        "--fail-if-slower",
+        "100%",
+    )
     result = farm.json("timeit", *words, status=1, cwd=farm.project / "code")
     assert [it["verdict"] for it in result["comparisons"]] == ["slower"]
 
