@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import threading
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from metewand_worker import import_variables
 from metewand_worker.link import messages, shared_status
@@ -16,7 +16,6 @@ from metewand_worker.link.messages import Done, Failed, Order, Report
 from metewand_worker.loading import importer
 from metewand_worker.loading.sources import FunctionRef
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
-from metewand_worker.measuring.implementation import LoadedImplementation, load_implementation
 from metewand_worker.outcomes import FailureCode
 from metewand_worker.private_directory import PrivateDirectory
 from metewand_worker.process_state import ProcessState, has_children
@@ -26,9 +25,14 @@ from metewand_worker.tasks.runner import Runner
 from metewand_worker.values import spill
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
+if TYPE_CHECKING:
+    from metewand_worker.measuring.implementation import LoadedImplementation
 
-def serve(socket: str, name: str, outbox: str) -> NoReturn:
+
+def serve(socket: str, name: str, outbox: str, owner: str) -> NoReturn:
     """Connects to the supervisor, and carries out its orders until one says to quit."""
+    if owner == "run":  # now, while a spare waits anyway. A pool's worker never measures.
+        import metewand_worker.measuring.implementation  # noqa: F401
     handler = OrderHandler(shared_status.SharedStatus(shared_status.DESCRIPTOR), Link(socket, name))
     spill.use_outbox(outbox)
     report: Report = messages.Greeting(PROTOCOL_VERSION, VERSION)
@@ -110,6 +114,8 @@ class OrderHandler:
                 serve_suite(suite, self.link, self._status)
                 _exit()
             case messages.Load():
+                from metewand_worker.measuring.implementation import load_implementation
+
                 load_implementation(order.function)
                 self._take_baseline()
             case messages.Describe():
@@ -135,6 +141,8 @@ class OrderHandler:
 
             return measure_command(order.command, order.is_evaluated, self._status)
         if self._implementation is None:
+            from metewand_worker.measuring.implementation import LoadedImplementation
+
             assert order.function
             self._implementation = LoadedImplementation(order.function, self._status)
             self._take_baseline()

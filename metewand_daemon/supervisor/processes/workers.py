@@ -89,8 +89,9 @@ class Worker:
         confinement = dict.fromkeys(_PRIVATE_VARIABLES if launch.is_confined else (), private)
         self._status = shared_status.create(self._root)
         interpreter = launch.python, *launch.options, "-P", "-u"
+        owner = "pool" if splits_output else "run"
         self.process = workers.spawner.spawn(
-            [*interpreter, _BOOT_SCRIPT, socket, self.name, self._outbox, _LIBRARIES],
+            [*interpreter, _BOOT_SCRIPT, socket, self.name, self._outbox, owner, _LIBRARIES],
             confinement | dict(launch.variables),
             private,
             name=self.name,
