@@ -15,7 +15,7 @@ from metewand_daemon.errors import UsageError
 # In the order of `--help`. Each has a module in `commands`, which is imported only when needed.
 COMMANDS = (
     *("init", "check", "plan", "schema", "run", "resume", "time", "timeit"),
-    *("bisect", "history", "compare", "report", "export"),
+    *("bisect", "history", "explain", "compare", "report", "export"),
     *("submit", "exec", "jobs", "status", "logs", "wait", "cancel", "retry", "priority"),
     *("pause", "unpause", "clean", "pools", "top", "doctor", "keys", "daemon"),
 )

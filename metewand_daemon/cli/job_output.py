@@ -24,7 +24,7 @@ def stream_output(
 
     With `routes`, a pipe or a file gets the exact bytes. Without, all is text on stdout.
     """
-    is_run = job.info().kind in ("run", "check")
+    is_run = job.info().kind in ("run", "check", "profile")
     pieces = job.output(follow)
     if routes:
         pieces = _route(job, pieces, routes, output.is_human)

@@ -50,6 +50,7 @@ def spec_for_part(
         wanted = {block.dataset_instance for block in blocks}
         configurations = {key for key, it in instances_of(setup).items() if it in wanted}
     datasets = {key: setup.datasets[key] for key in sorted(configurations)}
+    used = {it.dataset for it in candidates if it.dataset_configuration in configurations}
     names = {candidate.implementation for candidate in candidates}
     problems = {candidate.problem for candidate in candidates}
     return replace(
@@ -58,7 +59,7 @@ def spec_for_part(
         part=Part(blocks=list(blocks), rounds=dict(rounds), datasets=datasets, loops=setup.loops),
         experiments=[each.name for each in experiments],
         generators={},
-        dataset_files={},
+        dataset_files={name: it for name, it in spec.dataset_files.items() if name in used},
         implementations={name: spec.implementations[name] for name in sorted(names)},
         evaluators={name: code for name, code in spec.evaluators.items() if name in problems},
     )

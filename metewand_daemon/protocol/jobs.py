@@ -12,7 +12,7 @@ from metewand_worker.loading.suite import Suite
 from metewand_worker.outcomes import Failure, Raised
 
 SearchKind = Literal["bisect", "history"]
-JobKind = Literal["run", "check", "task", "exec", "bisect", "history"]
+JobKind = Literal["run", "check", "profile", "task", "exec", "bisect", "history"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled", "interrupted"]
 Stream = Literal["stdout", "stderr", "both"]
 
@@ -156,6 +156,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="run"):
     gate: Gate | None = None
     cluster: Cluster | None = None
     part: Part | None = None
+    profile_of: int | None = None  # the run that this one profiles, in place of measuring
     snapshots: dict[str, Sources] = {}  # by side, each for all the benchmarks of a suite
 
     def sources_of(self, code: Code) -> Sources:
@@ -237,6 +238,7 @@ class RunSetup(Struct, frozen=True, kw_only=True):
 class RunDetails(Struct, frozen=True, kw_only=True):
     spec: RunSpec
     setup: RunSetup | None
+    profile: str | None = None  # the last job that profiled it to the end
 
 
 class SearchRecord(Struct, frozen=True):

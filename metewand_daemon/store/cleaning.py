@@ -91,11 +91,12 @@ def size_in_rows(connection: sqlite3.Connection, ids: list[int]) -> int:
 
 
 def old_jobs(connection: sqlite3.Connection, before: float, user: str | None) -> list[int]:
-    """A search's steps go when it does, and first, so that none is ever left without it."""
+    """A search's steps and a run's profiles go when it does, and first, so that none is left."""
     rows = connection.execute(
-        "SELECT id FROM jobs WHERE coalesce(step_of, id) IN (SELECT id FROM jobs "
-        "WHERE finished_at <= ?1 AND NOT resumes_at_start AND (?2 IS NULL OR user = ?2)) "
-        "ORDER BY step_of IS NULL, id",
+        "WITH old AS (SELECT id FROM jobs WHERE coalesce(step_of, id) IN (SELECT id FROM jobs "
+        "WHERE finished_at <= ?1 AND NOT resumes_at_start AND (?2 IS NULL OR user = ?2))) "
+        "SELECT id FROM jobs WHERE id IN old OR profile_of IN old "
+        "ORDER BY profile_of IS NULL, step_of IS NULL, id",
         (before, user),
     )
     return [job for (job,) in rows]

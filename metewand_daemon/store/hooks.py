@@ -10,7 +10,7 @@ def note_ends(connection: sqlite3.Connection) -> None:
     """Makes a hook due in each commit that ends a run, a search or a command, for this daemon."""
     connection.execute(
         "CREATE TEMP TRIGGER note_end AFTER UPDATE OF finished_at ON jobs "
-        "WHEN new.kind NOT IN ('task', 'check') AND new.step_of IS NULL "
+        "WHEN new.kind NOT IN ('task', 'check', 'profile') AND new.step_of IS NULL "
         "AND new.finished_at AND NOT new.resumes_at_start "
         "BEGIN INSERT OR IGNORE INTO due_hooks VALUES (new.id); END"
     )

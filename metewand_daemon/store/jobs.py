@@ -19,6 +19,7 @@ from metewand_daemon.protocol.jobs import (
     JobState,
     Parcel,
     Progress,
+    RunSpec,
     Submission,
     TaskSpec,
 )
@@ -129,6 +130,8 @@ def _add(
         (*queued, *origin, attached, job.total, job.until_sure),
     ).lastrowid
     assert job_id
+    if isinstance(spec, RunSpec) and spec.profile_of:
+        connection.execute("UPDATE jobs SET profile_of = ? WHERE id = ?", (spec.profile_of, job_id))
     connection.execute("INSERT INTO specs (job, spec) VALUES (?, ?)", (job_id, _encode(spec)))
     return QueuedJob(job_id, *queued)
 

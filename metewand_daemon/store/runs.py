@@ -32,7 +32,10 @@ def details(connection: sqlite3.Connection, job: int) -> RunDetails:
     spec = jobs.decode_spec(row[0])
     if not isinstance(spec, RunSpec):
         raise UsageError(f"Job {job} is not a benchmark run.")
-    return RunDetails(spec=spec, setup=row[1] and msgspec.msgpack.decode(row[1], type=RunSetup))
+    setup = row[1] and msgspec.msgpack.decode(row[1], type=RunSetup)
+    query = "SELECT max(id) FROM jobs WHERE profile_of = ? AND finished = total"
+    profile = connection.execute(query, (job,)).fetchone()[0]
+    return RunDetails(spec=spec, setup=setup, profile=profile and str(profile))
 
 
 def save_setup(

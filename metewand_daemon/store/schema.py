@@ -106,6 +106,8 @@ MIGRATIONS: Sequence[str] = (
     BEGIN DELETE FROM prerequisites WHERE prerequisite = old.id; END;
 
     ALTER TABLE jobs ADD COLUMN step_of INTEGER;  -- the bisection or history that submitted it
+    ALTER TABLE jobs ADD COLUMN profile_of INTEGER;  -- the run that it explains
+    CREATE INDEX profiles ON jobs (profile_of) WHERE profile_of IS NOT NULL;
     CREATE TABLE searches (
         job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
         conditions TEXT,

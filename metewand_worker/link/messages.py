@@ -124,6 +124,7 @@ class Measure(LinkMessage):
     weighs: bool = False  # makes one more call at the end, off the clock, for its memory
     call: Statement | TaskCall | None = None  # in place of a call of `function`
     has_data: bool = True  # if not, the function need take no arguments
+    profiler: str | None = None  # py-spy's path, if its turns are to be profiled instead
 
 
 class RunUntimed(LinkMessage):
@@ -203,7 +204,7 @@ class Measured(LinkMessage):
     noise: Noise
     result: Value
     has_own_reset: bool = False  # otherwise a reset runs no user code
-    metrics: bytes = b"{}"  # as JSON: what a suite's benchmark says of itself
+    metrics: bytes = b"{}"  # as JSON: what a suite's benchmark says of itself, or a profile
 
 
 class TurnTaken(LinkMessage):

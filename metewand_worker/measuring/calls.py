@@ -42,6 +42,11 @@ def call_untimed(method: Callable[..., Any], *arguments: Any) -> Any:
     return lazy.finish(method(*arguments), run)
 
 
+def _prepare_on_the_clock(prepare: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `prepare` under a name that tells a profile to count it."""
+    return call_untimed(prepare, *arguments)
+
+
 class TimedCalls:
     """Makes the calls of one use, and holds what they took and the last one's output."""
 
@@ -58,6 +63,8 @@ class TimedCalls:
         self.memory_bytes: int | None = None
         self._meter: MemoryMeter | None = None
         self._needs_weighing = order.weighs
+        is_timed = methods.prepare and order.timing_scope != "execute_only"
+        self._profiles_prepare = bool(order.profiler and is_timed)  # so it precedes every call
 
     def meter_first_call(self) -> None:
         """Has the memory that the first call adds be read, which takes no call of its own."""
@@ -147,7 +154,8 @@ class TimedCalls:
         stopwatch.rehearse()
         self.output, self.first_call = stopwatch.time_first_call(methods.execute, self._arguments())
         self._read_meter()
-        make_calls = on_the_same_inputs if are_unchanged() else on_copies
+        needs_copies = self._profiles_prepare or not are_unchanged()
+        make_calls = on_copies if needs_copies else on_the_same_inputs
         if turns:
             # A snippet's rivals share its lot, since calls on data that they have seen run faster.
             turns.needs_copies = bool(self._order.call) and make_calls is on_copies
@@ -185,7 +193,8 @@ class TimedCalls:
         if methods.reset:
             call_untimed(methods.reset)
         self._inputs = self._decode_inputs()
-        call_untimed(methods.prepare, *self._inputs)
+        call = _prepare_on_the_clock if self._profiles_prepare else call_untimed
+        call(methods.prepare, *self._inputs)
         return [()]
 
     def _decode_inputs(self) -> Arguments:

@@ -16,9 +16,9 @@ from metewand_worker.measuring.calling import Methods, for_order
 from metewand_worker.measuring.calls import TimedCalls, call_untimed
 from metewand_worker.measuring.failures import OrderFailed, blamed_on
 from metewand_worker.measuring.memory import return_freed_memory
+from metewand_worker.measuring.profiling import turns_for
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Span
-from metewand_worker.measuring.turns import Turns
 from metewand_worker.measuring.unfinished import find_unfinished
 from metewand_worker.outcomes import Timing
 from metewand_worker.tasks.frames import Exchange, Frame
@@ -50,7 +50,7 @@ class LoadedImplementation:
                 calls.meter_first_call()
             self._last_inputs, self._memory_bytes = inputs, None
         usage = ResourceUsage(order.helper_pids)
-        turns = Turns(link.exchange, self._status, usage) if order.takes_turns else None
+        turns = turns_for(order, link, self._status, usage) if order.takes_turns else None
         with blamed_on("implementation_failure"):
             with Frame(exchange if order.helper_pids else None, 0, []) as frame:
                 calls.run(frame, usage, turns)
@@ -74,10 +74,11 @@ class LoadedImplementation:
             memory_bytes=self._memory_bytes,
         )
         try:
-            return Measured(timing, noise, _pack_result(result, order), bool(self._methods.reset))
+            packed, has_own_reset = _pack_result(result, order), bool(self._methods.reset)
         except OrderFailed as refusal:
             refusal.timing = timing
             raise
+        return Measured(timing, noise, packed, has_own_reset, (turns and turns.profile()) or b"{}")
 
     def reset(self) -> None:
         if self._methods.reset:

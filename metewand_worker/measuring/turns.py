@@ -58,6 +58,10 @@ class Turns:
             self._chores_ns += max(0, noise.window_ns - span.wall_ns)
             self._turn_ns = _pace(span, noise) * order.calls // calls
 
+    def profile(self, inner_loops: int = 1) -> bytes | None:
+        """Returns the attempt's metrics, if its turns were profiled."""
+        return None
+
 
 def _pace(span: Span, noise: Noise) -> int:
     """Returns a turn's length without its wait for a CPU, so that load costs it no calls."""

@@ -40,7 +40,7 @@ class Orders:
         assert self._order
         try:
             with blamed_on("implementation_failure"):
-                run(timer := Timer(self._link, self._status, self._order.weighs))
+                run(timer := Timer(self._link, self._status, self._order))
                 self._report = timer.report()
         except OrderFailed as failed:
             self.fail(failed)

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from metewand_worker.clocks import Clock
 from metewand_worker.link.connection import Link
-from metewand_worker.link.messages import Measured
+from metewand_worker.link.messages import Measure, Measured
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring.failures import OrderFailed
 from metewand_worker.measuring.memory import weigh
+from metewand_worker.measuring.profiling import turns_for
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Span, Stopwatch
-from metewand_worker.measuring.turns import Turns
 from metewand_worker.outcomes import Timing
 from metewand_worker.tasks.frames import Frame
 
@@ -32,18 +32,18 @@ _ON_THE_CLOCK = 0.9  # the share of a turn, below which its CPU time is not only
 class Timer:
     """Makes a benchmark's first call and then takes its turns, or else holds its value."""
 
-    def __init__(self, link: Link, status: SharedStatus, weighs: bool) -> None:
+    def __init__(self, link: Link, status: SharedStatus, order: Measure) -> None:
         gc.collect()  # so that the last benchmark's garbage isn't collected on this one's clock
         self.status = status
         self.usage = ResourceUsage([])
         self.pauses_gc = False  # for whole turns, or a collection would count in their CPU time
         self.extra_info: dict[str, Any] = {}
         self.seconds: list[float] = []  # of a call, in each turn
-        self._turns = Turns(link.exchange, status, self.usage)
+        self._turns = turns_for(order, link, status, self.usage)
         self._turns.most_chores_ns = _REPEATED_SET_UP_NS
         self._stopwatch = Stopwatch(Frame(None, 0, []), self.usage, False, is_execute=True)
         self._is_in_turn = False
-        self._weighs = weighs
+        self._weighs = order.weighs
         self._result: Timing | None = None  # once it is final
         self._first_ns: int | None = None
         self._inner_loops = 1
@@ -98,7 +98,8 @@ class Timer:
     def report(self) -> Measured:
         timing, noise = self._result or self._timing(), self._turns.noise or self.usage.noise()
         noise = replace(noise, voluntary_switches=noise.voluntary_switches - self._sleeps_in_chores)
-        return Measured(timing, noise, b"", metrics=json.encode(_plain(self.extra_info)))
+        metrics = self._turns.profile(self._inner_loops) or json.encode(_plain(self.extra_info))
+        return Measured(timing, noise, b"", metrics=metrics)
 
     def _make_calls(self, time_calls: TimeCalls, count: int) -> Span:
         self._chores = None

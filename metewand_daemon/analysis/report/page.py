@@ -1,7 +1,7 @@
 """Put the comparison, the charts, the failures and the provenance on one page."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import jinja2
 
@@ -9,9 +9,11 @@ from metewand_daemon.analysis import units
 from metewand_daemon.analysis.blocks import Column, figures
 from metewand_daemon.analysis.columns import doubts_of, grid_of
 from metewand_daemon.analysis.compare import compare
+from metewand_daemon.analysis.explanation.results import Explained
 from metewand_daemon.analysis.naming import Names
 from metewand_daemon.analysis.report import canvas, run_charts, trend_charts
 from metewand_daemon.analysis.report.digest import Digest
+from metewand_daemon.analysis.report.flames import with_graphs
 from metewand_daemon.analysis.report.verdict_chart import MAX_ROWS, verdict_chart
 from metewand_daemon.analysis.results import Verdicts
 from metewand_daemon.analysis.summary import Summary
@@ -31,6 +33,7 @@ def render_report(
     judge: Callable[[Iterable[Attempt]], Verdicts] = compare,
     facts: Mapping[str, str] | None = None,
     environments: Mapping[str, Installed] | None = None,
+    explained: Sequence[Explained] = (),
 ) -> str:
     """Return the page, to be saved as UTF-8. `facts` about the job head the provenance."""
     digest = Digest()
@@ -57,6 +60,7 @@ def render_report(
         result=result,
         tables=[(table, _columns(table), doubts_of(table)) for table in tables],
         environments=environments or {},
+        explained=with_graphs(explained),
         colors=colors,
         charts=charts,
         max_rows=MAX_ROWS,

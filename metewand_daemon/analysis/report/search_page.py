@@ -1,10 +1,12 @@
 """What a bisection or a history found, as one page."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from metewand_daemon.analysis import units
+from metewand_daemon.analysis.explanation.results import Explained
 from metewand_daemon.analysis.report import canvas
+from metewand_daemon.analysis.report.flames import with_graphs
 from metewand_daemon.analysis.report.history_chart import history_figure
 from metewand_daemon.analysis.report.page import template
 from metewand_daemon.analysis.search import wording
@@ -16,7 +18,10 @@ _MAX_PANELS = 12
 
 
 def render_search_report(
-    findings: Bisection | History, title: str, facts: Mapping[str, str]
+    findings: Bisection | History,
+    title: str,
+    facts: Mapping[str, str],
+    explained: Sequence[Explained] = (),
 ) -> str:
     """Return the page, to be saved as UTF-8."""
     charts = []
@@ -34,6 +39,7 @@ def render_search_report(
         facts=facts,
         history=findings if isinstance(findings, History) else None,
         charts=charts,
+        explained=with_graphs(explained),
         max_charts=MAX_CHARTS,
         groups=wording.by_commit(findings),
         remarks=wording.remarks(findings),

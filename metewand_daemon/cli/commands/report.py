@@ -52,9 +52,9 @@ def report(
         with replacing(destination) as file:
             # Last, since matplotlib is slow to load, and by now the request is known to be good.
             if info.kind in SEARCHES:
-                file.write(_of_search(job, f"{info.kind} {info.title}", known, figure))
+                file.write(_of_search(client, job, info, known, figure))
             else:
-                file.write(_of_run(job, info, known, figure, baseline))
+                file.write(_of_run(client, job, info, known, figure, baseline))
     kind = "figure" if suffix in _FIGURE_SUFFIXES else "report"
     place = terminal.one_line(str(destination))
     output.result(
@@ -65,21 +65,33 @@ def report(
 
 
 def _of_run(
-    job: Job, info: JobInfo, facts: dict[str, str], figure: str | None, baseline: str | None
+    client: Client,
+    job: Job,
+    info: JobInfo,
+    facts: dict[str, str],
+    figure: str | None,
+    baseline: str | None,
 ) -> bytes:
     from metewand_daemon.analysis.report import render_figure, render_report
+    from metewand_daemon.client.explaining import explain
 
     details = job.details()
     judge = partial(judge_run, info, details.spec, baseline=baseline)
     if figure:
         return render_figure(job.attempts(), figure, judge)
     installed = details.setup.environments if details.setup else {}
-    return render_report(job.attempts(), info.title, judge, facts, installed).encode()
+    explained = explain(client, job, None).benchmarks if baseline is None else []
+    return render_report(job.attempts(), info.title, judge, facts, installed, explained).encode()
 
 
-def _of_search(job: Job, title: str, facts: dict[str, str], figure: str | None) -> bytes:
+def _of_search(
+    client: Client, job: Job, info: JobInfo, facts: dict[str, str], figure: str | None
+) -> bytes:
     from metewand_daemon.analysis.report import search_page
+    from metewand_daemon.client.explaining import explain
 
     if figure:
         return search_page.render_search_figure(findings_so_far(job), figure)
-    return search_page.render_search_report(findings_so_far(job), title, facts).encode()
+    findings, title = findings_so_far(job), f"{info.kind} {info.title}"
+    explained = explain(client, job, None).benchmarks if info.kind == "bisect" else []
+    return search_page.render_search_report(findings, title, facts, explained).encode()

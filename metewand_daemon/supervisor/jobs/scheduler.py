@@ -108,7 +108,7 @@ class Scheduler:
             case job_model.RecordEnd(ending=ending):
                 write = self._recorder.end(job, ending)
                 write.add_done_callback(functools.partial(self._recorded, job))
-                if job.kind not in ("task", "check") and not job.step_of:
+                if job.kind not in ("task", "check", "profile") and not job.step_of:
                     self._hook.wake()
             case job_model.AnnounceEnd():
                 if not (job.ending and job.ending.resumes_at_start):

@@ -1,5 +1,6 @@
 """A run that is set up, as a value, and the orders that its lanes give their workers."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Self
@@ -56,7 +57,8 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
             self.manifest.implementations[name].environment,
             None if code.benchmark else experiment.policy_id,  # a suite's differ only in `timeout`
         )
-        has_evaluator = self.manifest.problems[candidate.problem].evaluator is not None
+        evaluator = self.manifest.problems[candidate.problem].evaluator
+        has_evaluator = evaluator is not None and not self.spec.profile_of
         is_command = code.function is None
         return Work(experiment, slot, key, has_evaluator, is_command, in_suite=bool(code.benchmark))
 
@@ -115,9 +117,14 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
             process_started_ns=process_started_ns,
             helper_pids=helper_pids,
             benchmark=code.benchmark[1] if code.benchmark else None,
-            weighs=bool(self.spec.gate and self.spec.gate.memory_threshold is not None)
-            or (work.is_paired and work.slot.measurement_index < _WEIGHED_ROUNDS),
+            weighs=self._weighs(work),
+            profiler=_profiler() if self.spec.profile_of else None,
         )
+
+    def _weighs(self, work: Work) -> bool:
+        is_gated = bool(self.spec.gate and self.spec.gate.memory_threshold is not None)
+        is_early = work.is_paired and work.slot.measurement_index < _WEIGHED_ROUNDS
+        return (is_gated or is_early) and not self.spec.profile_of
 
     def evaluate_order(self, work: Work, result: messages.Value) -> messages.Evaluate:
         candidate = work.slot.specification.candidate
@@ -177,3 +184,11 @@ class PreparedRun(PlannedRun, frozen=True, kw_only=True):
         assert entry.command
         prepare = words_of(entry.prepare) if entry.prepare else []
         return messages.Command(words_of(entry.command), prepare, directory)
+
+
+@functools.cache
+def _profiler() -> str:
+    """Finds the py-spy that was installed with this daemon."""
+    from importlib.metadata import files
+
+    return next(str(it.locate()) for it in files("py-spy") or () if it.name == "py-spy")

@@ -255,7 +255,7 @@ class Admission:
                 title, total, until_sure = await asyncio.to_thread(
                     validate_run, spec, self._config.max_snapshot_bytes, self._blobs, pins
                 )
-            kind: JobKind = "check" if spec.check_only else "run"
+            kind: JobKind = "check" if spec.check_only else "profile" if spec.profile_of else "run"
             return NewJob(submission, kind, title, total, file, until_sure, session.search)
         if isinstance(spec, SearchSpec):
             async with session.threads:

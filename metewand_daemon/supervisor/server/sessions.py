@@ -200,7 +200,7 @@ class Session:
 
 def is_run(job: LiveJob | None) -> TypeGuard["RunJob"]:
     """Tells a `RunJob` without importing it, which a daemon that has only tasks never does."""
-    return job is not None and job.kind in ("run", "check")
+    return job is not None and job.kind in ("run", "check", "profile")
 
 
 def _unread_bytes(message: bytes) -> int:
