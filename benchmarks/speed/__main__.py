@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections import defaultdict
 
-from benchmarks.speed import slot_trials, start_trials, task_trials
+from benchmarks.speed import slot_trials, start_trials, suite_trials, task_trials
 from metewand_daemon.analysis.units import format_size, format_time
 
 TRIALS = {
@@ -18,6 +18,7 @@ TRIALS = {
     "imports": slot_trials.imports,
     "scripts": start_trials.scripts,
     "commands": start_trials.commands,
+    "gate": suite_trials.gate,
     "tasks": task_trials.metewand,
     "ProcessPoolExecutor": task_trials.process_pool_executor,
     "Pool": task_trials.multiprocessing_pool,
@@ -51,6 +52,7 @@ ROWS = {
     "script": ("A script that maps four calls", _time),
     "cold_script": ("The same, with no daemon running", _time),
     "time": ("time --runs 100, two 10 ms commands", _time),
+    "gate": ("A gate on cattrs, against its own tool twice", _time),
     "status": ("metewand status", _time),
 }
 

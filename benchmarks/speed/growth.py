@@ -19,6 +19,13 @@ with Client() as farm:
     sys.stdin.read()
     assert [farm.submit("math:sqrt", n * n).result() for n in range(10)] == list(range(10))
 """
+_SUITE = """
+import pytest
+
+@pytest.mark.parametrize("n", range({count}))
+def test_sum(benchmark, n):
+    benchmark(sum, range(50))
+"""
 
 
 def runs(slots):
@@ -59,6 +66,14 @@ def jobs(count):
         return figures
 
 
+def suite(count):
+    with own_daemon() as client:
+        Path("test_sums.py").write_text(_SUITE.format(count=count))
+        took = metewand_seconds("run", "test_sums.py", "--repetitions", 2)
+        processes = {it.context.worker_reuse.process for it in client.latest_job().attempts()}
+        print(f"Two rounds of {count} benchmarks: {took:.2f} s, in {len(processes)} processes")
+
+
 def clients(count):
     with own_daemon():
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -81,6 +96,8 @@ def main():
     for name in small:
         growth = large[name] / small[name]
         print(f"{name:26}{small[name]:>8.2f} s{large[name]:>8.2f} s{growth:>7.1f}×")
+    suite(20)
+    suite(200)
     clients(100)
 
 
