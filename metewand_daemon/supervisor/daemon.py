@@ -19,6 +19,7 @@ from metewand_daemon.dispatch.queue import JobQueue
 from metewand_daemon.errors import MetewandError
 from metewand_daemon.protocol.jobs import SEARCHES
 from metewand_daemon.protocol.locations import INSIDE_VARIABLE, enclosing_jobs
+from metewand_daemon.protocol.machine_lock import MachineLock
 from metewand_daemon.protocol.requests import Request, Welcome
 from metewand_daemon.store import jobs
 from metewand_daemon.store.blobs import Blobs
@@ -33,7 +34,6 @@ from metewand_daemon.supervisor.jobs.commands import ExecJob
 from metewand_daemon.supervisor.jobs.durable_tasks import DurableTask
 from metewand_daemon.supervisor.jobs.finish_hook import FinishHook
 from metewand_daemon.supervisor.jobs.live_job import LiveJob
-from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
 from metewand_daemon.supervisor.jobs.machine_sharing import MachineSharing
 from metewand_daemon.supervisor.jobs.recorder import JobRecorder
 from metewand_daemon.supervisor.jobs.scheduler import Scheduler

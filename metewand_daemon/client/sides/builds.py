@@ -17,6 +17,7 @@ from metewand_daemon.client.snapshots.import_setup import import_setup_of
 from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol import locations
 from metewand_daemon.protocol.environment import msgspec_arguments
+from metewand_daemon.protocol.machine_lock import share_of_machine
 
 # The variables that change what a compiler makes. A project's own start with its name.
 _OPTIONS = re.compile(
@@ -39,10 +40,12 @@ class Builds:
         digests: Mapping[str, str],
         tag: str | None,
         lay_out: Callable[[str], None],
+        on_wait: Callable[[], None],
     ) -> Path:
         """Returns the build of a project, given as its name and its place in the repository.
 
         `digests` are those of the files that count, and `lay_out` fills a directory with them.
+        A compiler would disturb a measurement, so it calls `on_wait` and waits for one to end.
         """
         name, place = project
         prefix = re.sub(r"\W", "_", name).upper() + "_"
@@ -53,7 +56,10 @@ class Builds:
         }
 
         def build(target: Path) -> None:
-            with tempfile.TemporaryDirectory(prefix="metewand-build-") as scratch:
+            with (
+                share_of_machine(on_wait),
+                tempfile.TemporaryDirectory(prefix="metewand-build-") as scratch,
+            ):
                 lay_out(tree := f"{scratch}/tree")
                 _commit(tree, tag)
                 _uv(f"{tree}/{place}", "build", "--wheel", f"--python={python}", "-o", scratch)

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path, PurePath
 
 from metewand_daemon.client import revisions
@@ -197,8 +198,7 @@ class SideMaker(ExitStack):
         what = f"{package.name or package.directory} {where}"
 
         def lay_out(tree: str) -> None:
-            if is_command():
-                print(f"Building {what} with uv.", file=sys.stderr)
+            _say(f"Building {what} with uv.")
             for file, name in names.items():
                 Path(tree, name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(side.locate(file), Path(tree, name))
@@ -210,10 +210,16 @@ class SideMaker(ExitStack):
                     root, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit or "HEAD"
                 )
         project = package.name, os.path.relpath(package.directory, root)
+        on_wait = partial(_say, f"Waiting to build {what}: another job has the machine to itself.")
         try:
-            return self._builds.project(side.python, project, digests, tag, lay_out)
+            return self._builds.project(side.python, project, digests, tag, lay_out, on_wait)
         except SetupError as error:
             raise BuildFailed(f"Can't build {what}. {error}", commit) from None
+
+
+def _say(news: str) -> None:
+    if is_command():
+        print(news, file=sys.stderr)
 
 
 def _lay_over(side: Side, package: Package, build: Path, own: Sequence[str]) -> None:

@@ -12,13 +12,10 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from metewand_daemon.dispatch.queue import JobQueue, Place
+from metewand_daemon.protocol.machine_lock import POLL_SECONDS, MachineLock
 from metewand_daemon.supervisor import installation
-from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.manager import PoolManager
-
-# What other daemons do with the lock is no event that the loop could wait for.
-_POLL_SECONDS = 0.1
 
 
 class MachineSharing:
@@ -96,9 +93,7 @@ class MachineSharing:
             self._pools.dispatch()
 
     def _look_again(self) -> None:
-        self._timer = self._timer or asyncio.get_running_loop().call_later(
-            _POLL_SECONDS, self._look
-        )
+        self._timer = self._timer or asyncio.get_running_loop().call_later(POLL_SECONDS, self._look)
 
     def _look(self) -> None:
         self._timer = None

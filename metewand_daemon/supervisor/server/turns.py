@@ -5,7 +5,7 @@ import re
 
 from metewand_daemon.dispatch.jobs import Jobs
 from metewand_daemon.protocol import requests
-from metewand_daemon.supervisor.jobs.machine_lock import MachineLock
+from metewand_daemon.protocol.machine_lock import MachineLock
 from metewand_daemon.supervisor.jobs.searches import SearchJob
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.server.sessions import Session

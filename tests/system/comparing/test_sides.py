@@ -10,8 +10,9 @@ import pytest
 from msgspec.structs import replace
 
 from metewand_daemon.client.runs import bundle_run
-from metewand_daemon.client.sides import interpreters, python_for, subject_side
+from metewand_daemon.client.sides import interpreters, maker, python_for, subject_side
 from metewand_daemon.errors import BuildFailed, UsageError
+from metewand_daemon.protocol.machine_lock import MachineLock
 from metewand_daemon.protocol.run_request import RunRequest, make_request
 from metewand_worker.loading.sources import Provenance
 from tests.repositories import commit_all, git, sibling_environment
@@ -149,7 +150,12 @@ def test_an_installed_copy_is_built_for_each_side_once(farm, monkeypatch):
     client = farm.client()
     request = make_request([farm.project / "metewand.yaml"], against="HEAD", python=python)
 
+    measuring, said = MachineLock("another daemon"), []
+    assert measuring.try_to_take("exclusive")
+    monkeypatch.setattr(maker, "_say", lambda news: (said.append(news), measuring.release()))
+
     client.run(request).wait()
+    assert [news.split()[0] for news in said] == ["Waiting", "Building", "Building"]
     assert said_by_side(farm) == {"f": "v1.2 2", "f@HEAD": "v1.2 1"}
     builds = sorted((farm.state / "builds").iterdir())
     commit_all(farm.project)

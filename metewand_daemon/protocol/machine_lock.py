@@ -1,8 +1,8 @@
 """The lock by which the daemons of one host take turns with the machine.
 
-A run or a command needs it exclusively, and tasks need a share of it. It is an `flock` on a file.
-But cleaners of /tmp delete files, so a daemon also marks the file's directory, with read locks on
-single bytes. Each kind of mark has a range, and the byte's place in that range is its value:
+A run or a command needs it exclusively, and tasks and a client's builds need a share of it. It is
+an `flock` on a file. But cleaners of /tmp delete files, so a daemon also marks its directory,
+with read locks on single bytes. Each kind of mark has a range, and a byte's place is its value:
 
     exclusive, shared, waiting    the user of a daemon that has the lock, or waits for it
     holder                        the id of a daemon that has it
@@ -15,12 +15,16 @@ import os
 import struct
 import time
 import zlib
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol.locations import enclosing_jobs
 
 DEFAULT_PATH = "/tmp/metewand-machine.lock"  # the one place where every user may make it
+
+# What others do with the lock is no event that one could wait for.
+POLL_SECONDS = 0.1
 
 Mode = Literal["exclusive", "shared"]
 
@@ -135,6 +139,20 @@ class MachineLock:
             return os.open(self.path, flags)
         os.fchmod(descriptor, 0o444)
         return descriptor
+
+
+@contextlib.contextmanager
+def share_of_machine(on_wait: Callable[[], None]) -> Iterator[None]:
+    """Waits until no job has the machine to itself, and keeps it so for the block."""
+    lock = MachineLock(f"client {os.getpid()}")
+    try:
+        if not lock.try_to_take("shared"):
+            on_wait()
+            while not lock.try_to_take("shared"):
+                time.sleep(POLL_SECONDS)
+        yield
+    finally:
+        lock.release()
 
 
 def _hash(name: str) -> int:
