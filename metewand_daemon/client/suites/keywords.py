@@ -7,11 +7,14 @@ from collections.abc import Callable
 from metewand_daemon.errors import UsageError
 
 _SYNTAX = "and", "or", "not", "(", ")"
+# A word may end in asv's parameters, so that a name can be pasted as it was printed.
+_PARAMETERS = r"\((?:[^()]|\([^()]*\))*\)"
+_TOKEN = re.compile(rf"[()]|(?:and|or|not)(?=\()|[^\s()]+(?:{_PARAMETERS})?")
 
 
 def matcher(expression: str) -> Callable[[str], bool]:
     """Returns the test for a name. Each word is true if the name has it, whatever its case."""
-    tokens = re.findall(r"[()]|[^\s()]+", expression)
+    tokens = _TOKEN.findall(expression)
     source = " ".join(it if it in _SYNTAX else f"{it.lower()!r} in name" for it in tokens)
     try:
         tree = ast.parse(source or "True", mode="eval")

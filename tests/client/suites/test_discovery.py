@@ -65,6 +65,9 @@ def test_keywords_match_parts_of_names():
     is_wanted = matcher("Parse and not (slow or 'a')")
     names = "m.time_parse", "m.time_parse_slow", "m.time_parse('a')", "m.time_dump"
     assert [*filter(is_wanted, names)] == ["m.time_parse"]
-    for bad in ("a b", "a and", "time(1)", "()"):
+    pasted = matcher("(m.time_parse('a') or time_add('Grid (2, 3)')) and not(slow)")
+    names += "m.time_add('Grid (2, 3)')", "m.time_add('Grid (2, 4)')"
+    assert [*filter(pasted, names)] == ["m.time_parse('a')", "m.time_add('Grid (2, 3)')"]
+    for bad in ("a b", "a and", "time (1)", "()"):
         with pytest.raises(UsageError, match="is no expression"):
             matcher(bad)
