@@ -5,9 +5,9 @@ long that took.
 """
 
 import argparse
-import contextlib
 import statistics
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.speed.rig import own_daemon, scratch
 from benchmarks.until_sure import load, ours, peers, solvers
@@ -24,28 +24,42 @@ def show(title, results, key):
     )
 
 
-def quiet(count):
-    for percent, options in (0, ()), (3, ()), (1, ("--precision", "0.5%")):
-        results = [ours.compare(percent, *options) for _ in range(count)]
-        show(" ".join([f"metewand, quiet, {percent}% more", *options]), results, "verdict")
+def ours_when_quiet(count):
+    for percent in (0, 3):
+        results = [ours.compare(percent) for _ in range(count)]
+        show(f"metewand, quiet, {percent}% more", results, "verdict")
 
 
-def loaded(count):
-    with load.bursts():
-        show("metewand, load, 0% more", [ours.compare(0) for _ in range(count)], "verdict")
+def ours_finely(count):
+    results = [ours.compare(1, "--precision", "0.5%") for _ in range(count)]
+    show("metewand, quiet, 1% more, to 0.5%", results, "verdict")
+
+
+def peers_when_quiet(count):
+    for name, tool in PEERS.items():
+        unchanged, more = zip(*peers.trials(tool, count, 3), strict=True)
+        show(f"{name}, quiet, 0% more", unchanged, "verdict")
+        show(f"{name}, quiet, 3% more", more, "verdict")
+
+
+def peer_under_load(name, count):
+    with scratch():
+        unchanged, more = zip(*peers.trials(PEERS[name], count, 10), strict=True)
+    show(f"{name}, load, 0% more", unchanged, "verdict")
+    show(f"{name}, load, 0% more", unchanged, "gate_fails")
+    show(f"{name}, load, 10% more", more, "gate_fails")
+
+
+def under_load(count):
+    """pyperf takes as long as the other two together, so it runs beside them."""
+    with load.bursts(), ProcessPoolExecutor(1) as beside:
+        pyperf = beside.submit(peer_under_load, "pyperf", count)
         for percent in (0, 10):
             results = [ours.gate(percent) for _ in range(count)]
             show(f"metewand, load, {percent}% more", results, "gate_fails")
-
-
-def peer(name, is_loaded, count):
-    percent, state = (10, "load") if is_loaded else (3, "quiet")
-    with load.bursts() if is_loaded else contextlib.nullcontext():
-        unchanged, more = zip(*peers.trials(PEERS[name], count, percent), strict=True)
-    show(f"{name}, {state}, 0% more", unchanged, "verdict")
-    if is_loaded:
-        show(f"{name}, {state}, 0% more", unchanged, "gate_fails")
-    show(f"{name}, {state}, {percent}% more", more, "gate_fails" if is_loaded else "verdict")
+        show("metewand, load, 0% more", [ours.compare(0) for _ in range(count)], "verdict")
+        peer_under_load("pytest-benchmark", count)
+        pyperf.result()
 
 
 def with_solvers(count):
@@ -56,13 +70,11 @@ def with_solvers(count):
 
 
 PARTS = {
-    "quiet": quiet,
-    "load": loaded,
+    "quiet": ours_when_quiet,
+    "fine": ours_finely,
+    "peers": peers_when_quiet,
+    "load": under_load,
     "solvers": with_solvers,
-    "pyperf-quiet": lambda count: peer("pyperf", False, count),
-    "pyperf-load": lambda count: peer("pyperf", True, count),
-    "pytest-benchmark-quiet": lambda count: peer("pytest-benchmark", False, count),
-    "pytest-benchmark-load": lambda count: peer("pytest-benchmark", True, count),
 }
 
 
