@@ -22,6 +22,8 @@ def saga(data, context):
     return LogisticRegression(solver="saga", random_state=0).fit(*data)
 """
 _SOLVERS = ["lbfgs", "liblinear", "saga"]
+# On two cores, the spinning threads of BLAS and OpenMP make lbfgs take either 3 ms or 50.
+_ONE_THREAD = {"threads": 1}
 
 PAIRED = {"run-order": "paired"}, {"measurement-repetitions": "auto", "precision": "5%"}
 RANDOMIZED = (
@@ -45,7 +47,7 @@ def trial(policy, stopping):
         "datasets": {"rows": {"function": "solvers.py:generate", "parameters": {"rows": rows}}},
         "problems": {"fit": {}},
         "implementations": {name: {"function": f"solvers.py:{name}"} for name in _SOLVERS},
-        "execution-policies": {"default": policy},
+        "execution-policies": {"default": policy | _ONE_THREAD},
         "experiments": [experiment | stopping],
     }
     Path("solvers.py").write_text(_CODE)

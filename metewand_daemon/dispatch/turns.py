@@ -6,7 +6,7 @@
   enough to be weighed. While a side's turns show none, its later rounds make few.
 - Once it has enough, a side goes on for up to as many calls again, by chance. Otherwise it would
   tend to stop right on a slow call, and its mean would be too high.
-- A side also goes on for as long as one of like cost does.
+- A side also goes on for as long as one of like cost and like need does.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ class _Side:
     def __init__(self, needs_many: bool, stretch: float) -> None:
         self.call_ns = 1.0
         self.calls = self._spent_ns = 0
-        self._needs_many = needs_many
+        self.needs_many = needs_many
         self._stretch = stretch
         self._turns: list[tuple[int, int]] = []
         self._last_call: int | None = None
@@ -51,10 +51,10 @@ class _Side:
         return sum(self._excesses()) <= _SLOW_SHARE * self._spent_ns
 
     def _has_enough(self) -> bool:
-        rows, spent_ns = _MANY if self._needs_many else _FEW, self._spent_ns
+        rows, spent_ns = _MANY if self.needs_many else _FEW, self._spent_ns
         if not any(self.calls >= calls and spent_ns >= ns for calls, ns in rows):
             return False
-        if not self._needs_many or spent_ns >= _WEIGHING_NS:
+        if not self.needs_many or spent_ns >= _WEIGHING_NS:
             return True
         return max(self._excesses(), default=0) <= _ONE_TURNS_SHARE * spent_ns
 
@@ -96,6 +96,6 @@ class TurnTaking:
                 for other in self._sides.values()
                 if 1 / _LIKE_COST <= other.call_ns / side.call_ns <= _LIKE_COST
             ]
-            if not all(other.is_done() for other in alike):
+            if not all(it.is_done() for it in alike if it.needs_many == side.needs_many):
                 fitting = round(TURN_NS / max(other.call_ns for other in alike))
                 yield lane, max(1, min(fitting, _MAX_GROWTH * side.calls))
