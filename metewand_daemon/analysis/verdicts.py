@@ -227,7 +227,10 @@ def _unstretched(interval: Interval, match: Match) -> Interval:
 
 def _verdict(match: Match, interval: Interval) -> tuple[Verdict, Reason]:
     (low, high), basis = interval, _basis(match)
-    at_most = f"any difference is under {format_percent(max(high, 1 / low) - 1)} ({basis})"
+    reach = max(high, 1 / low) - 1
+    at_most = f"any difference is under {format_percent(reach)} ({basis})"
+    if reach > 1:
+        at_most = f"the times vary too widely to tell ({basis})"
     if match.goal and match.goal.is_same(interval):
         return "same", Reason("decided", at_most)
     if high < 1:

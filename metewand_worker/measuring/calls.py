@@ -157,9 +157,12 @@ class TimedCalls:
         needs_copies = self._profiles_prepare or not are_unchanged()
         make_calls = on_copies if needs_copies else on_the_same_inputs
         if turns:
-            # A snippet's rivals share its lot, since calls on data that they have seen run faster.
-            turns.needs_copies = bool(self._order.call) and make_calls is on_copies
-            turns.take(lambda count: (on_copies if turns.are_on_copies else make_calls)(count))
+            # If one side needs copies, all get them, since calls run faster on data just seen.
+            # A class that has a `prepare` is left out, as it would be prepared for every call.
+            joins_in = bool(self._order.call) or not methods.prepare
+            turns.needs_copies = joins_in and needs_copies
+            when_asked = on_copies if joins_in else make_calls
+            turns.take(lambda count: (when_asked if turns.are_on_copies else make_calls)(count))
             self.count, self.other_calls = 1 + turns.calls, turns.span
         else:
             self.other_calls = make_calls(self.count - 1)

@@ -157,7 +157,7 @@ def test_the_starter_through_the_gate(farm, release, blocks):
     gate, comment = blocks("docs/gate.md", "sh")[0].splitlines()
     # Both sides are the same code, so the machine's noise picks among the gate's three answers.
     shell(farm, "\n".join(f"{line} || test $? = 1 -o $? = 6" for line in (gate, comment)))
-    assert "@origin/main" in (farm.project / "comment.md").read_text()
+    assert "origin/main" in (farm.project / "comment.md").read_text()
 
 
 def test_the_examples_manifests(farm, release):

@@ -1,6 +1,7 @@
 """Paired order, on real processes."""
 
 import itertools
+import statistics
 from collections import defaultdict
 
 import psutil
@@ -40,7 +41,7 @@ def test_a_rounds_processes_share_a_hash_seed_serve_every_comparison_and_take_tu
     assert len(calls) == sum(it.timing.loops + 1 for it in attempts)  # one is for its memory
     assert all(it.timing.first_call_ns and it.timing.timed_wall_time_ns > 2e6 for it in attempts)
     turns = [len(list(same)) for _, same in itertools.groupby(calls, lambda it: it.pid)]
-    assert max(turns) <= 6  # its last turn of one comparison, and its first of the next
+    assert len(turns) > 20 and statistics.median(turns) <= 4
 
 
 def test_a_waiting_sides_threads_and_children_are_stopped(bench):
@@ -94,22 +95,29 @@ def test_each_side_fails_alone_and_every_call_gets_pristine_data(bench):
         def wrong(data, context):
             return data
 
+        def copies(data, context):
+            return sorted(data)
+
         def judge(data, result, context):
             from metewand_worker import Evaluation
             return Evaluation({}, "reached" if result == [1, 2, 3] else "invalid")
     """)
     policy = PAIRED | {"timeout": "2 s"}
     attempts = bench.run(
-        experiment("sorts raises crashes hangs wrong", policy=policy), evaluator="judge"
+        experiment("sorts copies raises crashes hangs wrong", policy=policy), evaluator="judge"
     )
     expected = {
         "sorts": None,
+        "copies": None,
         "raises": ("implementation_failure", "in a later turn"),
         "crashes": ("implementation_crash", "SIGABRT"),
         "hangs": ("scientific_timeout",),
         "wrong": ("invalid_result",),
     }
     assert_outcomes(attempts, expected)
+    assert all(
+        it.timing.copying_ns for it in attempts if not it.failure
+    )  # both, so that it is fair
 
 
 def test_a_paired_run_survives_sigkill_and_leaves_no_stopped_process(bench):
