@@ -42,24 +42,30 @@ def peers_when_quiet(count):
         show(f"{name}, quiet, 3% more", more, "verdict")
 
 
+def ours_under_load(count):
+    for percent in (0, 10):
+        results = [ours.gate(percent) for _ in range(count)]
+        show(f"metewand, load, {percent}% more", results, "gate_fails")
+    show("metewand, load, 0% more", [ours.compare(0) for _ in range(count)], "verdict")
+
+
 def peer_under_load(name, count):
     with scratch():
-        unchanged, more = zip(*peers.trials(PEERS[name], count, 10), strict=True)
-    show(f"{name}, load, 0% more", unchanged, "verdict")
-    show(f"{name}, load, 0% more", unchanged, "gate_fails")
-    show(f"{name}, load, 10% more", more, "gate_fails")
+        return list(peers.trials(PEERS[name], count, 10))
 
 
 def under_load(count):
-    """pyperf takes as long as the other two together, so it runs beside them."""
-    with load.bursts(), ProcessPoolExecutor(1) as beside:
-        pyperf = beside.submit(peer_under_load, "pyperf", count)
-        for percent in (0, 10):
-            results = [ours.gate(percent) for _ in range(count)]
-            show(f"metewand, load, {percent}% more", results, "gate_fails")
-        show("metewand, load, 0% more", [ours.compare(0) for _ in range(count)], "verdict")
-        peer_under_load("pytest-benchmark", count)
-        pyperf.result()
+    """Two tools' trials run at a time, which adds to the load and halves the wait."""
+    shares = [len(range(first, count, 4)) for first in range(min(count, 4))]
+    with load.bursts(), ProcessPoolExecutor(2) as pool:
+        own = pool.submit(ours_under_load, count)
+        parts = {name: [pool.submit(peer_under_load, name, it) for it in shares] for name in PEERS}
+        own.result()
+        for name, some in parts.items():
+            unchanged, more = zip(*(trial for it in some for trial in it.result()), strict=True)
+            show(f"{name}, load, 0% more", unchanged, "verdict")
+            show(f"{name}, load, 0% more", unchanged, "gate_fails")
+            show(f"{name}, load, 10% more", more, "gate_fails")
 
 
 def with_solvers(count):
