@@ -27,8 +27,10 @@ from metewand_daemon.analysis.search.steps import (
     Step,
     probe,
 )
+from metewand_daemon.analysis.search.wording import short
+from metewand_daemon.analysis.units import format_interval
 
-_WORTH_FOLLOWING = 0.7  # of the threshold, since a part's size is only roughly known
+_WORTH_FOLLOWING = 0.9  # of the threshold, since a part's size is only roughly known
 _CLEAR_MARGINS = 2  # from no change, for a smaller part to be followed at once
 _MOST_BROKEN = 20  # in one stretch. After that, commits between broken ones are taken as broken.
 
@@ -85,31 +87,41 @@ class _BenchmarkBisector:
             line = yield from self._part_that_runs(line)
             if len(line) < 2:
                 result.outcome = "inconclusive" if line else "broken"
-                result.doubt = "it has no two commits to compare" if line else None
+                result.doubts += [f"it has nothing to compare: {ends.problem}"] * len(line)
                 return
             ends = yield self._screening(line)
         result.good, result.bad = line[0], line[-1]
         result.ratio, result.interval = ends.ratio, ends.interval
         explained = yield from self._explore(line, self._graph.commits)
-        if self._differs(ends) and not result.doubt:
+        if not result.doubts and abs(Change.of(ends).size) >= self._limit:
             rest = Change.of(ends)
             for change in explained:
                 rest = rest.minus(change)
-            result.creep = math.exp(rest.size) if rest.reaches(self._limit) else None
+            result.creep = (
+                math.exp(rest.size) if not explained or rest.reaches(self._limit) else None
+            )
         if self.culprits:
             result.outcome = "found"
         else:
-            result.outcome = "inconclusive" if result.doubt else "creep" if result.creep else "same"
+            result.outcome = (
+                "inconclusive" if result.doubts else "creep" if result.creep else "same"
+            )
 
     def _screening(self, line: Line) -> Question:
         return Question("screen", line[-1], line[0], self._threshold)
 
-    def _differs(self, reading: Reading) -> bool:
-        """Whether a reading shows the threshold. One that can't tell leaves the search in doubt."""
-        change = Change.of(reading) if reading.ratio else Change(0, math.inf)
-        if change.margin >= abs(change.size) and abs(change.size) + change.margin > self._limit:
-            self.result.doubt = reading.problem or "a comparison ended before it was sure"
-        return change.reaches(self._limit)
+    def _change_in(self, question: Question) -> Asking[Reading | None]:
+        """Gives the reading if it shows the threshold. One that can't tell is noted as a doubt."""
+        reading = yield question
+        low, high = reading.interval or (0, math.inf)
+        if not low <= 1 <= high:
+            return reading if abs(Change.of(reading).size) >= self._limit else None
+        if low < 1 / (1 + self._threshold) or high > 1 + self._threshold:
+            why = reading.problem or f"the budget ran out at {format_interval(reading.interval)}"
+            self.result.doubts.append(
+                f"{short(question.against)}..{short(question.revision)}: {why}"
+            )
+        return None
 
     def _part_that_runs(self, line: Line) -> Asking[Line]:
         """Cuts off the end at which the benchmark doesn't run. Nothing is left if both are so."""
@@ -126,7 +138,7 @@ class _BenchmarkBisector:
     def _explore(self, line: Line, suspects: Container[str]) -> Asking[list[Change]]:
         """Searches a stretch if its ends differ, and gives the changes that it can explain."""
         explained: list[Change] = []
-        if self._differs(ends := (yield self._screening(line))):
+        if ends := (yield from self._change_in(self._screening(line))):
             leftovers = yield from self._follow(line, Change.of(ends), suspects, explained)
             for leftover in leftovers:
                 explained += yield from self._explore(leftover.line, suspects)
@@ -174,8 +186,7 @@ class _BenchmarkBisector:
 
     def _blame(self, old: str, new: str, suspects: Container[str]) -> Asking[list[Change]]:
         """Confirms a change between commits that can't be split, and finds its maker."""
-        reading = yield Question("measure", new, old)
-        if not self._differs(reading):
+        if not (reading := (yield from self._change_in(Question("measure", new, old)))):
             return []
         change, commits = Change.of(reading), self._graph.commits
         candidates = [it for it in self._graph.between(old, new) if it in suspects]
@@ -217,13 +228,14 @@ class _BenchmarkBisector:
             line = yield from self._part_that_runs(line)
         if len(line) < 2:
             return None, set()
-        known, ends = len(self.culprits), (yield self._screening(line))
+        known, doubts = len(self.culprits), len(self.result.doubts)
         explained = yield from self._explore(line, suspects)
         if any((it.ratio > 1) == (change.size > 0) for it in self.culprits[known:]):
             return True, set()
-        if self.result.doubt:
+        if len(self.result.doubts) > doubts:
             return None, set()
-        if self._differs(ends) and not explained and Change.of(ends).size * change.size > 0:
+        ends = Change.of((yield self._screening(line)))
+        if not explained and ends.reaches(self._limit) and ends.size * change.size > 0:
             return False, set()
         return None, set(self._graph.between(line[0], line[-1]))
 

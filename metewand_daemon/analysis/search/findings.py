@@ -36,7 +36,7 @@ class Searched(Struct, kw_only=True):
     interval: Interval | None = None
     creep: float | None = None  # the part of the ratio that no culprit explains, if that is notable
     problem: str | None = None  # why it doesn't run at an end
-    doubt: str | None = None  # why a change may have been missed
+    doubts: list[str] = []  # where a change may have been missed, and why
 
 
 class Bisection(Struct, frozen=True, kw_only=True, tag="bisect", tag_field="kind"):

@@ -60,6 +60,8 @@ def _of_bisection(findings: Bisection, threshold: str) -> Iterator[str]:
         yield "Commits at which the benchmark doesn't run keep a range from being narrowed."
     for one in findings.benchmarks:
         yield from (f"{one.benchmark} {text}" for text in _of_benchmark(one, findings, threshold))
+    if doubts := [f"{it.benchmark}, {doubt}" for it in findings.benchmarks for doubt in it.doubts]:
+        yield f"A change of {threshold} is not ruled out for {'; '.join(first_few(doubts))}."
     if same := [one for one in findings.benchmarks if one.outcome == "same"]:
         names = f"{same[0].benchmark}: {_figures(same[0])}" if len(same) == 1 else _listed(same)
         yield f"The ends don't differ by {threshold} for {names}."
@@ -77,9 +79,7 @@ def _of_benchmark(one: Searched, findings: Bisection, threshold: str) -> Iterato
         yield f"crept to {_figures(one)}: no one commit changed it by {threshold}."
     elif one.creep:
         yield f"went to {_figures(one)} in all, of which {format_ratio(one.creep)} is a slow creep."
-    if one.doubt:
-        yield f"could not be searched to the end: {one.doubt}."
-    elif one.outcome == "unfinished" and one.ratio:
+    if one.outcome == "unfinished" and one.ratio:
         yield f"is at {_figures(one)} between the ends."
 
 

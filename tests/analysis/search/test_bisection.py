@@ -3,6 +3,8 @@
 import pytest
 
 from metewand_daemon.analysis.search.bisection import Bisector
+from metewand_daemon.analysis.search.steps import Reading, Step
+from metewand_daemon.analysis.search.wording import remarks
 from tests.analysis.search import worlds
 from tests.analysis.search.worlds import THRESHOLD, World
 
@@ -86,6 +88,18 @@ def test_a_benchmark_is_searched_as_far_as_it_runs():
     assert blamed(new) == blamed(gone) == [("30", 2)]
     assert (new.benchmarks[0].good, gone.benchmarks[0].bad) == ("12", "44")
     assert (never.benchmarks[0].outcome, never.benchmarks[0].problem) == ("broken", "ImportError")
+
+
+def test_a_step_that_ends_unsure_is_neither_the_same_nor_a_culprit():
+    machine = Bisector(World(8).graph(), ["work"], THRESHOLD, [])
+    question, _ = machine.next_step()
+    machine.add(Step(question, {"work": Reading("1", 1.1, (0.9, 1.3))}))
+
+    assert machine.next_step() is None
+    assert machine.findings().benchmarks[0].outcome == "inconclusive"
+    assert remarks(machine.findings()) == [
+        "A change of 5% is not ruled out for work, 0..8: the budget ran out at 0.900 to 1.30."
+    ]
 
 
 def merged_world():
