@@ -13,7 +13,7 @@ from metewand_daemon.analysis.search.findings import History, Timeline
 _HEIGHT = 2.3  # inches, as is the next
 _LABEL_WIDTH = 1.0
 _MOST_MARKERS = 80
-_MOST_STEP_LABELS = 8
+LABEL_ROWS, ROW_POINTS = 3, 10
 
 
 def history_figure(history: History, series: Sequence[Timeline], width: float) -> Figure:
@@ -22,7 +22,7 @@ def history_figure(history: History, series: Sequence[Timeline], width: float) -
     panels = figure.subplots(len(series), squeeze=False)[:, 0]
     for axes, one in zip(panels, series, strict=True):
         _draw_points(axes, history, one)
-        _draw_steps(axes, history, one)
+        _draw_steps(axes, history, one, width)
         _label_revisions(axes, history, width)
     return figure
 
@@ -45,36 +45,37 @@ def _draw_points(axes: Axes, history: History, series: Timeline) -> None:
     middle, least = math.sqrt(min(ratios) * max(ratios)), 1 + 2 * history.threshold
     extent = [min(*lows, middle / least), max(*highs, middle * least)]
     axes.update_datalim([(0, it) for it in extent])
+    axes.margins(y=0.14)  # which leaves the crosses a row of their own
     canvas.scale(axes.yaxis, extent, canvas.ratio_tick)
     axes.set_ylabel(f"ratio to {_name_of(history, series.against or '')}")
 
 
-def _draw_steps(axes: Axes, history: History, series: Timeline) -> None:
+def _draw_steps(axes: Axes, history: History, series: Timeline, width: float) -> None:
+    """Shade each step, and name it in the lowest row above the chart that has room."""
     measured = [it.commit for it in series.points if it.ratio]
-    steps = [it for it in history.steps if it.benchmark == series.benchmark]
-    for number, step in enumerate(steps, 1):
+    room, last_in_row = len(history.revisions) * _LABEL_WIDTH / width, [-math.inf] * LABEL_ROWS
+    for step in (it for it in history.steps if it.benchmark == series.benchmark):
         after = measured.index(step.candidates[-1])
         left, right = (history.revisions.index(measured[it]) for it in (after - 1, after))
-        color = canvas.VERDICT_COLORS[wording.direction(step)]
-        axes.axvspan(left, right, facecolor=(color, 0.12), edgecolor=(color, 0.4), linewidth=0.5)
-        name = (
-            wording.short(step.candidates[-1])[:7]
-            if step.commit
-            else f"{len(step.candidates)} commits"
-        )
-        axes.annotate(
-            name if len(steps) <= 2 else str(number) * (len(steps) <= _MOST_STEP_LABELS),
-            ((left + right) / 2, 1.02),
-            xycoords=axes.get_xaxis_transform(),
-            ha="center",
-            color=color,
-        )
+        color, middle = canvas.VERDICT_COLORS[wording.direction(step)], (left + right) / 2
+        axes.axvspan(left, right, color=color, alpha=0.16, linewidth=1)
+        if free := [row for row, last in enumerate(last_in_row) if middle - last >= room]:
+            last_in_row[free[0]] = middle
+            axes.annotate(
+                step.commit[:7] if step.commit else f"{len(step.candidates)} commits",
+                (middle, 1),
+                (0, 3 + ROW_POINTS * free[0]),
+                xycoords=axes.get_xaxis_transform(),
+                textcoords="offset points",
+                ha="center",
+                color=color,
+            )
 
 
 def _label_revisions(axes: Axes, history: History, width: float) -> None:
     last = len(history.revisions) - 1
     stride = math.ceil(last / max(1, int(width / _LABEL_WIDTH) - 1))
-    places = [*range(0, last - (stride - 1) * 3 // 4, stride), last]
+    places = [*range(0, last - (stride - 1), stride), last]
     commits = [history.revisions[it] for it in places]
     axes.set_xticks(
         places, [f"{_name_of(history, it)}\n{history.commits[it].date}" for it in commits]

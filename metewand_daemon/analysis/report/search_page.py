@@ -7,7 +7,7 @@ from metewand_daemon.analysis import units
 from metewand_daemon.analysis.explanation.results import Explained
 from metewand_daemon.analysis.report import canvas
 from metewand_daemon.analysis.report.flames import with_graphs
-from metewand_daemon.analysis.report.history_chart import history_figure
+from metewand_daemon.analysis.report.history_chart import LABEL_ROWS, ROW_POINTS, history_figure
 from metewand_daemon.analysis.report.page import template
 from metewand_daemon.analysis.search import wording
 from metewand_daemon.analysis.search.findings import Bisection, History, Timeline
@@ -55,7 +55,11 @@ def render_search_figure(findings: Bisection | History, format: str) -> bytes:
     with canvas.styled():
         figure = history_figure(findings, drawn[:_MAX_PANELS], canvas.WIDE)
         for axes, series in zip(figure.axes, drawn, strict=False):
-            axes.set_title(canvas.shortened(series.benchmark, 120), loc="left", pad=16)
+            axes.set_title(
+                canvas.shortened(series.benchmark, 120),
+                loc="left",
+                pad=(LABEL_ROWS + 1) * ROW_POINTS,
+            )
         if len(drawn) > _MAX_PANELS:
             figure.supxlabel(f"Only {_MAX_PANELS} of {len(drawn):,} benchmarks are drawn.", size=9)
         figure.savefig(out := io.BytesIO(), format=format, dpi=200)

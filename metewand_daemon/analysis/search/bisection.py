@@ -87,7 +87,7 @@ class _BenchmarkBisector:
             line = yield from self._part_that_runs(line)
             if len(line) < 2:
                 result.outcome = "inconclusive" if line else "broken"
-                result.doubts += [f"it has nothing to compare: {ends.problem}"] * len(line)
+                result.doubts += [f"the range: {ends.problem}"] * len(line)
                 return
             ends = yield self._screening(line)
         result.good, result.bad = line[0], line[-1]

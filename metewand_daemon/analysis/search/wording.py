@@ -1,9 +1,9 @@
 """What a search found, in the words that the terminal, the Markdown and the report share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from metewand_daemon.analysis.blocks import Block, Column, Grid, Paragraph, figures, first_few
-from metewand_daemon.analysis.search.findings import Bisection, Culprit, History, Searched
+from metewand_daemon.analysis.search.findings import Bisection, Culprit, History, Searched, Timeline
 from metewand_daemon.analysis.units import format_count, format_interval, format_ratio
 
 _STYLES = {"faster": "green", "slower": "red"}
@@ -56,50 +56,60 @@ def remarks(findings: Bisection | History) -> list[str]:
 
 
 def _of_bisection(findings: Bisection, threshold: str) -> Iterator[str]:
+    each = findings.benchmarks
     if any(one.commit is None for one in findings.culprits):
         yield "Commits at which the benchmark doesn't run keep a range from being narrowed."
-    for one in findings.benchmarks:
-        yield from (f"{one.benchmark} {text}" for text in _of_benchmark(one, findings, threshold))
-    if doubts := [f"{it.benchmark}, {doubt}" for it in findings.benchmarks for doubt in it.doubts]:
-        yield f"A change of {threshold} is not ruled out for {'; '.join(first_few(doubts))}."
-    if same := [one for one in findings.benchmarks if one.outcome == "same"]:
-        names = f"{same[0].benchmark}: {_figures(same[0])}" if len(same) == 1 else _listed(same)
+    yield from _merged(
+        (it.benchmark, text) for it in each for text in _of_one(it, findings, threshold)
+    )
+    if same := [one for one in each if one.outcome == "same"]:
+        names = _listed([it.benchmark for it in same]) + f": {_figures(same[0])}" * (len(same) == 1)
         yield f"The ends don't differ by {threshold} for {names}."
-    if unfinished := [one for one in findings.benchmarks if one.outcome == "unfinished"]:
+    if unfinished := [one.benchmark for one in each if one.outcome == "unfinished"]:
         yield f"The search has not ended for {_listed(unfinished)}."
 
 
-def _of_benchmark(one: Searched, findings: Bisection, threshold: str) -> Iterator[str]:
+def _of_one(one: Searched, findings: Bisection, threshold: str) -> Iterator[str]:
     if one.outcome == "broken":
-        yield f"runs at neither end: {one.problem}"
+        yield f"runs at neither end. {one.problem}"
     if (one.good, one.bad) != (findings.good, findings.bad):
-        part = f"{short(one.good)} to {short(one.bad)}"
-        yield f"doesn't run at one end, so it was searched from {part}: {one.problem}"
+        part = f"{short(one.good)}..{short(one.bad)}"
+        yield f"doesn't run at one end, so only {part} was searched. {one.problem}"
     if one.outcome == "creep":
-        yield f"crept to {_figures(one)}: no one commit changed it by {threshold}."
+        yield f"a slow creep to {_figures(one)}. No one commit changed it by {threshold}."
     elif one.creep:
-        yield f"went to {_figures(one)} in all, of which {format_ratio(one.creep)} is a slow creep."
-    if one.outcome == "unfinished" and one.ratio:
-        yield f"is at {_figures(one)} between the ends."
+        yield f"{_figures(one)} in all, of which {format_ratio(one.creep)} is a slow creep."
+    elif one.ratio and one.outcome in ("unfinished", "inconclusive"):
+        yield f"{_figures(one)} between the ends."
+    yield from (f"a change of {threshold} is not ruled out in {doubt}." for doubt in one.doubts)
 
 
 def _of_history(findings: History, threshold: str) -> Iterator[str]:
-    for one in findings.series:
-        gaps = sum(point.interval is None for point in one.points)
-        if one.against is None and len(one.points) > 1:
-            yield f"{one.benchmark} runs at neither end: {one.problem}"
-        elif gaps:
-            count = format_count(gaps, "revision")
-            yield f"{one.benchmark} has no result at {count}: {one.problem}"
+    yield from _merged((it.benchmark, text) for it in findings.series for text in _of_series(it))
     if any(one.against and len(one.points) < len(findings.revisions) for one in findings.series):
         yield "Some revisions have not been measured."
-    if not findings.steps:
+    if not findings.steps and any(one.against for one in findings.series):
         yield f"No step of {threshold} or more was found."
+
+
+def _of_series(one: Timeline) -> Iterator[str]:
+    if one.against is None and len(one.points) > 1:
+        yield f"runs at neither end. {one.problem}"
+    elif gaps := sum(point.interval is None for point in one.points):
+        yield f"no result at {format_count(gaps, 'revision')}. {one.problem}"
+
+
+def _merged(remarks: Iterable[tuple[str, str]]) -> list[str]:
+    """Says each thing once, after the names of the benchmarks that it is true of."""
+    names: dict[str, list[str]] = {}
+    for name, text in remarks:
+        names.setdefault(text, []).append(name)
+    return first_few([f"{_listed(some)}: {text}" for text, some in names.items()])
 
 
 def _figures(one: Searched) -> str:
     return f"{format_ratio(one.ratio)} ({format_interval(one.interval)})"
 
 
-def _listed(some: Sequence[Searched]) -> str:
-    return ", ".join(first_few([one.benchmark for one in some]))
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} others"

@@ -98,7 +98,8 @@ def test_a_step_that_ends_unsure_is_neither_the_same_nor_a_culprit():
     assert machine.next_step() is None
     assert machine.findings().benchmarks[0].outcome == "inconclusive"
     assert remarks(machine.findings()) == [
-        "A change of 5% is not ruled out for work, 0..8: the budget ran out at 0.900 to 1.30."
+        "work: 1.10× (0.900 to 1.30) between the ends.",
+        "work: a change of 5% is not ruled out in 0..8: the budget ran out at 0.900 to 1.30.",
     ]
 
 
