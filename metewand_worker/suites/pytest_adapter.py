@@ -15,6 +15,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
+from metewand_worker.loading.finders import OWN_DIRECTORY
 from metewand_worker.loading.importer import in_user_terms
 from metewand_worker.loading.suite import Suite
 from metewand_worker.measuring.failures import OrderFailed
@@ -83,6 +84,13 @@ class _Plugin:
             else:  # only unittest, or a plugin for async tests, knows how to call it
                 patch.setattr(item, "runtest", partial(self._fixture, item.runtest))
             yield
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: Any) -> None:
+        """Leaves the frames of our timing out of a failure's traceback."""
+        for entry in call.excinfo.traceback if call.excinfo else ():
+            if str(entry.path).startswith(f"{OWN_DIRECTORY}/"):
+                entry.frame.f_globals["__tracebackhide__"] = True
 
     def _run(self, item: Any, timer: Timer | None) -> OrderFailed | None:
         """Runs a test. The fixtures of its class, module and session stay, for the next to use."""
