@@ -18,7 +18,7 @@ VERDICT_STYLES = {
     **dict.fromkeys(("faster", "smaller"), "green"),
     **dict.fromkeys(("slower", "larger"), "red"),
     **dict.fromkeys(("baseline", "new"), "dim"),
-    "same": "cyan",
+    **dict.fromkeys(("same", "within limit"), "cyan"),
     "inconclusive": "yellow",
 }
 _VERDICTS_OF_AMOUNTS = {"faster": "smaller", "slower": "larger"}
@@ -52,7 +52,7 @@ def doubts_of(table: Table) -> list[str]:
         (one.reason, row.label)
         for row in table.rows
         if (one := row.comparison) and one.verdict == "inconclusive"
-        if [reason.code for reason in one.reasons] != ["within_threshold"]
+        if not _is_within_limit(one)
     ]
     lines = [
         (", ".join(first_few([label for _, label in same])), reason)
@@ -74,7 +74,14 @@ def _compared(table: Table, cell: Callable[[Comparison], str]) -> list[str]:
 def _verdict(row: Row) -> str:
     if not (one := row.comparison):
         return row.role
+    if _is_within_limit(one):
+        return "within limit"
     return _VERDICTS_OF_AMOUNTS.get(one.verdict, one.verdict) if one.unit else one.verdict
+
+
+def _is_within_limit(one: Comparison) -> bool:
+    """Say whether it passes the gate, which then didn't wait to tell `same` from `faster`."""
+    return [reason.code for reason in one.reasons] == ["within_threshold"]
 
 
 def _cost(summary: Summary | None, known: float | None = None) -> str:

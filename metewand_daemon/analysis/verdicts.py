@@ -197,7 +197,7 @@ def _conclusion(
     if verdict == "inconclusive" and disagree:
         reason = Reason("machines_disagree", "the machines disagree on which is faster")
     elif goal and goal.is_met(ratio, interval):
-        if verdict == "inconclusive":
+        if verdict == "inconclusive" and goal.threshold is not None:
             reason = Reason("within_threshold", reason.finding)
     elif goal and match.evidence.can_improve:
         settled = goal.is_clear(interval) and goal.is_met(ratio, _unstretched(interval, match))

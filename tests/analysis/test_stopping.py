@@ -100,6 +100,13 @@ def test_a_gate_stops_on_one_side_of_its_threshold_whatever_the_precision(ratio,
     assert (result.comparisons[0].verdict, result.gate.exit_status) == (verdict, status)
 
 
+def test_a_passed_gate_shows_no_row_as_inconclusive():
+    result = PairedRun(twins(*[0.98] * 6), 0.05).result(Machine(0.03))
+    assert result.gate.outcome == "pass"
+    assert "inconclusive" in [one.verdict for one in result.comparisons]
+    assert "within limit" in repr(result) and "inconclusive" not in repr(result)
+
+
 def test_a_run_that_was_cut_off_can_fail_its_gate_but_not_pass_it():
     for ratio, outcome in [(1, None), (2, "fail")]:
         run = PairedRun(twins(ratio, 1), 0.05)
