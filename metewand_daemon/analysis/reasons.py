@@ -56,7 +56,7 @@ TIME_REMEDIES: Remedies = {
     "process_left_running": MANIFEST_REMEDIES["process_left_running"],
     "not_interleaved": "give both commands to one `metewand time`",
 }
-# For `timeit` and `compare()`.
+# For `timeit`, `compare()` and suites, which have no manifest either.
 SNIPPET_REMEDIES: Remedies = {
     "unsettled": "raise the budget, or ask for a coarser precision",
     "unresolved": "ask for more repetitions, or leave them out to measure until sure",

@@ -96,7 +96,7 @@ def _read_spec(spec: RunSpec) -> tuple[Plan, Remedies]:
     """Return the run's plan, and the advice that suits the run's author."""
     manifest = decode_manifest(spec.manifest)
     plan = make_plan(manifest, spec.experiments)
-    if any(code.call for code in spec.implementations.values()):
+    if spec.suites or any(code.call for code in spec.implementations.values()):
         return plan, SNIPPET_REMEDIES
     return plan, TIME_REMEDIES if spec.command_lines else MANIFEST_REMEDIES
 

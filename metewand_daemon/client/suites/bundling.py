@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from metewand_daemon.analysis.design import MIN_BLOCKS
 from metewand_daemon.client import sides
 from metewand_daemon.client.bundle import Bundle
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.suites.discovery import own_paths, suites_at
 from metewand_daemon.client.suites.listing import Selection, select
+from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.choices import apply_request
 from metewand_daemon.planning.encoding import decode_manifest, encode_manifest
 from metewand_daemon.planning.manifest import Manifest
@@ -32,6 +34,12 @@ def read_suites(request: RunRequest) -> Manifest:
 
 
 def bundle_suites(request: RunRequest, connect: Callable[[], Connection]) -> Bundle:
+    count = request.repetitions
+    if request.against is not None and isinstance(count, int) and count < MIN_BLOCKS:
+        raise UsageError(
+            f"--repetitions {count} could give no verdict, which needs {MIN_BLOCKS} rounds. "
+            "Leave it out to measure until sure."
+        )
     suites = suites_at(request.suites, request.directory)
     connection = connect()
 

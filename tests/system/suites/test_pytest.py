@@ -167,6 +167,7 @@ def test_a_broken_benchmark_fails_alone(farm, measure):
     assert "`timeout` marker" in found["test_hangs"].failure.message
     assert "assert 0 == 1" in found["test_asserts"].failure.message
     assert "test_broken.py:8" in found["test_raises"].failure.traceback
+    assert "metewand_worker" not in found["test_raises"].failure.traceback
     assert len({it.context.worker_reuse.process for it in found.values()}) <= 3
 
 
@@ -182,6 +183,7 @@ def test_plan_lists_what_is_selected_and_bad_input_is_refused_before_measuring(f
     for words, status, said in [
         (["tests", "-k", "absent"], 2, '-k "absent" selects none of the 5 benchmarks in tests'),
         (["plain"], 2, "plain has no benchmarks"),
+        (["tests", "--against=main", "--repetitions=2"], 2, "could give no verdict"),
         (["bad"], 4, "ModuleNotFoundError: No module named 'no_such_module'"),
     ]:
         assert said in farm.cli("run", *words, status=status).stderr
