@@ -1,7 +1,6 @@
 """Times one attempt at a suite's benchmark, whichever tool it was written for."""
 
 import gc
-import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -42,13 +41,12 @@ class Timer:
         self._turns = turns_for(order, link, status, self.usage)
         self._turns.most_chores_ns = _REPEATED_SET_UP_NS
         self._stopwatch = Stopwatch(Frame(None, 0, []), self.usage, False, is_execute=True)
-        self._is_in_turn = False
         self._weighs = order.weighs
         self._result: Timing | None = None  # once it is final
         self._first_ns: int | None = None
         self._inner_loops = 1
         self._chores: Span | None = None  # of the turn under way, if the benchmark has any
-        self._unexplained_ns = self._set_up_ns = self._sleeps_in_chores = 0
+        self._unexplained_ns = self._set_up_ns = 0
         self._left_at = Clock.wall_ns()
 
     def time(self, time_calls: TimeCalls, inner_loops: int = 1, most: int = sys.maxsize) -> None:
@@ -60,18 +58,16 @@ class Timer:
             self._first_ns = self._make_calls(time_calls, 1).wall_ns
             self._unexplained_ns = 0
             most -= 1
-        self._is_in_turn = True
         self._turns.take(lambda count: self._make_calls(time_calls, count), most)
-        self._is_in_turn = False
         self._left_at = Clock.wall_ns()
 
     @contextmanager
     def chore(self) -> Iterator[None]:
         """Keeps a set-up between calls out of their CPU time, their noise and their profile."""
-        wall, cpu, sleeps = Clock.wall_ns(), Clock.cpu_ns(), _sleeps()
-        with nullcontext() if self._first_ns is None else self.status.paused():  # it may hang
+        wall, cpu = Clock.wall_ns(), Clock.cpu_ns()
+        paused = nullcontext() if self._first_ns is None else self.status.paused()  # it may hang
+        with paused, self.usage.sleeps_ignored():
             yield
-        self._sleeps_in_chores += (_sleeps() - sleeps) * self._is_in_turn
         took = Span(Clock.wall_ns() - wall, Clock.cpu_ns() - cpu)
         self._chores = took.plus(self._chores or Span())
 
@@ -97,7 +93,6 @@ class Timer:
 
     def report(self) -> Measured:
         timing, noise = self._result or self._timing(), self._turns.noise or self.usage.noise()
-        noise = replace(noise, voluntary_switches=noise.voluntary_switches - self._sleeps_in_chores)
         metrics = self._turns.profile(self._inner_loops) or json.encode(_plain(self.extra_info))
         return Measured(timing, noise, b"", metrics=metrics)
 
@@ -141,10 +136,6 @@ def gc_paused(is_wanted: bool) -> Iterator[None]:
     finally:
         if pauses:
             gc.enable()
-
-
-def _sleeps() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
 
 def _plain(value: Any) -> Any:
