@@ -1,4 +1,4 @@
 """The versions that clients, the daemon and workers compare when they meet."""
 
-VERSION = "0.2.0.dev0"
+VERSION = "0.2.0"
 PROTOCOL_VERSION = 1
