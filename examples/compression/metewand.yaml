@@ -14,7 +14,7 @@ problems:
       format: {type: string, enum: [zlib, bz2, lzma]}
       compressed: bytes
     metrics:
-      ratio: {type: number, minimum: 0}  # original size over compressed size
+      shrinkage: {type: number, minimum: 0}  # original size over compressed size
     evaluator: {function: round_trip.py:evaluate}
 
 implementations:

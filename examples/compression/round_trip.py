@@ -16,4 +16,4 @@ def evaluate(text, result, context):
     except (zlib.error, lzma.LZMAError, OSError, ValueError):
         is_intact = False
     ratio = len(text) / max(len(compressed), 1)
-    return Evaluation({"ratio": ratio}, "reached" if is_intact else "invalid")
+    return Evaluation({"shrinkage": ratio}, "reached" if is_intact else "invalid")

@@ -23,7 +23,7 @@ def test_the_starter_is_designed_to_reach_a_verdict(farm):
 def test_the_compression_example_reports_each_compressors_ratio(farm):
     shutil.copytree(EXAMPLES / "compression", farm.project, dirs_exist_ok=True)
     summaries = farm.json("run", "--repetitions", 1)["summaries"]
-    ratios = [summary["metrics"]["ratio"] for summary in summaries]
+    ratios = [summary["metrics"]["shrinkage"] for summary in summaries]
     zlib_6, zlib_1, bz2, lzma = ratios
     assert 2 < zlib_1 < zlib_6 < min(bz2, lzma)
 
