@@ -148,8 +148,7 @@ def virtualization(root: Path) -> Check:
             "virtualization",
             "warning",
             f"This is a virtual machine{maker}: other guests may take its CPUs and caches.",
-            "Use bare metal or dedicated cores. Failing that, keep run-order: randomized and "
-            "add repetitions.",
+            "Use bare metal or dedicated cores. Failing that, measure in paired order.",
         )
     if flags or vendor:
         return Check("virtualization", "ok", "There is no sign of a hypervisor.")

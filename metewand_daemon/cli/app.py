@@ -5,20 +5,26 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from metewand_daemon import __version__
 from metewand_daemon.cli.rendering.terminal import say
 from metewand_daemon.cli.standard_input import mark_stdout
 from metewand_daemon.errors import UsageError
 
-# In the order of `--help`. Each has a module in `commands`, which is imported only when needed.
-COMMANDS = (
-    *("init", "check", "plan", "schema", "run", "resume", "time", "timeit"),
-    *("bisect", "history", "explain", "compare", "report", "export"),
-    *("submit", "exec", "jobs", "status", "logs", "wait", "cancel", "retry", "priority"),
-    *("pause", "unpause", "clean", "pools", "top", "doctor", "keys", "daemon"),
-)
+# As `--help` lists them. Each has a module in `commands`, which is imported only when needed.
+_BY_PURPOSE = {
+    "Measure": ("timeit", "time", "run", "plan", "resume"),
+    "Find the cause of a change": ("bisect", "history", "explain"),
+    "Read results": ("compare", "report", "export"),
+    "Write a manifest": ("init", "check", "schema"),
+    "Queue other work": ("submit", "exec"),
+    "Manage jobs": ("jobs", "status", "logs", "wait", "cancel", "retry", "priority"),
+    "Look after the machine": (
+        *("top", "pools", "doctor", "pause", "unpause", "clean", "daemon", "keys"),
+    ),
+}
+COMMANDS = tuple(name for names in _BY_PURPOSE.values() for name in names)
 
 _CONTEXT_SETTINGS = {
     "exec": {"allow_interspersed_args": False},  # the command's own options stay its own
@@ -36,6 +42,18 @@ _MEANT = {
 
 # Typer doesn't export this class, and its home differs between versions.
 _ParseError = typer.BadParameter.__mro__[1]
+
+
+class _CommandsByPurpose(TyperGroup):
+    """Lists the commands under headings, which Typer does only in its boxed style of help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for purpose, names in _BY_PURPOSE.items():
+            with formatter.section(purpose):
+                formatter.write_dl(
+                    [(it.ljust(width), self.commands[it].get_short_help_str(80)) for it in names]
+                )
 
 
 class _StrictCommand(TyperCommand):
@@ -103,6 +121,7 @@ def _advice(first_word: str, message: str) -> str:
 
 def build(names: list[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_CommandsByPurpose,
         add_completion=True,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -132,7 +151,11 @@ def _metewand(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Run benchmarks and queue work on a machine that measures.
+    """Say which code is faster and how sure that is, and queue a machine's work.
 
-    To begin: `metewand init`, then `metewand run`.
+    \b
+    To begin:
+      metewand timeit 'STATEMENT' 'ANOTHER'
+      metewand run --against main    # in a project that has benchmarks
+      metewand init                  # to write a new benchmark
     """

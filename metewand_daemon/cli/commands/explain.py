@@ -24,7 +24,10 @@ def explain(
     env: EnvOption = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Profile what was found faster or slower, and list the functions that account for it."""
+    """List the functions that made benchmarks slower or faster.
+
+    It profiles both sides of a run or a bisection.
+    """
     with Client() as client:
         job = client.latest_job(["run", "bisect"]) if id is None else client.job(id)
         info = job.info()

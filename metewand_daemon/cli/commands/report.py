@@ -30,7 +30,7 @@ def report(
     baseline: BaselineOption = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Write a run's verdicts and charts as one HTML file, or its main figure as a picture."""
+    """Write a run's verdicts and charts as an HTML page or a figure."""
     is_stream = destination.exists() and not destination.is_file()  # a pipe or a device
     suffix = destination.suffix.lower()
     if suffix not in (*_HTML_SUFFIXES, *_FIGURE_SUFFIXES) and not is_stream:

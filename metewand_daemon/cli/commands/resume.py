@@ -18,7 +18,10 @@ def resume(
     detach: DetachOption = False,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Continue an interrupted run or search, with the code that it began with."""
+    """Continue an interrupted run, bisection or history.
+
+    It keeps the code that it began with.
+    """
     with Client() as client:
         job = following.pinned(client, client.job(id))
         is_search = job.info().kind in SEARCHES

@@ -36,7 +36,7 @@ def run(
     label: LabelOption = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Measure a benchmark, and say which implementation is faster.
+    """Measure a suite or a manifest, or compare it with a revision.
 
     Ctrl-C stops it, and `resume` continues it.
     """
