@@ -45,14 +45,17 @@ def leaf_commands(command, words=()):
 
 
 def test_every_command_takes_output_and_is_documented_with_its_options(cli):
-    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
-    run_options = manual.partition("### Run options")[2].partition("###")[0]
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "cli.md").read_text()
+    shared = dict(re.findall(r"\| `(\w+_OPTION)` \|(.*?)\n\n", manual, re.DOTALL))
+    about_time = (docs / "benchmarks/without-a-manifest.md").read_text()
+    shared["TIME_OPTION"] = about_time.partition("| Option |")[2].partition("\n\n")[0]
     commands = dict(leaf_commands(typer.main.get_command(app.build(list(app.COMMANDS)))))
     assert {("run",), ("daemon", "stop")} <= commands.keys()
     for words, command in commands.items():
         options = {name for each in command.params for name in each.opts if name.startswith("--")}
         usages = " ".join(re.findall(rf"`{' '.join(words)}\b[^`]*`", manual))
-        usages = usages.replace("RUN_OPTION", run_options)
+        usages = re.sub(r"\w+_OPTION", lambda name: shared[name[0]], usages)
         assert usages and {name for name in options if name not in usages} == {"--output"}, words
         assert max(map(len, cli(*words, "--help").out.splitlines())) <= 80
 
@@ -72,6 +75,13 @@ def test_every_option_that_takes_one_value_refuses_a_second(cli):
 def test_help_is_a_word_too(cli):
     assert cli("help").out == cli().out == cli("--help").out
     assert cli("help", "daemon", "stop").out == cli("daemon", "stop", "--help").out
+
+
+def test_help_lists_each_command_under_a_purpose_on_one_line(cli):
+    listing = cli("--help").out.partition("\nMeasure:\n")[2]
+    rows = [line for line in listing.splitlines() if line.startswith(" ")]
+    assert [row.split()[0] for row in rows] == list(app.COMMANDS)
+    assert "\nManage jobs:\n  jobs " in listing and "..." not in listing
 
 
 def test_output_before_the_command_is_told_its_place(cli):
