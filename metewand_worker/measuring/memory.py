@@ -4,6 +4,7 @@ An allocator keeps what was freed, and work that reuses it would seem to need no
 first given back or filled up. Both slow the next call, which is why `weigh` makes one of its own.
 """
 
+import functools
 import gc
 import os
 import resource
@@ -108,16 +109,22 @@ def weigh(call: Callable[[], object], helper_pids: list[int]) -> int:
     with meter.watching_children() if has_children else nullcontext():
         call()
     added = meter.read()
-    del ballast
+    del ballast, meter
+    gc.collect()  # or garbage would hold on to the new arenas, and each weighing would fill more
     return added
 
 
 def return_freed_memory() -> None:
     """Has glibc's allocator give its free pages back. musl's does so by itself."""
+    if trim := _malloc_trim():
+        trim(0)
+
+
+@functools.cache  # each look-up would leave objects behind, which hold on to a new arena
+def _malloc_trim() -> Callable[[int], int] | None:
     import ctypes
 
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    return getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def _fill_arenas() -> list[list[int]]:
