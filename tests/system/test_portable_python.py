@@ -1,5 +1,6 @@
 """Everything works on a Python that was built for an old C library, as conda-forge's is."""
 
+from tests.harness import until
 from tests.system.pools.tools import make_environment
 
 REMOVE_NEWER_CALLS = """
@@ -12,12 +13,14 @@ for module in (fcntl, os, posix, select, signal):
 """
 
 
-def test_the_starter_a_task_and_a_command_run_without_the_newer_system_calls(farm):
+def test_the_starter_a_task_a_command_and_a_hook_run_without_the_newer_system_calls(farm):
     python, packages = make_environment(farm)
     (packages / "old_libc.py").write_text(REMOVE_NEWER_CALLS)
     (packages / "old_libc.pth").write_text("import old_libc")
     metewand = {"program": [python, "-P", "-m", "metewand_daemon"]}
 
+    ended = farm.write("ended.jsonl", "")
+    farm.configure(f'on_finish = ["tee", "-a", "{ended}"]')
     farm.write("probe.py", "import os\ndef has(name): return hasattr(os, name)")
     assert (
         farm.cli("submit", "probe.py:has", '"memfd_create"', "--wait", **metewand).stdout
@@ -27,3 +30,4 @@ def test_the_starter_a_task_and_a_command_run_without_the_newer_system_calls(far
     assert farm.json("run", **metewand)["state"] == "succeeded"
     assert farm.json("time", "--runs", 2, "true", **metewand)["state"] == "succeeded"
     assert farm.cli("exec", "--wait", "echo", "said", **metewand).stdout == "said\n"
+    until(lambda: '"kind":"exec"' in ended.read_text())

@@ -5,7 +5,7 @@ so each has a time limit, and a backlog gives way once it has taken as long.
 """
 
 import asyncio
-import os
+import tempfile
 import time
 
 import msgspec
@@ -87,7 +87,7 @@ class FinishHook:
                 await self._run(info)
 
     async def _run(self, info: JobInfo) -> None:
-        with open(os.memfd_create("job"), "w+b", buffering=0) as stdin:
+        with tempfile.TemporaryFile(buffering=0) as stdin:
             stdin.write(msgspec.json.encode(info) + b"\n")
             stdin.seek(0)
             variables = allowed_variables(is_remote=False)
