@@ -12,6 +12,9 @@ import tempfile
 
 from make_repository import enter_new_repository
 
+# Both changes are large, and the example should be short even on a busy machine.
+QUICKLY = "--threshold", "20%", "--precision", "8%", "--budget", "6s"
+
 
 def metewand(*words):
     print("\n$ metewand", *words, flush=True)
@@ -22,8 +25,8 @@ if __name__ == "__main__":
     reports = [os.path.abspath(it) for it in sys.argv[1:2]]
     with tempfile.TemporaryDirectory() as directory:
         enter_new_repository(directory)
-        metewand("bisect", "v1.0..main", "benchmarks", "-k", "count_words", "--threshold", "20%")
+        metewand("bisect", "v1.0..main", "benchmarks", "-k", "count_words", *QUICKLY)
         metewand("explain")
-        metewand("history", "v1.0..main", "benchmarks", "--threshold", "20%", "--precision", "8%")
+        metewand("history", "v1.0..main", "benchmarks", *QUICKLY)
         for report in reports:
             metewand("report", "--destination", report)
