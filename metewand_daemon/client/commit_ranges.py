@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from metewand_daemon.analysis.search.graph import Commit, CommitGraph
+from metewand_daemon.analysis.search.graph import CommitGraph, CommitNode
 from metewand_daemon.analysis.search.wording import short
 from metewand_daemon.client import revisions
 from metewand_daemon.client.git import git
@@ -44,7 +44,7 @@ def read_range(root: str, text: str, may_be_open: bool) -> tuple[CommitGraph, li
     return CommitGraph(start, end, commits), [note] * (start != first)
 
 
-def _commits(root: str, start: str, end: str) -> dict[str, Commit]:
+def _commits(root: str, start: str, end: str) -> dict[str, CommitNode]:
     tags = defaultdict(list)
     layout = "--format=%(refname:lstrip=2) %(objectname) %(*objectname)"
     for line in _text(git(root, "for-each-ref", layout, "refs/tags")).splitlines():
@@ -60,7 +60,7 @@ def _commits(root: str, start: str, end: str) -> dict[str, Commit]:
     lines = [git(root, *listing, *which, "--") for which in (("-1", start), (end, f"^{start}"))]
     rows = (line.split("\0", 3) for line in _text("\n".join(lines)).split("\n") if "\0" in line)
     return {
-        name: Commit(parents.split(), subject, date, tags[name])
+        name: CommitNode(parents.split(), subject, date, tags[name])
         for name, parents, date, subject in rows
     }
 

@@ -47,7 +47,7 @@ def _decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind)
 
 
-class Listener(Protocol):
+class AnswerReceiver(Protocol):
     """Whatever waits for a call's answer."""
 
     def receive(self, answer: Answer | MetewandError) -> None:
@@ -114,7 +114,7 @@ class Connection:
         self._lock = threading.Lock()  # guards sending, and everything below
         self.new_number = itertools.count(1).__next__  # for a request or a call
         self._pending: dict[int, Pending[Any]] = {}
-        self._listeners: dict[int, Listener] = {}
+        self._listeners: dict[int, AnswerReceiver] = {}
         self._unsent_calls: list[Call] = []
         self._unsent_bytes = 0
         self._is_gathering = False
@@ -203,7 +203,7 @@ class Connection:
                 )
         return message
 
-    def call(self, call: Call, listener: Listener) -> None:
+    def call(self, call: Call, listener: AnswerReceiver) -> None:
         """Sends an executor call: at once if it is alone, or else in a message with the next."""
         with self._lock:
             if self.lost:

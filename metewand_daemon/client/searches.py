@@ -24,7 +24,7 @@ from metewand_daemon.protocol.run_request import RunRequest
 from metewand_daemon.quantities import parse_percent
 
 
-class Assignment(Struct, frozen=True, kw_only=True):
+class SearchAssignment(Struct, frozen=True, kw_only=True):
     """All that a search's coordinator is told."""
 
     run: FrozenRun
@@ -67,7 +67,7 @@ def bundle_search(
     run, contents = freeze(
         replace(request, repetitions=request.repetitions or "auto"), graph.start, daemon.connect
     )
-    assignment = Assignment(
+    assignment = SearchAssignment(
         run=run, graph=graph, threshold=share, revisions=revisions, points=points, notes=notes
     )
     encoded = msgspec.msgpack.encode(assignment)

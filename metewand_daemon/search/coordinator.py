@@ -7,19 +7,19 @@ from metewand_daemon.analysis.search.benchmarks import targets_of
 from metewand_daemon.analysis.search.bisection import Bisector
 from metewand_daemon.analysis.search.findings import Bisection, History
 from metewand_daemon.analysis.search.history import Historian, spread_over
-from metewand_daemon.analysis.search.steps import Question, Step
+from metewand_daemon.analysis.search.steps import Question, SearchStep
 from metewand_daemon.analysis.search.wording import short
 from metewand_daemon.analysis.units import format_count, format_interval, format_ratio
 from metewand_daemon.client import Client, transfer
 from metewand_daemon.client.frozen_runs import ThawedRun, thawed
-from metewand_daemon.client.searches import Assignment
+from metewand_daemon.client.searches import SearchAssignment
 from metewand_daemon.errors import SetupError
 from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import SearchDetails, SearchRecord
 from metewand_daemon.search.identities import conditions_of, identities_of
-from metewand_daemon.search.memory import Memory
+from metewand_daemon.search.memory import SearchMemory
 from metewand_daemon.search.step_runner import StepRunner
 
 
@@ -28,7 +28,7 @@ def coordinate(client: Client, job: str) -> None:
     connection = client.connect()
     details = connection.ask(requests.GetSearch(job=job), SearchDetails)
     encoded = transfer.read_blob(connection, details.spec.assignment)
-    assignment = msgspec.msgpack.decode(encoded, type=Assignment)
+    assignment = msgspec.msgpack.decode(encoded, type=SearchAssignment)
     with thawed(assignment.run, connection) as today:
         _Coordinator(client, job, details, assignment, today).search()
 
@@ -39,7 +39,7 @@ class _Coordinator:
         client: Client,
         job: str,
         details: SearchDetails,
-        assignment: Assignment,
+        assignment: SearchAssignment,
         today: ThawedRun,
     ) -> None:
         self._job, self._kind, self._assignment = job, details.spec.kind, assignment
@@ -49,7 +49,7 @@ class _Coordinator:
             client, job, details.spec.needs_variables, today, self._targets, assignment.threshold
         )
         self._conditions = details.record.conditions if details.record else None
-        self._memory = Memory.of(details.record)
+        self._memory = SearchMemory.of(details.record)
         if self._kind == "history" and not details.record:
             self._inherit(today)
 
@@ -70,7 +70,7 @@ class _Coordinator:
     def _inherit(self, today: ThawedRun) -> None:
         self._conditions = conditions_of(today, self._runner.precision, self._runner.added)
         request = requests.GetSearch(job=self._job, conditions=self._conditions)
-        earlier = Memory.of(self._connection.ask(request, SearchDetails).record)
+        earlier = SearchMemory.of(self._connection.ask(request, SearchDetails).record)
         lost = today.missing_commits({it.question.against for it in earlier.steps})
         self._memory = earlier.passed_on(identities_of(today, self._targets), lost)
 
@@ -97,7 +97,7 @@ def _sides_of(question: Question) -> str:
     return f"{short(question.revision)} against {against}"
 
 
-def _log(label: str, step: Step) -> None:
+def _log(label: str, step: SearchStep) -> None:
     job = next(iter(step.readings.values())).job
     print(label.capitalize() + f" (job {job})" * bool(job))
     for name, it in step.readings.items():

@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterable
 import msgspec
 from msgspec import Struct
 
-from metewand_daemon.analysis.search.steps import Reading, Step
+from metewand_daemon.analysis.search.steps import Reading, SearchStep
 from metewand_daemon.protocol.jobs import SearchRecord
 
 
-class Memory(Struct):
+class SearchMemory(Struct):
     """A history carries all the last one's steps on, so that `clean` may delete that."""
 
-    steps: list[Step] = []
+    steps: list[SearchStep] = []
     inherited: int = 0  # how many of them, from the first
     identities: dict[str, str] = {}  # by benchmark
 
     @classmethod
-    def of(cls, record: SearchRecord | None) -> "Memory":
+    def of(cls, record: SearchRecord | None) -> "SearchMemory":
         return msgspec.msgpack.decode(record.steps, type=cls) if record else cls()
 
-    def passed_on(self, identities: dict[str, str], lost_commits: set[str]) -> "Memory":
+    def passed_on(self, identities: dict[str, str], lost_commits: set[str]) -> "SearchMemory":
         """Gives what holds for a new history, whose benchmarks have these identities."""
         identities = self.identities | identities
 
@@ -29,9 +29,9 @@ class Memory(Struct):
             return was_tried and identities[name] == self.identities[name]
 
         steps = _only((it for it in self.steps if it.question.against not in lost_commits), holds)
-        return Memory(steps, len(steps), identities)
+        return SearchMemory(steps, len(steps), identities)
 
-    def add(self, step: Step) -> bool:
+    def add(self, step: SearchStep) -> bool:
         """Adds a step, and forgets inherited readings of other data. Tells if there were any."""
         built = {name: it.data for name, it in step.readings.items() if it.data}
         earlier, own = self.steps[: self.inherited], self.steps[self.inherited :]
@@ -40,9 +40,11 @@ class Memory(Struct):
         return kept != earlier
 
 
-def _only(steps: Iterable[Step], holds: Callable[[str, Reading], bool]) -> list[Step]:
+def _only(steps: Iterable[SearchStep], holds: Callable[[str, Reading], bool]) -> list[SearchStep]:
     cut = (
-        Step(step.question, {name: it for name, it in step.readings.items() if holds(name, it)})
+        SearchStep(
+            step.question, {name: it for name, it in step.readings.items() if holds(name, it)}
+        )
         for step in steps
     )
     return [step for step in cut if step.readings]

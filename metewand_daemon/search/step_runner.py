@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from metewand_daemon.analysis.runs import judge_run
 from metewand_daemon.analysis.search.benchmarks import Target, not_run, readings_of
-from metewand_daemon.analysis.search.steps import Question, Step
+from metewand_daemon.analysis.search.steps import Question, SearchStep
 from metewand_daemon.client import Client, Job
 from metewand_daemon.client.bundle import Bundle
 from metewand_daemon.client.frozen_runs import ThawedRun
@@ -50,13 +50,13 @@ class StepRunner:
         stated = min(it.experiment.precision for it in targets.values())
         self.precision = today.run.request.precision or min(stated, _PRECISION * threshold)
 
-    def take(self, question: Question, names: list[str], label: str) -> Step:
+    def take(self, question: Question, names: list[str], label: str) -> SearchStep:
         targets = {name: self._targets[name] for name in names}
         try:
             bundle = self._bundle(question, list(targets.values()))
         except (SetupError, UsageError) as error:
             self._today.require_commits(question.revision, question.against)  # or it isn't theirs
-            return Step(question, dict.fromkeys(names, not_run(str(error))))
+            return SearchStep(question, dict.fromkeys(names, not_run(str(error))))
         job = self._find_or_submit(bundle, [question, names], label)
         info = job.wait()
         if info.failure and _had_an_accident(info):
@@ -64,12 +64,12 @@ class StepRunner:
                 f"Its step, job {job.id}, ended as {info.state}: {info.failure.message}"
             )
         if info.failure and info.failure.code != "attempts_failed":
-            return Step(question, dict.fromkeys(names, not_run(info.failure.message, job.id)))
+            return SearchStep(question, dict.fromkeys(names, not_run(info.failure.message, job.id)))
         spec, attempts = job.details().spec, list(job.attempts())
         assert spec.gate
         comparisons = judge_run(info, spec, attempts).comparisons
         readings = readings_of(targets, job.id, spec.gate.revision, comparisons, attempts)
-        return Step(question, dict(readings))
+        return SearchStep(question, dict(readings))
 
     def _bundle(self, question: Question, targets: list[Target]) -> Bundle:
         request, threshold = self._today.run.request, question.threshold

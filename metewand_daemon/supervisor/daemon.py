@@ -57,7 +57,7 @@ from metewand_daemon.supervisor.server.queries import Queries
 from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Listener, Session, local_user
 from metewand_daemon.supervisor.server.transfers import Transfers
-from metewand_daemon.supervisor.server.turns import Turns
+from metewand_daemon.supervisor.server.turns import TurnJoining
 from metewand_daemon.supervisor.state.directory import StateDir, claim_socket
 from metewand_daemon.supervisor.systemd import Notifier
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
@@ -223,7 +223,7 @@ class Daemon:
             ),
             Cleaner(state_dir, database, blobs, logs, environments, queue, sharing),
             replacement,
-            Turns(machine, lock, self._id),
+            TurnJoining(machine, lock, self._id),
             spawn,
             self._ask_to_stop,
         )

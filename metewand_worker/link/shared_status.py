@@ -30,7 +30,7 @@ class Phase(enum.IntEnum):
     CONVERT = 3
 
 
-class Reading(NamedTuple):
+class WorkerStatus(NamedTuple):
     tasks_started: int
     phase: int
     phase_started_ns: int
@@ -46,8 +46,8 @@ def create(directory: str | os.PathLike[str]) -> int:
         return os.dup(file.fileno())
 
 
-def read(descriptor: int) -> Reading:
-    return Reading(*_LAYOUT.unpack(os.pread(descriptor, _LAYOUT.size, 0)))
+def read(descriptor: int) -> WorkerStatus:
+    return WorkerStatus(*_LAYOUT.unpack(os.pread(descriptor, _LAYOUT.size, 0)))
 
 
 class SharedStatus:

@@ -20,7 +20,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from metewand_worker.lending import LENT
-from metewand_worker.loading.sources import Provenance, Sources
+from metewand_worker.loading.sources import SideProvenance, Sources
 
 OWN_PACKAGES = ("metewand_worker", "metewand_daemon")
 OWN_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -77,7 +77,7 @@ class SnapshotFinder:
         for name in LENT:  # which boot.py may take from beside this package, or from uv's build
             self.allow(f"{OWN_DIRECTORY}/../{name}")
         self.allow(sys.modules["msgspec"].__path__[0])
-        self._provenance = sources.provenance or Provenance()
+        self._provenance = sources.provenance or SideProvenance()
         self._own = frozenset(self._provenance.modules)
         self.absent = frozenset(self._provenance.absent)
         for library in (OWN_DIRECTORY, os.path.dirname(os.__file__), *sources.libraries):

@@ -16,7 +16,7 @@ class Script(Struct, frozen=True):
     runs_first: bool  # before any task, rather than once something names it
 
 
-class Provenance(Struct, frozen=True, omit_defaults=True):
+class SideProvenance(Struct, frozen=True, omit_defaults=True):
     """What a worker insists on, so that a snapshot of one revision can run no other's code."""
 
     root: str = "/"  # modules that lie elsewhere are imported in place
@@ -49,7 +49,7 @@ class Sources(Struct, frozen=True, omit_defaults=True):
     # if it hasn't changed since.
     taken: tuple[str, int] | None = None
     script: Script | None = None
-    provenance: Provenance | None = None
+    provenance: SideProvenance | None = None
 
 
 # In the place of a module: the function is the call's first argument, and its name is only shown.

@@ -28,7 +28,7 @@ def watch(data: Any, *owners: object) -> Callable[[], bool]:
     def take_checksum() -> int | None:
         checksum, inputs = _Checksum(), [data, *(getattr(*place, None) for place in attributes)]
         try:
-            _Pickler(checksum, pickle.HIGHEST_PROTOCOL).dump(inputs)
+            _ChecksumPickler(checksum, pickle.HIGHEST_PROTOCOL).dump(inputs)
         except Exception:  # they hold a generator or a file, or are nested too deeply
             return None
         return checksum.value
@@ -46,7 +46,7 @@ class _Checksum:
         self.value = zlib.crc32(pickle.PickleBuffer(data).raw(), self.value)
 
 
-class _Pickler(pickle.Pickler):
+class _ChecksumPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Stands in for code and resources, such as a lock, so that what holds them is seen."""
         if value is int or isinstance(value, Iterator):

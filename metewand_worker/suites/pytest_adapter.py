@@ -38,7 +38,7 @@ def serve(suite: Suite, orders: Orders) -> None:
     with tempfile.TemporaryDirectory() as scratch, open(f"{scratch}/stderr", "w+") as said:
         with contextlib.redirect_stderr(said):
             run_pytest(
-                ["-k", "", f"--rootdir={suite.root}", *suite.paths], _Server(orders), scratch
+                ["-k", "", f"--rootdir={suite.root}", *suite.paths], _OrderServer(orders), scratch
             )
         said.seek(0)
         raise missing("the suite", said.read())
@@ -149,7 +149,7 @@ class _Lister(_Plugin):
         return None if group is None else str(group)
 
 
-class _Server(_Plugin):
+class _OrderServer(_Plugin):
     def __init__(self, orders: Orders) -> None:
         super().__init__()
         self._orders = orders

@@ -7,7 +7,7 @@ import pytest
 from metewand_daemon.analysis.explanation.matching import Diff, match
 from metewand_daemon.analysis.explanation.shares import Difference, Setting
 from metewand_worker.measuring.profiling.profile import Function, Profile
-from metewand_worker.measuring.profiling.sampler import Frame, dispersion
+from metewand_worker.measuring.profiling.sampler import StackFrame, dispersion
 from metewand_worker.measuring.profiling.stacks import function_of
 
 BEFORE = """\
@@ -60,7 +60,7 @@ def functions_in(path, source, file="/lib.py"):
     codes, found = [compile(source, str(path), "exec")], set()
     for code in codes:
         codes += [it for it in code.co_consts if hasattr(it, "co_code")]
-        function = function_of(Frame(str(path), code.co_qualname, code.co_firstlineno))
+        function = function_of(StackFrame(str(path), code.co_qualname, code.co_firstlineno))
         if function.name not in ("<module>", "Box", "Bag"):
             found.add(Function(file, function.name, function.line, function.last_line, "own"))
     return found
@@ -161,7 +161,7 @@ def test_neither_chance_nor_an_imprecise_ratio_is_blamed_on_unchanged_functions(
 
 
 def test_samples_that_came_in_bursts_count_for_less():
-    chance, stacks = Random(1), [(Frame("lib.py", name, 1),) for name in "abcdef"]
+    chance, stacks = Random(1), [(StackFrame("lib.py", name, 1),) for name in "abcdef"]
     independent = chance.choices(stacks, k=1000)
     in_bursts = [stack for stack in independent[:200] for _ in range(5)]
     assert dispersion(independent, calls=1000) < 1.5

@@ -27,7 +27,7 @@ class Diff:
         return self.moved.get(above, 0) + line - above
 
 
-class Pair(NamedTuple):
+class MatchedFunction(NamedTuple):
     """One function on both sides, or on the only one where it ran."""
 
     before: Function | None
@@ -43,7 +43,7 @@ class Pair(NamedTuple):
 
 def match(
     before: Iterable[Function], after: Iterable[Function], diffs: Mapping[str, Diff]
-) -> list[Pair]:
+) -> list[MatchedFunction]:
     """Pairs the functions that ran. `diffs` has the files that differ between two revisions."""
     olds, news = set(before), set(after)
     edited_olds = {it for it in olds if it.file in diffs and _lacks(it, diffs[it.file].moved)}
@@ -51,7 +51,7 @@ def match(
     pairs = []
 
     def pair(old: Function | None, new: Function | None) -> None:
-        pairs.append(Pair(old, new, old in edited_olds or new in edited_news))
+        pairs.append(MatchedFunction(old, new, old in edited_olds or new in edited_news))
         olds.difference_update([old])
         news.difference_update([new])
 
@@ -77,8 +77,8 @@ def match(
             pair(old, new)
     return [
         *pairs,
-        *(Pair(it, None, it in edited_olds) for it in olds),
-        *(Pair(None, it, it in edited_news) for it in news),
+        *(MatchedFunction(it, None, it in edited_olds) for it in olds),
+        *(MatchedFunction(None, it, it in edited_news) for it in news),
     ]
 
 

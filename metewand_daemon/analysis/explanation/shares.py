@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from metewand_daemon.analysis.explanation.matching import Diff, Pair, match
+from metewand_daemon.analysis.explanation.matching import Diff, MatchedFunction, match
 from metewand_daemon.analysis.explanation.results import Flame, FunctionShare
 from metewand_worker.measuring.profiling.profile import Function, Profile
 
@@ -18,9 +18,9 @@ MOST_FUNCTIONS = 10
 _STANDARD_ERRORS = 2.5  # of the sampling, that a function's difference must exceed
 
 # Whatever the benchmark calls that has no Python frame, with the loop around it.
-_ITSELF = Pair(None, Function("", "(the benchmark's own call)", 0, 0, "own"), False)
+_ITSELF = MatchedFunction(None, Function("", "(the benchmark's own call)", 0, 0, "own"), False)
 
-Path = tuple[Pair, ...]
+Path = tuple[MatchedFunction, ...]
 
 
 class Setting(NamedTuple):
@@ -32,10 +32,12 @@ class Setting(NamedTuple):
     root: str  # that files are given from
 
 
-class _Side:
+class _SideProfile:
     """One side's profiles together, with each function replaced by its pair."""
 
-    def __init__(self, profiles: Sequence[Profile], pairs: Mapping[Function | None, Pair]) -> None:
+    def __init__(
+        self, profiles: Sequence[Profile], pairs: Mapping[Function | None, MatchedFunction]
+    ) -> None:
         samples: defaultdict[Path, float] = defaultdict(float)
         counts = defaultdict(list)
         for profile in profiles:
@@ -49,7 +51,7 @@ class _Side:
         # One that was sampled and never counted ran in another thread, or only now and then.
         self._calls = {pair: sum(own) / len(profiles) or None for pair, own in counts.items()}
 
-    def calls(self, pair: Pair) -> float | None:
+    def calls(self, pair: MatchedFunction) -> float | None:
         calls = None if pair is _ITSELF else self._calls.get(pair, 0)
         return round(calls) if calls and math.isclose(calls, round(calls)) else calls
 
@@ -71,9 +73,9 @@ class Difference:
     ) -> None:
         self._setting = setting
         pairs = match(_functions_in(baseline), _functions_in(subject), setting.diffs)
-        self._before = _Side(baseline, {it.before: it for it in pairs})
-        self._after = _Side(subject, {it.after: it for it in pairs})
-        self._owned: defaultdict[Pair, list[float]] = defaultdict(lambda: [0, 0])
+        self._before = _SideProfile(baseline, {it.before: it for it in pairs})
+        self._after = _SideProfile(subject, {it.after: it for it in pairs})
+        self._owned: defaultdict[MatchedFunction, list[float]] = defaultdict(lambda: [0, 0])
         for index, side in enumerate((self._before, self._after)):
             for path, part in side.parts.items():
                 self._owned[self._owner(path)][index] += part
@@ -109,7 +111,7 @@ class Difference:
         before, after = self._before.parts, self._after.parts
         return [(it, before.get(it, 0), self._ratio * after.get(it, 0)) for it in before | after]
 
-    def _owner(self, path: Path) -> Pair:
+    def _owner(self, path: Path) -> MatchedFunction:
         """Charges a library's time to its caller, since both sides have the same library.
 
         Two implementations differ anyway, so for them the library's function says more.
@@ -142,7 +144,7 @@ class Difference:
         weights = error**2, ((high - low) / 4) ** 2  # each by the other's variance
         return math.exp(fmean((math.log(ratio), theirs), weights))
 
-    def _row(self, share: float, pair: Pair) -> FunctionShare:
+    def _row(self, share: float, pair: MatchedFunction) -> FunctionShare:
         return FunctionShare(
             function=pair.shown.name,
             file=self._file_of(pair),
@@ -154,9 +156,9 @@ class Difference:
             changed_caller=None if pair.changed else self._changed_caller(pair),
         )
 
-    def _changed_caller(self, pair: Pair) -> str | None:
+    def _changed_caller(self, pair: MatchedFunction) -> str | None:
         """Names the nearest changed caller under which most of a function's difference lies."""
-        under: defaultdict[Pair | None, float] = defaultdict(float)
+        under: defaultdict[MatchedFunction | None, float] = defaultdict(float)
         for path, before, after in self._times():
             if pair in path and self._owner(path) == pair:
                 callers = reversed(path[: path.index(pair)])
@@ -165,7 +167,7 @@ class Difference:
         caller = max(under, key=lambda it: sign * under[it], default=None)
         return caller.shown.name if caller else None
 
-    def _file_of(self, pair: Pair) -> str:
+    def _file_of(self, pair: MatchedFunction) -> str:
         return pair.shown.file.removeprefix(self._setting.root.rstrip("/") + "/")
 
 

@@ -24,7 +24,7 @@ from metewand_daemon.analysis.search.steps import (
     Question,
     Reading,
     SearchMachine,
-    Step,
+    SearchStep,
     probe,
 )
 from metewand_daemon.analysis.search.wording import short
@@ -39,7 +39,11 @@ Line = Sequence[str]  # commits, each a child of the one before
 
 class Bisector(SearchMachine[Bisection]):
     def __init__(
-        self, graph: CommitGraph, benchmarks: Iterable[str], threshold: float, steps: Iterable[Step]
+        self,
+        graph: CommitGraph,
+        benchmarks: Iterable[str],
+        threshold: float,
+        steps: Iterable[SearchStep],
     ) -> None:
         self._graph, self._threshold = graph, threshold
         self._each = {name: _BenchmarkBisector(graph, name, threshold) for name in benchmarks}

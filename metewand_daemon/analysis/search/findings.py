@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from metewand_daemon.analysis.search.graph import Commit
+from metewand_daemon.analysis.search.graph import CommitNode
 
 Interval = tuple[float, float]
 
@@ -48,7 +48,7 @@ class Bisection(Struct, frozen=True, kw_only=True, tag="bisect", tag_field="kind
     notes: list[str] = []
 
 
-class Point(Struct, frozen=True):
+class HistoryPoint(Struct, frozen=True):
     commit: str
     ratio: float | None  # None where the benchmark doesn't run
     interval: Interval | None
@@ -59,14 +59,14 @@ class Timeline(Struct, frozen=True, kw_only=True):
 
     benchmark: str
     against: str | None  # the common revision; None if it runs at neither end
-    points: list[Point]
+    points: list[HistoryPoint]
     problem: str | None = None  # why the newest point that lacks an interval does
 
 
 class History(Struct, frozen=True, kw_only=True, tag="history", tag_field="kind"):
     threshold: float
     revisions: list[str]
-    commits: dict[str, Commit]  # of the revisions
+    commits: dict[str, CommitNode]  # of the revisions
     series: list[Timeline]
     steps: list[Culprit]
     notes: list[str] = []

@@ -5,7 +5,7 @@ from collections.abc import Container
 from msgspec import Struct
 
 
-class Commit(Struct, frozen=True):
+class CommitNode(Struct, frozen=True):
     parents: list[str]
     subject: str
     date: str  # of committing, as YYYY-MM-DD
@@ -17,7 +17,7 @@ class CommitGraph(Struct, frozen=True):
 
     start: str
     end: str
-    commits: dict[str, Commit]
+    commits: dict[str, CommitNode]
 
     def main_line(self) -> list[str]:
         """Lists the commits from `start` to `end`, by first parents wherever those lead there."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import NormalDist
 
 from metewand_daemon.analysis.estimate import ERROR_RATE
-from metewand_daemon.analysis.search.findings import Culprit, History, Point, Timeline
+from metewand_daemon.analysis.search.findings import Culprit, History, HistoryPoint, Timeline
 from metewand_daemon.analysis.search.graph import CommitGraph
 from metewand_daemon.analysis.search.steps import (
     Asking,
@@ -16,7 +16,7 @@ from metewand_daemon.analysis.search.steps import (
     Question,
     Reading,
     SearchMachine,
-    Step,
+    SearchStep,
     probe,
 )
 
@@ -35,7 +35,7 @@ class Historian(SearchMachine[History]):
         revisions: Sequence[str],
         benchmarks: Iterable[str],
         threshold: float,
-        steps: Sequence[Step],
+        steps: Sequence[SearchStep],
     ) -> None:
         self._graph, self._revisions, self._threshold = graph, revisions, threshold
         self._common = {
@@ -79,7 +79,7 @@ class Historian(SearchMachine[History]):
         return Timeline(
             benchmark=name,
             against=self._common.get(name),
-            points=[Point(commit, it.ratio, it.interval) for commit, it in readings],
+            points=[HistoryPoint(commit, it.ratio, it.interval) for commit, it in readings],
             problem=next((it.problem for _, it in reversed(readings) if not it.interval), None),
         )
 

@@ -35,7 +35,7 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     data: str | None = None  # identifies the dataset that was built
 
 
-class Step(Struct, frozen=True):
+class SearchStep(Struct, frozen=True):
     question: Question
     readings: dict[str, Reading]  # by benchmark
 
@@ -81,7 +81,7 @@ Findings = TypeVar("Findings")
 class SearchMachine(ABC, Generic[Findings]):
     """Says which step to take next, until every benchmark's search has ended."""
 
-    def __init__(self, searches: Mapping[str, Asking[None]], steps: Iterable[Step]) -> None:
+    def __init__(self, searches: Mapping[str, Asking[None]], steps: Iterable[SearchStep]) -> None:
         self._searches = searches
         self._known: dict[tuple[str, Purpose, str, str], Reading] = {}
         self._open: dict[str, Question] = {}
@@ -102,12 +102,12 @@ class SearchMachine(ABC, Generic[Findings]):
         sharing = {name: it for name, it in self._open.items() if _topic(it) == first}
         return min(sharing.values(), key=lambda it: it.threshold or 0), list(sharing)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: SearchStep) -> None:
         self._remember(step)
         for name, reading in step.readings.items():
             self._advance(name, reading)
 
-    def _remember(self, step: Step) -> None:
+    def _remember(self, step: SearchStep) -> None:
         for name, reading in step.readings.items():
             self._known[name, *_topic(step.question)] = reading
 

@@ -27,7 +27,7 @@ _READS_METADATA = re.compile(rb"importlib[._]metadata|importlib import metadata|
 
 
 @dataclass(frozen=True)
-class Install:
+class LocalInstall:
     """A distribution that was installed from the repository."""
 
     is_editable: bool
@@ -45,7 +45,7 @@ class Package:
     modules: dict[str, str]  # its top-level ones, with their paths
 
 
-def installs_from(setup: ImportSetup, root: str) -> dict[str, Install]:
+def installs_from(setup: ImportSetup, root: str) -> dict[str, LocalInstall]:
     """Returns what an interpreter has installed from directories below `root`, by directory."""
     found = {}
     for distribution in importlib.metadata.distributions(path=setup.sites):
@@ -54,7 +54,7 @@ def installs_from(setup: ImportSetup, root: str) -> dict[str, Install]:
         if "dir_info" in origin and is_within(directory := os.path.realpath(path), root):
             is_editable = origin["dir_info"].get("editable", False)
             files = () if is_editable else distribution.files or ()
-            found[directory] = Install(
+            found[directory] = LocalInstall(
                 is_editable,
                 is_compiled="Root-Is-Purelib: false" in (distribution.read_text("WHEEL") or ""),
                 modules=top_modules(map(str, files)),

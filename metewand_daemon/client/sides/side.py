@@ -15,7 +15,7 @@ from metewand_daemon.client.snapshots.local_code import module_name
 from metewand_daemon.client.snapshots.reader import FileReader, RevisionView, is_within
 from metewand_worker import boot
 from metewand_worker.lending import MSGSPEC_VARIABLE
-from metewand_worker.loading.sources import Provenance, Sources
+from metewand_worker.loading.sources import SideProvenance, Sources
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Side:
         """Has a snapshot's workers insist that the project's modules are this side's."""
         is_compiled = any(file.endswith(".so") for file in self.built)
         has_programs = any(is_within(file, self.programs) for file in self.built)
-        provenance = Provenance(
+        provenance = SideProvenance(
             root=self.root if is_whole else "/",
             modules=tuple(sorted(self.modules - {*map(module_name, sources.unimportable)})),
             absent=tuple(sorted(self.absent)),

@@ -12,7 +12,7 @@ from metewand_daemon.client import sides
 from metewand_daemon.client.bundle import Bundle
 from metewand_daemon.client.connection import Connection
 from metewand_daemon.client.suites.discovery import own_paths, suites_at
-from metewand_daemon.client.suites.listing import Selection, select
+from metewand_daemon.client.suites.listing import SelectedSuite, select
 from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.choices import apply_request
 from metewand_daemon.planning.encoding import decode_manifest, encode_manifest
@@ -68,7 +68,7 @@ def bundle_suites(request: RunRequest, connect: Callable[[], Connection]) -> Bun
     return sides.bundle_suite(request, connection, own_paths(suites, request.directory), describe)
 
 
-def _manifest_of(selections: Sequence[Selection], request: RunRequest) -> Manifest:
+def _manifest_of(selections: Sequence[SelectedSuite], request: RunRequest) -> Manifest:
     """Makes each benchmark an experiment of its own, but for those of one group."""
     members, timeouts = defaultdict(list), defaultdict(list)
     functions = {}

@@ -25,14 +25,14 @@ from metewand_worker.outcomes import describe_exit
 from metewand_worker.suites.model import Benchmark, Listing, Query
 
 
-class Selection(NamedTuple):
+class SelectedSuite(NamedTuple):
     """A suite, cut down to the files of the benchmarks that are wanted."""
 
     suite: Suite
     benchmarks: dict[str, Benchmark]  # by their names in the run
 
 
-def select(suites: Sequence[Found], request: RunRequest, side: Side) -> list[Selection]:
+def select(suites: Sequence[Found], request: RunRequest, side: Side) -> list[SelectedSuite]:
     """Lists the suites on one side, and refuses a request that would measure nothing."""
     listings = [_list(it, request, side) for it in suites]
     uses = Counter(it.name for listing in listings for it in listing.benchmarks)
@@ -50,7 +50,7 @@ def select(suites: Sequence[Found], request: RunRequest, side: Side) -> list[Sel
         if chosen:
             files = tuple(dict.fromkeys(it.file for it in chosen.values()))
             selections.append(
-                Selection(replace(found.suite, root=listing.root, paths=files), chosen)
+                SelectedSuite(replace(found.suite, root=listing.root, paths=files), chosen)
             )
     _require_some(request, listings, bool(selections))
     return selections

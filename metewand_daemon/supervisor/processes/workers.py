@@ -185,7 +185,7 @@ class Worker:
             os.rename(f"{self._outbox}/{os.path.basename(value.path)}", path)
         return Spilled(path, is_disposable)
 
-    def read_status(self) -> shared_status.Reading:
+    def read_status(self) -> shared_status.WorkerStatus:
         return shared_status.read(self._status)
 
     def open_result_log(self) -> None:

@@ -17,7 +17,7 @@ from metewand_daemon.supervisor.server.job_control import JobControl
 from metewand_daemon.supervisor.server.queries import Queries
 from metewand_daemon.supervisor.server.replacement import Replacement
 from metewand_daemon.supervisor.server.sessions import Session
-from metewand_daemon.supervisor.server.turns import Turns
+from metewand_daemon.supervisor.server.turns import TurnJoining
 from metewand_worker.outcomes import Failure
 
 MAX_REQUESTS_UNDER_WAY = 4096
@@ -38,7 +38,7 @@ class Handlers:
         calls: ExecutorCalls,
         cleaner: Cleaner,
         replacement: Replacement,
-        turns: Turns,
+        turns: TurnJoining,
         spawn: Spawn,
         stop: Callable[[str], None],
     ) -> None:

@@ -26,7 +26,7 @@ _IN_ANOTHER_DAEMON = (
 )
 
 
-class Turns:
+class TurnJoining:
     def __init__(self, jobs: Jobs, lock: MachineLock, daemon_id: str) -> None:
         self._jobs = jobs
         self._lock = lock

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from metewand_worker.measuring.profiling.sampler import Frame
+from metewand_worker.measuring.profiling.sampler import StackFrame
 from metewand_worker.measuring.profiling.stacks import COMPREHENSIONS, is_harness, timed_part
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -19,7 +19,7 @@ _RESUMED_AFTER = 0b11  # in the argument of RESUME: what was left, or 0 at the f
 
 
 @contextmanager
-def counting_calls(counts: Counter[Frame]) -> Iterator[None]:
+def counting_calls(counts: Counter[StackFrame]) -> Iterator[None]:
     """Adds this thread's calls to `counts`."""
     seen: Counter[tuple[str, str, int]] = Counter()
     is_timed, entered_from = False, None
@@ -42,10 +42,10 @@ def counting_calls(counts: Counter[Frame]) -> Iterator[None]:
         yield
     finally:
         sys.settrace(before)
-    calls = {Frame(*it): count for it, count in seen.items() if count}
+    calls = {StackFrame(*it): count for it, count in seen.items() if count}
     counts.update({it: calls[it] for it in calls if not it.name.endswith(COMPREHENSIONS)})
 
 
-def _frame_of(frame: FrameType) -> Frame:
+def _frame_of(frame: FrameType) -> StackFrame:
     code = frame.f_code
-    return Frame(code.co_filename, code.co_qualname, code.co_firstlineno)
+    return StackFrame(code.co_filename, code.co_qualname, code.co_firstlineno)

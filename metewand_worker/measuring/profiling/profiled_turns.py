@@ -13,7 +13,7 @@ from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring.profiling import stacks
 from metewand_worker.measuring.profiling.counter import counting_calls
 from metewand_worker.measuring.profiling.profile import SAMPLED_SECONDS, Function, Profile
-from metewand_worker.measuring.profiling.sampler import Frame, Sampler, Stack, dispersion
+from metewand_worker.measuring.profiling.sampler import Sampler, Stack, StackFrame, dispersion
 from metewand_worker.measuring.resource_usage import ResourceUsage
 from metewand_worker.measuring.stopwatch import Span
 from metewand_worker.measuring.turns import Turns
@@ -34,7 +34,7 @@ class ProfiledTurns(Turns):
         super().__init__(link.exchange, status, usage)
         self._program = program
         self._sampler: Sampler | None = None
-        self._counts = Counter[Frame]()
+        self._counts = Counter[StackFrame]()
         self._counted_calls = self._spent_ns = 0
 
     def take(self, make_calls: MakeCalls, most: int = sys.maxsize) -> None:

@@ -23,13 +23,13 @@ _MOST_STRETCHES = 10
 _FEWEST_IN_A_STRETCH = 10  # calls, and samples
 
 
-class Frame(Struct, frozen=True):
+class StackFrame(Struct, frozen=True):
     file: str
     name: str  # qualified
     line: int  # the function's first
 
 
-Stack = tuple[Frame, ...]  # the outermost first
+Stack = tuple[StackFrame, ...]  # the outermost first
 
 
 class _Thread(Struct):
@@ -37,7 +37,7 @@ class _Thread(Struct):
 
 
 class _Shared(Struct):
-    frames: list[Frame]
+    frames: list[StackFrame]
 
 
 class _Speedscope(Struct):

@@ -12,7 +12,7 @@ from types import CodeType
 from metewand_worker.loading import importer
 from metewand_worker.loading.finders import OWN_DIRECTORY, is_installed
 from metewand_worker.measuring.profiling.profile import Function, Origin
-from metewand_worker.measuring.profiling.sampler import Frame, Stack
+from metewand_worker.measuring.profiling.sampler import Stack, StackFrame
 
 COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
@@ -69,7 +69,7 @@ def with_threads(own: Mapping[Stack, float], others: Mapping[Stack, float]) -> d
 
 
 @functools.cache
-def function_of(frame: Frame) -> Function:
+def function_of(frame: StackFrame) -> Function:
     """Names a frame's function. A comprehension counts as part of the function around it."""
     file, origin = _locate(frame.file)
     if not (code := _codes_in(frame.file).get((frame.name, frame.line))):
@@ -78,7 +78,7 @@ def function_of(frame: Frame) -> Function:
     return Function(file, code.co_qualname, code.co_firstlineno, last_line, origin)
 
 
-def _is_in(frame: Frame, standard_files: tuple[str, ...]) -> bool:
+def _is_in(frame: StackFrame, standard_files: tuple[str, ...]) -> bool:
     file, origin = _locate(frame.file)
     return origin == "standard" and file in standard_files
 

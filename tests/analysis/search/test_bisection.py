@@ -3,7 +3,7 @@
 import pytest
 
 from metewand_daemon.analysis.search.bisection import Bisector
-from metewand_daemon.analysis.search.steps import Reading, Step
+from metewand_daemon.analysis.search.steps import Reading, SearchStep
 from metewand_daemon.analysis.search.wording import remarks
 from tests.analysis.search import worlds
 from tests.analysis.search.worlds import THRESHOLD, World
@@ -93,7 +93,7 @@ def test_a_benchmark_is_searched_as_far_as_it_runs():
 def test_a_step_that_ends_unsure_is_neither_the_same_nor_a_culprit():
     machine = Bisector(World(8).graph(), ["work"], THRESHOLD, [])
     question, _ = machine.next_step()
-    machine.add(Step(question, {"work": Reading("1", 1.1, (0.9, 1.3))}))
+    machine.add(SearchStep(question, {"work": Reading("1", 1.1, (0.9, 1.3))}))
 
     assert machine.next_step() is None
     assert machine.findings().benchmarks[0].outcome == "inconclusive"

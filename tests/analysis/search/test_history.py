@@ -4,7 +4,7 @@ import html
 
 from metewand_daemon.analysis.markdown import join_blocks
 from metewand_daemon.analysis.report.search_page import render_search_report
-from metewand_daemon.analysis.search.graph import Commit
+from metewand_daemon.analysis.search.graph import CommitNode
 from metewand_daemon.analysis.search.history import Historian, spread_over
 from metewand_daemon.analysis.search.wording import blocks_of
 from metewand_daemon.cli.rendering.findings import chart
@@ -85,7 +85,7 @@ def test_noise_seldom_makes_a_step_in_a_long_flat_history():
 def test_subjects_tags_and_names_stay_text():
     markup = "<script>alert(1)</script> $x^$ | *bold*"
     world = World(3)
-    world.commits["2"] = Commit(["1"], markup, "2020-01-01", ["<b>$v^$"])
+    world.commits["2"] = CommitNode(["1"], markup, "2020-01-01", ["<b>$v^$"])
     world.factors = {markup: {"2": 2}}
 
     for findings in history_of(world), world.bisect():

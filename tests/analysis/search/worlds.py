@@ -5,8 +5,8 @@ import random
 from collections import Counter
 
 from metewand_daemon.analysis.search.bisection import Bisector
-from metewand_daemon.analysis.search.graph import Commit, CommitGraph
-from metewand_daemon.analysis.search.steps import Reading, Step
+from metewand_daemon.analysis.search.graph import CommitGraph, CommitNode
+from metewand_daemon.analysis.search.steps import Reading, SearchStep
 
 THRESHOLD = 0.05
 
@@ -16,7 +16,7 @@ class World:
 
     def __init__(self, length=0, seed=0, noise=0.0):
         self.random, self.noise = random.Random(seed), noise
-        self.commits = {"0": Commit([], "Begin", "2020-01-01")}
+        self.commits = {"0": CommitNode([], "Begin", "2020-01-01")}
         self.factors = {"work": {}}  # by benchmark, then by commit
         self.broken = set()
         self.steps = []
@@ -25,7 +25,7 @@ class World:
 
     def add(self, *parents):
         name = str(len(self.commits))
-        self.commits[name] = Commit(list(parents), f"Change {name}", "2020-01-01")
+        self.commits[name] = CommitNode(list(parents), f"Change {name}", "2020-01-01")
         self._ancestors[name] = 1 << int(name)
         for parent in parents:
             self._ancestors[name] |= self._ancestors[parent]
@@ -44,7 +44,9 @@ class World:
     def take_steps(self, machine, most=10_000):
         while (step := machine.next_step()) and most:
             question, names = step
-            self.steps.append(Step(question, {it: self._compare(question, it) for it in names}))
+            self.steps.append(
+                SearchStep(question, {it: self._compare(question, it) for it in names})
+            )
             machine.add(self.steps[-1])
             most -= 1
         return machine.findings()

@@ -14,7 +14,7 @@ from metewand_daemon.client.sides import interpreters, maker, python_for, subjec
 from metewand_daemon.errors import BuildFailed, UsageError
 from metewand_daemon.protocol.machine_lock import MachineLock
 from metewand_daemon.protocol.run_request import RunRequest, make_request
-from metewand_worker.loading.sources import Provenance
+from metewand_worker.loading.sources import SideProvenance
 from tests.repositories import commit_all, git, sibling_environment
 from tests.worker.snapshot_runner import Failed, run, snapshot_entry, write
 
@@ -234,7 +234,7 @@ def test_a_worker_takes_the_projects_modules_from_its_side_or_fails(tmp_path):
     def outcome(body, **provenance):
         write(root, {"bench.py": f"def f():\n    {body}"})
         snapshot = snapshot_entry("bench.py:f", root, in_place=False)
-        sources = replace(snapshot.sources, provenance=Provenance(**provenance))
+        sources = replace(snapshot.sources, provenance=SideProvenance(**provenance))
         return run(snapshot._replace(sources=sources), tmp_path / "state")
 
     assert outcome("import lib; return 1", modules=("lib",), abi=EXTENSION_SUFFIXES[0]) == 1
