@@ -16,10 +16,10 @@ _COPYING_BUDGET_NS = 200_000_000  # where each call needs fresh data, which is m
 _MAX_GROWTH = 100
 
 
-async def calibrate(run: PreparedRun, workers: WorkerGroup) -> dict[str, int]:
-    """Gives the counts by candidate. One that fails gets 1, and its attempts will show why."""
+def works_to_calibrate(run: PreparedRun) -> dict[str, Work]:
+    """Gives one work of each candidate that needs a count. Paired order chooses its own."""
     entries, instances = run.manifest.implementations, instances_of(run.setup)
-    loops: dict[str, int] = {}
+    works: dict[str, Work] = {}
     for experiment in run.plan.experiments:
         if (
             experiment.policy.timing_scope == "cold_end_to_end"
@@ -37,12 +37,13 @@ async def calibrate(run: PreparedRun, workers: WorkerGroup) -> dict[str, int]:
         )
         for slot in schedule(once, instances):
             candidate = slot.specification.candidate.id
-            if candidate not in loops:
-                loops[candidate] = await _calibrate(run, workers, run.describe(experiment, slot))
-    return loops
+            if candidate not in works:
+                works[candidate] = run.describe(experiment, slot)
+    return works
 
 
-async def _calibrate(run: PreparedRun, workers: WorkerGroup, work: Work) -> int:
+async def calibrate(run: PreparedRun, workers: WorkerGroup, work: Work) -> int:
+    """Gives a work's count. One that fails gets 1, and its attempts will show why."""
     lane = LaneProcesses(0, run, workers, lambda _: 0)
     loops = 2  # even for a slow function, so that its first call is kept apart as its rivals' are
     try:

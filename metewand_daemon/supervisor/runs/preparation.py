@@ -19,7 +19,7 @@ from metewand_daemon.supervisor.checkouts import Checkouts
 from metewand_daemon.supervisor.pools.callers import Caller
 from metewand_daemon.supervisor.processes.workers import Workers
 from metewand_daemon.supervisor.runs.built_code import prefer_build
-from metewand_daemon.supervisor.runs.calibration import calibrate
+from metewand_daemon.supervisor.runs.calibration import calibrate, works_to_calibrate
 from metewand_daemon.supervisor.runs.check import Checker
 from metewand_daemon.supervisor.runs.datasets import Datasets
 from metewand_daemon.supervisor.runs.planned_run import PlannedRun, plan_run
@@ -149,8 +149,11 @@ async def _settle(
                 )
     await datasets.lay_out(built)
     setup = RunSetup(environments=installed, datasets=built)
-    status.activity = "its loop counts to be calibrated"
-    return replace(setup, loops=await calibrate(PreparedRun.of(run, setup, datasets), workers))
+    prepared, loops = PreparedRun.of(run, setup, datasets), {}
+    for candidate, work in works_to_calibrate(prepared).items():
+        status.activity = "its loop counts to be calibrated"
+        loops[candidate] = await calibrate(prepared, workers, work)
+    return replace(setup, loops=loops)
 
 
 def _changes_between(before: Mapping[str, Installed], now: Mapping[str, Installed]) -> list[str]:
