@@ -214,5 +214,5 @@ def _on_first_calls(one: Comparison, names: Names) -> Iterator[str]:
     if first and later and min(first / later / rival_gain, lead) > _NOTABLE_WARMING:
         yield (
             f"{name} took {format_time(first)} for its first call. The verdict is "
-            f"about the later calls, of {format_time(later)}, which may only read a cached result."
+            "about the later calls, which may only read a cached result."
         )
