@@ -55,9 +55,10 @@ class _Coordinator:
 
     def search(self) -> None:
         machine, memory = self._new_machine(), self._memory
+        _log_again(memory.steps[memory.inherited :])
         while upcoming := machine.next_step():
             question, names = upcoming
-            label = f"step {len(memory.steps) - memory.inherited + 1}, {_sides_of(question)}"
+            label = _label(len(memory.steps) - memory.inherited + 1, question)
             what = names[0] if len(names) == 1 else format_count(len(names), "benchmark")
             self._deliver(machine.findings(), f"{label}: {what}")
             machine.add(step := self._runner.take(question, names, label))
@@ -92,9 +93,17 @@ class _Coordinator:
         self._connection.tell(requests.Deliver(job=self._job, delivery=delivery))
 
 
-def _sides_of(question: Question) -> str:
+def _label(number: int, question: Question) -> str:
     against = "itself" if question.revision == question.against else short(question.against)
-    return f"{short(question.revision)} against {against}"
+    return f"step {number}, {short(question.revision)} against {against}"
+
+
+def _log_again(steps: list[SearchStep]) -> None:
+    """Lists the steps of an earlier coordinator, whose output a crash of the daemon loses."""
+    if steps:
+        print("The search continues. Its steps, from the first:")
+    for number, step in enumerate(steps, 1):
+        _log(_label(number, step.question), step)
 
 
 def _log(label: str, step: SearchStep) -> None:

@@ -63,6 +63,7 @@ def test_a_bisection_outlives_its_daemon_and_the_working_tree(farm):
     assert [it.job for it in client.jobs()] == [job]
     assert (farm.project / ".git/index").read_bytes() == index
     assert f"{guilty[:10]} Nap <b>longer</b>" in farm.cli("compare").stdout
+    assert farm.cli("logs").stdout.count("Step ") == 4
     assert client.clean("0s").jobs == 5
     assert not list((farm.state / "blobs").iterdir())
 
