@@ -26,7 +26,7 @@ def findings_so_far(job: Job) -> Bisection | History:
 
 
 def show_findings(findings: Bisection | History) -> None:
-    if isinstance(findings, History):
+    if isinstance(findings, History) and any(it.against for it in findings.series):
         _show_charts(findings)
     show_blocks(wording.blocks_of(findings))
 
