@@ -1,11 +1,15 @@
 """An explanation as data. As JSON, without its flames, this is the result of `explain`."""
 
+import re
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from metewand_daemon.analysis.blocks import Block, Column, Grid, Paragraph, figures
+from metewand_daemon.analysis.search.wording import short
 from metewand_daemon.analysis.units import UNKNOWN, format_percent, format_ratio, format_value
 
+_HASH = re.compile("[0-9a-f]{40,64}")
 _NOTHING_CHANGED = "No benchmark was found faster or slower, so there is nothing to explain."
 _DISTURBED = (
     "The machine was busy during the profiling, so the shares are rough. "
@@ -50,7 +54,8 @@ class Explained(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def heading(self) -> str:
-        against = f"at {self.commit[:10]}" if self.commit else f"against {self.baseline}"
+        baseline = short(self.baseline) if _HASH.fullmatch(self.baseline) else self.baseline
+        against = f"at {short(self.commit)}" if self.commit else f"against {baseline}"
         return f"{self.benchmark}: {format_ratio(self.ratio)} {against}"
 
     def columns(self) -> list[Column]:
