@@ -28,7 +28,6 @@ from metewand_worker.values import spill
 # Copies are made a few at a time: enough to share a reading of the clock, and to stay in the cache.
 _BATCH_BYTES = 32 << 10
 _BATCH_COPIES = 128
-_REPEATABLE_NS = 2_000_000_000  # a longer call is made again only if the order says so
 
 
 def call_untimed(method: Callable[..., Any], *arguments: Any) -> Any:
@@ -62,7 +61,6 @@ class TimedCalls:
         self.left_thread_working = False
         self.memory_bytes: int | None = None
         self._meter: MemoryMeter | None = None
-        self._needs_weighing = order.weighs
         is_timed = methods.prepare and order.timing_scope != "execute_only"
         self._profiles_prepare = bool(order.profiler and is_timed)  # so it precedes every call
 
@@ -96,7 +94,7 @@ class TimedCalls:
 
     def weigh_if_needed(self) -> None:
         """Makes one more call on fresh inputs, with `prepare` if that is timed, for its memory."""
-        if not self._needs_weighing:
+        if not self._order.weighs:
             return
         methods = self._methods
         counts_prepare = self._order.timing_scope != "execute_only"
@@ -120,9 +118,8 @@ class TimedCalls:
 
     def _read_meter(self) -> None:
         if self._meter:
-            self.memory_bytes = self._meter.read()
-            is_quick = self.preparing.plus(self.first_call).wall_ns < _REPEATABLE_NS
-            self._needs_weighing = is_quick and self._meter.is_doubtful()
+            added = self._meter.read()
+            self.memory_bytes = None if self._meter.is_doubtful() else added
 
     def _loop(self, stopwatch: Stopwatch, usage: ResourceUsage, turns: Turns | None) -> None:
         """Makes the first call, and then the others: in turns, or else all at once."""

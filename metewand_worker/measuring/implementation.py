@@ -44,11 +44,12 @@ class LoadedImplementation:
         calls = TimedCalls(for_order(self._methods, order), order, self._status)
         gc.collect()  # so that earlier garbage isn't collected on this attempt's clock
         if (inputs := (order.data, order.context)) != self._last_inputs:
-            if not (order.weighs or order.takes_turns):
-                if self._last_inputs:
-                    return_freed_memory()
-                calls.meter_first_call()
-            self._last_inputs, self._memory_bytes = inputs, None
+            self._memory_bytes = None
+        if self._memory_bytes is None and not (order.weighs or order.takes_turns):
+            if self._last_inputs:
+                return_freed_memory()
+            calls.meter_first_call()
+        self._last_inputs = inputs
         usage = ResourceUsage(order.helper_pids)
         turns = turns_for(order, link, self._status, usage) if order.takes_turns else None
         with blamed_on("implementation_failure"):

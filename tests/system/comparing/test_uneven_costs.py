@@ -1,6 +1,7 @@
 """Verdicts on real processes whose calls don't all cost the same."""
 
 import csv
+import re
 
 import pytest
 
@@ -40,9 +41,10 @@ def test_the_gate_does_not_pass_a_function_that_is_slow_every_seventh_time(farm,
     change(bench, STEADY.format(seconds=0.01), uneven)
     done = farm.cli("run", "--against", "HEAD", "--fail-if-slower", "20%", status=None)
     assert done.returncode in (1, 6)
-    assert "Mean" in done.stdout
     (one,) = farm.json("compare")["comparisons"]
     assert one["mean_ns"] > 38e6
+    _, after = re.findall(r"([\d.]+) ms", done.stdout)[:2]
+    assert float(after) > 38
 
 
 def test_rare_slow_calls_of_the_baseline_fail_no_gate(farm, bench):
@@ -101,7 +103,7 @@ def test_a_python_caller_is_refused_what_the_command_is(bench):
     change(bench, STEADY.format(seconds=0), STEADY.format(seconds=0), repetitions=2)
     with pytest.raises(ManifestError, match=r"too few blocks.*measurement-repetitions"):
         bench.client.run(against="HEAD")
-    with pytest.raises(UsageError, match="such as 5%"):
+    with pytest.raises(UsageError, match="as in 5%"):
         bench.client.run(against="HEAD", fail_if_slower=0.05)
     with pytest.raises(UsageError, match="against"):
         bench.client.run(fail_if_slower="5%")
@@ -115,7 +117,7 @@ def test_a_run_that_could_not_start_has_no_verdicts_to_wait_for(bench):
     assert job.verdicts(wait=False).comparisons == []
 
 
-@pytest.mark.parametrize("name", ["x.pdf", "x.SVG", "x.html.gz"])
+@pytest.mark.parametrize("name", ["x.docx", "x.JPG", "x.html.gz"])
 def test_the_report_is_not_written_under_another_formats_name(farm, name):
     assert "The report is HTML" in farm.cli("report", "--destination", name, status=2).stderr
     assert not (farm.project / name).exists()

@@ -131,9 +131,9 @@ def test_a_time_limit_fails_only_the_call_that_passes_it(warm):
 def test_calls_that_come_back_from_a_batch_stay_ahead_of_a_later_command(warm, farm):
     _, amid_quick_ones = warm(2)
     amid_quick_ones(("work.hold", "a"), ("work.hold", "b"))
-    holder("b")
+    holder("a"), holder("b")
     command = farm.client().exec(["sh", "-c", "echo command >> notes"])
-    until(lambda: farm.gauges().queued_jobs == 20)
+    until(lambda: len(notes()) + farm.gauges().queued_jobs == 42)  # a worker may have run ahead
     release(*"ab")
     command.result()
     assert notes().index("command") == 42
