@@ -36,7 +36,7 @@ def measure_command(command: Command, is_evaluated: bool, shared: SharedStatus) 
     _enter(command)
     with ExitStack() as closing:
         resources = ResourceUsage([])
-        program = _Program(command, is_evaluated, closing)
+        program = _CommandRun(command, is_evaluated, closing)
         resources.restart_window()
         shared.begin_work(Phase.EXECUTE)
         program.run()
@@ -66,7 +66,7 @@ def run_untimed(command: Command, role: str) -> None:
     """Runs a command that must succeed, and may leave processes running."""
     _enter(command)
     with ExitStack() as closing:
-        program = _Program(command, False, closing)
+        program = _CommandRun(command, False, closing)
         program.run()
         program.collect_output()
         if program.status:
@@ -82,7 +82,7 @@ def _enter(command: Command) -> None:
             command.surroundings.adopt()
 
 
-class _Program:
+class _CommandRun:
     """One run of a program, which waits for `run` before it starts."""
 
     def __init__(self, command: Command, keeps_output: bool, closing: ExitStack) -> None:

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_starter_is_designed_to_reach_a_verdict(farm):
     farm.cli("init")
-    result = farm.json("run", "--precision", "20%")
+    result = farm.json("run", "--budget", "1s")
     [comparison] = result["comparisons"]
     assert result["counts"]["failed"] == 0 and comparison["metrics"] == {"misplaced": 0}
     # Only a sound design gets an interval. Where it lies is up to the machine.

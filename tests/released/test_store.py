@@ -1,5 +1,6 @@
 """After an upgrade, a store that the release wrote is whole, and its unfinished jobs go on."""
 
+import compileall
 import json
 import shutil
 from pathlib import Path
@@ -15,6 +16,7 @@ def install(checkout, packages):
     for name in "metewand_daemon", "metewand_worker":
         shutil.rmtree(packages / name, ignore_errors=True)
         shutil.copytree(checkout / name, packages / name)
+        compileall.compile_dir(packages / name, quiet=1)  # as an installer does
 
 
 def assert_keeps(now, before, place):

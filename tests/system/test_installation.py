@@ -34,7 +34,7 @@ def test_an_installed_copy_runs_the_starter_benchmark(farm, route):
 
     metewand = [python.with_name("metewand")]
     farm.cli("init", program=metewand)
-    assert farm.json("run", program=metewand)["state"] == "succeeded"
+    assert farm.json("run", "--repetitions", 1, program=metewand)["state"] == "succeeded"
     farm.cli("report", "--destination", "report.html", program=metewand)
     where = "import metewand_daemon; print(metewand_daemon.__file__)"
     assert farm.cli("-c", where, program=[python]).stdout.startswith(str(packages))

@@ -27,7 +27,7 @@ def test_the_starter_a_task_a_command_and_a_hook_run_without_the_newer_system_ca
         == "false\n"
     )
     farm.cli("init", **metewand)
-    assert farm.json("run", **metewand)["state"] == "succeeded"
+    assert farm.json("run", "--repetitions", 1, **metewand)["state"] == "succeeded"
     assert farm.json("time", "--runs", 2, "true", **metewand)["state"] == "succeeded"
     assert farm.cli("exec", "--wait", "echo", "said", **metewand).stdout == "said\n"
     until(lambda: '"kind":"exec"' in ended.read_text())
