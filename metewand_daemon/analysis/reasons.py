@@ -33,7 +33,7 @@ MANIFEST_REMEDIES: Remedies = {
     "unresolved": "raise measurement-repetitions to see finer",
     "unresolved_seeds": "raise implementation-repetitions to see finer",
     "one_seed": "raise implementation-repetitions",
-    "sequential_order": "set run-order: paired or randomized",
+    "sequential_order": "set run-order: randomized or paired",
     "too_few_blocks": "raise measurement-repetitions (10 is a good start)",
     "too_few_seeds": "raise implementation-repetitions, or set it to 1 to judge one seed",
     "too_few_processes": "set worker-reuse: false",
