@@ -37,7 +37,11 @@ def suspend(process):
 
 
 def has_opened(process, path):
-    return any(os.path.realpath(fd) == str(path) for fd in os.scandir(f"/proc/{process.pid}/fd"))
+    descriptors = list(os.scandir(f"/proc/{process.pid}/fd"))
+    try:
+        return any(os.path.realpath(fd) == str(path) for fd in descriptors)
+    except FileNotFoundError:  # it closed one while we looked
+        return False
 
 
 def test_without_its_locks_and_sockets_a_daemon_stays_the_only_one_and_is_reached_again(farm):
