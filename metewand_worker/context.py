@@ -1,5 +1,6 @@
 """What a benchmark's functions are given, and what an evaluator may return."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -23,17 +24,22 @@ class Context:
         semantics: Any = None,
         dataset_dir: "str | Path" = ".",
     ) -> None:
-        from pathlib import Path
-
         self.parameters = parameters or {}
         self.problem_parameters = problem_parameters or {}
         self.seed = seed
         self.seed32 = seed % 2**32
         self.semantics = {} if semantics is None else semantics
-        self.dataset_dir = Path(dataset_dir)
+        self.dataset_dir = _as_path(dataset_dir)
 
     def __repr__(self) -> str:
         return f"Context({', '.join(f'{key}={getattr(self, key)!r}' for key in self.__slots__)})"
+
+
+@functools.lru_cache(64)  # since parsing a path costs more than all the rest of a context
+def _as_path(name: "str | Path") -> "Path":
+    from pathlib import Path
+
+    return Path(name)
 
 
 class Evaluation(Struct, frozen=True):

@@ -23,7 +23,7 @@ def explain_job(client: Client, job: Job, env: Env, again: bool = False) -> Expl
         profiling = following.pinned(client, client.run(Bundle(spec, {}), attached=True, env=env))
         try:
             with showing_progress(profiling):
-                for _ in profiling.event_pages():
+                for _ in profiling.event_pages(may_lag=True):
                     pass
         except KeyboardInterrupt:
             profiling.cancel()

@@ -152,9 +152,9 @@ def _leaving_it(job: Job) -> Iterator[None]:
 def _follow_events(
     job: Job, output: OutputFormat, is_attached: bool, skipped_attempts: int = 0
 ) -> JobInfo:
-    shares_screen = output is OutputFormat.jsonl and os.isatty(STDOUT)
-    with showing_progress(job, shares_screen) as between_batches:
-        for page in job.event_pages(skipped_attempts):  # asking for the next acknowledges this
+    prints_events = output is OutputFormat.jsonl
+    with showing_progress(job, prints_events and os.isatty(STDOUT)) as between_batches:
+        for page in job.event_pages(skipped_attempts, may_lag=not prints_events):
             output.events(page)
             if is_attached:
                 between_batches()

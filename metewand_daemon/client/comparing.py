@@ -55,7 +55,7 @@ def compare(
         notes = _differences(named, args, kwargs or {}, client, env)
         job = client.run(bundle, env=env, attached=True)
         try:
-            for _ in job.event_pages():
+            for _ in job.event_pages(may_lag=True):
                 pass
         except KeyboardInterrupt as stop:
             job.interrupt()

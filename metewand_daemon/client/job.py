@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 # The daemon times a wait. This is how much longer a daemon that is stuck gets to say so.
 _SLACK_SECONDS = 5
 _NOTICE_SECONDS = 2
+_LAG_SECONDS = 0.25
 _RESULT_OR_NONE: Any = JobResult | None
 
 
@@ -110,14 +111,19 @@ class Job:
         for page in self.event_pages():
             yield from page
 
-    def event_pages(self, skipped_attempts: int = 0) -> Iterator[list[Event]]:
-        """Gives the events in groups. Asking for the next group acknowledges the one before."""
-        cursor = 0
+    def event_pages(
+        self, skipped_attempts: int = 0, may_lag: bool = False
+    ) -> Iterator[list[Event]]:
+        """Gives the events in groups. Asking for the next group acknowledges the one before.
+
+        An attached run waits for that before each batch, or with `may_lag` a few times a second.
+        """
+        cursor, lag = 0, _LAG_SECONDS * may_lag
         connection = self._connect()
         connection.refuse_to_wait_from_inside(self.id)
         while True:
             request = requests.ReadEvents(
-                job=self.id, cursor=cursor, skipped_attempts=skipped_attempts
+                job=self.id, cursor=cursor, skipped_attempts=skipped_attempts, lag=lag
             )
             page = connection.ask(request, requests.EventPage)
             yield page.events

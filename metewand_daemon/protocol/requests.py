@@ -185,6 +185,7 @@ class ReadEvents(JobRequest, kw_only=True):
 
     cursor: Index = 0  # opaque, but for the first
     skipped_attempts: Index = 0  # so many attempts' events are left out at the start
+    lag: Annotated[float, Meta(ge=0, le=10)] = 0  # seconds that an attached run may get ahead
 
 
 class EventPage(Struct, frozen=True, kw_only=True):

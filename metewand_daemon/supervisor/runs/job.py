@@ -103,6 +103,8 @@ class RunJob(ExclusiveJob):
                 await self._database.write(runs.count_cut_off, self.id, driver.close())
 
     def complete(self, ending: Ending) -> Ending:
+        if self.client:
+            self.client.is_due.set()
         driver, self._driver = self._driver, None
         if driver is None:
             return replace(ending, outputs=self._status.outputs)

@@ -103,8 +103,6 @@ class Handlers:
         elif refusal := self._refusal(session, request):
             session.refuse(request.id, refusal)
         else:
-            if isinstance(request, requests.ReadEvents):
-                session.acknowledge_events(request.job, request.cursor)
             serving = self._spawn(self._serve(session, request))
             session.requests[serving] = size
             session.request_bytes += size

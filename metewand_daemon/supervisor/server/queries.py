@@ -121,6 +121,9 @@ class Queries:
 
     async def read_events(self, session: Session, request: requests.ReadEvents) -> EventPage:
         job = job_id(request.job)
+        if client := session.as_client_of(request.job):
+            client.acknowledge(request.cursor, request.lag)
+            await client.is_due.wait()
         self._refuse_endless_wait(session, job)
         while True:
             live = self._scheduler.find(job)

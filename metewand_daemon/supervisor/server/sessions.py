@@ -35,6 +35,7 @@ from metewand_worker.surroundings import Surroundings
 from metewand_worker.version import PROTOCOL_VERSION, VERSION
 
 if TYPE_CHECKING:
+    from metewand_daemon.supervisor.runs.attached_client import AttachedClient
     from metewand_daemon.supervisor.runs.job import RunJob
 
 MAX_UNREAD_BYTES = 128 << 20
@@ -101,9 +102,9 @@ class Session:
         if not self.is_open:
             run.lose_client()
 
-    def acknowledge_events(self, job: str, cursor: int) -> None:
-        if (run := self._attached.get(job)) and run.client:
-            run.client.acknowledge(cursor)
+    def as_client_of(self, job: str) -> "AttachedClient | None":
+        run = self._attached.get(job)
+        return run.client if run else None
 
     @contextlib.asynccontextmanager
     async def room_for_reply(self) -> AsyncIterator[None]:
