@@ -1,5 +1,6 @@
 """A job's row, from submission to its end. Each function is one query for `Database`."""
 
+import itertools
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from metewand_daemon.dispatch.job_model import Ending
 from metewand_daemon.errors import UsageError
@@ -81,15 +83,19 @@ def add(
 
     Jobs that are `attached`, to a client or to another job's turn, don't outlive this daemon.
     """
-    now, added = time.time(), list[QueuedJob | int]()
     known = _ids_by_key(connection, user, [job.submission.key for job in jobs])
+    last = connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'").fetchone()
+    ids = itertools.count(last[0] + 1 if last else 1)
+    added, new = list[QueuedJob | int](), list[tuple[QueuedJob, NewJob]]()
     for job in jobs:
         if (key := job.submission.key) in known:
             added.append(known[key])
         else:
-            added.append(stored := _add(connection, job, user, attached, now))
+            added.append(queued := _as_queued(job, next(ids), user))
+            new.append((queued, job))
             if key is not None:
-                known[key] = stored.id
+                known[key] = queued.id
+    _insert(connection, new, attached)
     return added
 
 
@@ -104,36 +110,30 @@ def _ids_by_key(
     return dict(connection.execute(query, (user, *keys)))
 
 
-def _add(
-    connection: sqlite3.Connection, job: NewJob, user: str, attached: bool, now: float
-) -> QueuedJob:
-    submission, spec = job.submission, job.submission.spec
-    pool, runtime, retries = (
-        (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)
+def _as_queued(job: NewJob, job_id: int, user: str) -> QueuedJob:
+    spec, priority = job.submission.spec, job.submission.priority
+    task = (spec.pool, spec.runtime, spec.retries) if type(spec) is TaskSpec else (None, None, 0)
+    return QueuedJob(
+        job_id, job.kind, job.title, user, priority, *task, job.surroundings, job.step_of
     )
-    queued = (
-        job.kind,
-        job.title,
-        user,
-        submission.priority,
-        pool,
-        runtime,
-        retries,
-        job.surroundings,
-        job.step_of,
+
+
+def _insert(
+    connection: sqlite3.Connection, new: list[tuple[QueuedJob, NewJob]], attached: bool
+) -> None:
+    now, rows, specs = time.time(), [], []
+    for queued, job in new:
+        submission, spec = job.submission, job.submission.spec
+        origin = submission.key, submission.label, submission.directory, now, int(attached)
+        profile_of = spec.profile_of if type(spec) is RunSpec else None
+        rows.append((*astuple(queued), *origin, job.total, int(job.until_sure), profile_of))
+        specs.append((queued.id, _encode(spec)))
+    connection.executemany(
+        f"INSERT INTO jobs ({_QUEUED}, key, label, directory, submitted_at, attached, total, "
+        f"until_sure, profile_of, state) VALUES ({'?, ' * 18}'queued')",
+        rows,
     )
-    origin = (submission.key, submission.label, submission.directory, now)
-    job_id = connection.execute(
-        "INSERT INTO jobs (kind, title, user, priority, pool, runtime, retries_left, "
-        "surroundings, step_of, key, label, directory, submitted_at, attached, total, until_sure, "
-        "state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued')",
-        (*queued, *origin, attached, job.total, job.until_sure),
-    ).lastrowid
-    assert job_id
-    if isinstance(spec, RunSpec) and spec.profile_of:
-        connection.execute("UPDATE jobs SET profile_of = ? WHERE id = ?", (spec.profile_of, job_id))
-    connection.execute("INSERT INTO specs (job, spec) VALUES (?, ?)", (job_id, _encode(spec)))
-    return QueuedJob(job_id, *queued)
+    connection.executemany("INSERT INTO specs (job, spec) VALUES (?, ?)", specs)
 
 
 def start(connection: sqlite3.Connection, job: int) -> JobSpec:
@@ -275,7 +275,6 @@ def no_such_job(job: object) -> UsageError:
 
 def _info_of(row: Sequence[Any]) -> JobInfo:
     total, finished, failed, until_sure = row[14:18]
-    progress = Progress(total=total, finished=finished, failed=failed, until_sure=bool(until_sure))
     return JobInfo(
         job=str(row[0]),
         kind=row[1],
@@ -291,5 +290,7 @@ def _info_of(row: Sequence[Any]) -> JobInfo:
         finished_at=row[11],
         failure=row[12] and _decode_failure(row[12]),
         exit_status=row[13],
-        progress=progress if total else None,
+        progress=Progress(total=total, finished=finished, failed=failed, until_sure=bool(until_sure))
+        if total
+        else None,
     )
