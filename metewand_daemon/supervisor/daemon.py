@@ -45,6 +45,7 @@ from metewand_daemon.supervisor.pools.runtimes import Runtimes, TaskRuntime
 from metewand_daemon.supervisor.processes.orphans import kill_orphans
 from metewand_daemon.supervisor.processes.spawner import Spawner
 from metewand_daemon.supervisor.processes.workers import Workers
+from metewand_daemon.supervisor.router import new_context
 from metewand_daemon.supervisor.runs.uv_environments import UvEnvironments
 from metewand_daemon.supervisor.server.admission import Admission
 from metewand_daemon.supervisor.server.cleaning import Cleaner
@@ -113,7 +114,7 @@ class Daemon:
 
     async def _open_store_and_processes(self) -> None:
         state_dir, opened = self._state_dir, self._opened
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._context = new_context()
         opened.callback(self._context.destroy)
         self._database = Database(state_dir.database, state_dir.reserve)
         opened.callback(self._database.close)

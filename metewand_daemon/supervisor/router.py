@@ -10,11 +10,20 @@ import zmq
 import zmq.backend
 
 from metewand_daemon.errors import SetupError
+from metewand_daemon.supervisor import time_slices
 from metewand_worker.link.socket_path import SocketPath
 
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _send: Callable[..., object] = zmq.backend.Socket.send  # without a wrapper that costs as much again
 _MESSAGES_PER_TURN = 64  # so that a flood leaves the loop time for everything else
+
+
+def new_context() -> zmq.Context[zmq.Socket[bytes]]:
+    """Makes a context whose thread needn't wait for a CPU, since every message waits for it."""
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+    with time_slices.short_for_new_threads():
+        context.socket(zmq.PAIR).close()  # the first socket starts it
+    return context
 
 
 class Reader:
