@@ -3,6 +3,7 @@
 It takes this package from the daemon's installation, and so whatever else the interpreter lacks.
 """
 
+import gc
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -30,10 +31,13 @@ def boot() -> None:
         sys.argv[1:] = arguments[2:]
         runpy.run_module(arguments[1], run_name="__main__")
         return
+    gc.disable()  # imports make many objects, and no garbage
     try:
         from metewand_worker.main import serve
     except ModuleNotFoundError as error:
         sys.exit(f"{error}. A worker needs it: {sys.executable} -m pip install msgspec")
+    gc.freeze()
+    gc.enable()
     del sys.argv[1:]  # user code that parses its arguments must not find ours
     serve(*arguments)
 

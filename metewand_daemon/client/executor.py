@@ -108,10 +108,10 @@ class Executor(concurrent.futures.Executor):
 def _is_in_task() -> bool:
     with forks.no_fork:
         from metewand_daemon.protocol.locations import INSIDE_VARIABLE
-        from metewand_worker.tasks import frames
 
+    frames = sys.modules.get("metewand_worker.tasks.frames")  # which every worker has
     is_spawned = "--multiprocessing-fork" in sys.orig_argv
-    return frames.is_in_worker() or (is_spawned and bool(os.environ.get(INSIDE_VARIABLE)))
+    return bool((frames and frames.is_in_worker()) or (is_spawned and os.getenv(INSIDE_VARIABLE)))
 
 
 def _check_count(name: str, count: int | None) -> None:

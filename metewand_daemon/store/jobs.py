@@ -290,7 +290,9 @@ def _info_of(row: Sequence[Any]) -> JobInfo:
         finished_at=row[11],
         failure=row[12] and _decode_failure(row[12]),
         exit_status=row[13],
-        progress=Progress(total=total, finished=finished, failed=failed, until_sure=bool(until_sure))
+        progress=Progress(
+            total=total, finished=finished, failed=failed, until_sure=bool(until_sure)
+        )
         if total
         else None,
     )

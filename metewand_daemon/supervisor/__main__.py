@@ -1,10 +1,13 @@
 """How a client starts a daemon on demand: as `daemon serve`, but leaving when it is idle."""
 
 import contextlib
+import gc
 import os
 import sys
 
-from metewand_daemon.supervisor.main import serve
+gc.disable()  # imports make many objects, and no garbage
+
+from metewand_daemon.supervisor.main import serve  # noqa: E402
 
 # The daemon serves every client, so it sheds what was meant for the one that started it.
 # Init has the CPUs that any process gets by default, which leaves out isolated ones.

@@ -7,6 +7,7 @@ each `__path__`; a meta path finder applies it to what other hooks find.
 """
 
 import _imp
+import functools
 import marshal
 import mmap
 import os
@@ -27,7 +28,8 @@ OWN_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _MISS_BYTES = 4096
 
 
-def library_directories(prefixes: Iterable[str]) -> tuple[str, ...]:
+@functools.cache
+def library_directories(prefixes: frozenset[str]) -> tuple[str, ...]:
     """Returns where an interpreter with these prefixes keeps its library and its packages."""
     return tuple(os.path.join(prefix, lib, "") for prefix in prefixes for lib in ("lib", "lib64"))
 
@@ -72,7 +74,7 @@ class SnapshotFinder:
         self.sources = sources
         self.directory = os.path.realpath(directory)  # as Path(__file__).resolve() will give it
         self.bytecode_dir = os.path.abspath(bytecode_dir)
-        prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
+        prefixes = frozenset({sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix})
         self._libraries = library_directories(prefixes)
         for name in LENT:  # which boot.py may take from beside this package, or from uv's build
             self.allow(f"{OWN_DIRECTORY}/../{name}")

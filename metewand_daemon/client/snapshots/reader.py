@@ -6,9 +6,10 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from metewand_daemon.errors import SetupError
 from metewand_worker.loading.sources import File
@@ -28,8 +29,7 @@ def is_hidden(path: str) -> bool:
     return os.path.basename(path).startswith(".")
 
 
-@dataclass(frozen=True)
-class RevisionView:
+class RevisionView(Struct, frozen=True):
     """Shows another revision, exported to `copy`, in the place of the working tree at `root`."""
 
     root: str  # both free of links

@@ -239,6 +239,7 @@ class PoolManager:
         """Makes a new worker ready for tasks, and tells the pool when it has gone."""
         how = None
         try:
+            await key.checkout.make()  # while the interpreter starts
             await worker.greet(None)
             await worker.install(key.checkout, (), list(self._configured), key.is_local)
         except WorkerLost as lost:
