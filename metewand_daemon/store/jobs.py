@@ -112,10 +112,11 @@ def _ids_by_key(
 
 def _as_queued(job: NewJob, job_id: int, user: str) -> QueuedJob:
     spec, priority = job.submission.spec, job.submission.priority
-    task = (spec.pool, spec.runtime, spec.retries) if type(spec) is TaskSpec else (None, None, 0)
-    return QueuedJob(
-        job_id, job.kind, job.title, user, priority, *task, job.surroundings, job.step_of
+    pool, runtime, retries = (
+        (spec.pool, spec.runtime, spec.retries) if isinstance(spec, TaskSpec) else (None, None, 0)
     )
+    origin = job.surroundings, job.step_of
+    return QueuedJob(job_id, job.kind, job.title, user, priority, pool, runtime, retries, *origin)
 
 
 def _insert(
@@ -124,9 +125,9 @@ def _insert(
     now, rows, specs = time.time(), [], []
     for queued, job in new:
         submission, spec = job.submission, job.submission.spec
-        origin = submission.key, submission.label, submission.directory, now, int(attached)
-        profile_of = spec.profile_of if type(spec) is RunSpec else None
-        rows.append((*astuple(queued), *origin, job.total, int(job.until_sure), profile_of))
+        origin = submission.key, submission.label, submission.directory, now, attached
+        profile_of = spec.profile_of if isinstance(spec, RunSpec) else None
+        rows.append((*astuple(queued), *origin, job.total, job.until_sure, profile_of))
         specs.append((queued.id, _encode(spec)))
     connection.executemany(
         f"INSERT INTO jobs ({_QUEUED}, key, label, directory, submitted_at, attached, total, "
@@ -275,6 +276,7 @@ def no_such_job(job: object) -> UsageError:
 
 def _info_of(row: Sequence[Any]) -> JobInfo:
     total, finished, failed, until_sure = row[14:18]
+    progress = Progress(total=total, finished=finished, failed=failed, until_sure=bool(until_sure))
     return JobInfo(
         job=str(row[0]),
         kind=row[1],
@@ -290,9 +292,5 @@ def _info_of(row: Sequence[Any]) -> JobInfo:
         finished_at=row[11],
         failure=row[12] and _decode_failure(row[12]),
         exit_status=row[13],
-        progress=Progress(
-            total=total, finished=finished, failed=failed, until_sure=bool(until_sure)
-        )
-        if total
-        else None,
+        progress=progress if total else None,
     )

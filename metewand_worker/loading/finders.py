@@ -12,7 +12,7 @@ import marshal
 import mmap
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec

@@ -252,6 +252,32 @@ def test_dispatch_waits_until_the_sink_has_taken_the_start_events(bench):
     assert (started, job.state) == (2, "succeeded")
 
 
+def test_a_run_gets_ahead_of_a_client_that_allows_it_and_no_event_is_lost(bench, monkeypatch):
+    monkeypatch.setattr("metewand_daemon.client.job._LAG_SECONDS", 10)
+    bench.code('def noted(data, context): note("ran")')
+    bench.manifest(experiment("noted", repetitions=3))
+    pages = bench.client.run(attached=True).event_pages(may_lag=True)
+    (first,) = next(pages)
+    assert bench.notes() == []
+    second = next(pages)
+    assert len(bench.notes()) == 3
+    events = [first, *second, *itertools.chain(*pages)]
+    assert [it.position for it in events] == [0, 0, 1, 1, 2, 2, None]
+    assert events[-1].state == "succeeded"
+
+
+def test_a_client_that_lags_still_gets_its_events_only_while_the_run_waits(bench, monkeypatch):
+    monkeypatch.setattr("metewand_daemon.client.job._LAG_SECONDS", 1e-6)
+    bench.code('def noted(data, context): note("ran")')
+    bench.manifest(experiment("noted", repetitions=3))
+    done_at_each_start = [
+        len(bench.notes())
+        for page in bench.client.run(attached=True).event_pages(may_lag=True)
+        if page[-1].event == "attempt_started"
+    ]
+    assert done_at_each_start == [0, 1, 2]
+
+
 def test_a_sink_that_stays_silent_interrupts_the_run_before_anything_is_dispatched(bench):
     impatient = (
         "from metewand_daemon.supervisor.runs import attached_client\n"
