@@ -1,21 +1,21 @@
-"""`Client`: everything that a program can ask of a daemon."""
+"""`Client`: queueing jobs of every kind, and finding them again."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from metewand_daemon.client import forks, stopping, submitting
+from metewand_daemon.client import forks, submitting
+from metewand_daemon.client.administration import Administration
 from metewand_daemon.client.connection import Connection, Pending
-from metewand_daemon.client.connector import Connector
+from metewand_daemon.client.durations import Duration, as_seconds
 from metewand_daemon.client.job import Job, JobRefs, ids_of, tell_if_held
 from metewand_daemon.client.surroundings import Env, variables_in
 from metewand_daemon.client.transfer import store_blob
 from metewand_daemon.errors import UsageError
-from metewand_daemon.protocol import locations, requests
+from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import (
     FINDABLE,
     ExecSpec,
@@ -26,7 +26,6 @@ from metewand_daemon.protocol.jobs import (
     SearchKind,
     TaskSpec,
 )
-from metewand_daemon.protocol.overview import Overview
 
 if TYPE_CHECKING:
     from metewand_daemon.client.bundle import Bundle
@@ -35,12 +34,10 @@ if TYPE_CHECKING:
 
     Benchmarks = AnyPath | Sequence[AnyPath] | RunRequest
 
-Duration = float | str  # seconds, or text such as "10 min"
-
 _JOBS_PER_REQUEST = 1000
 
 
-class Client(Connector):
+class Client(Administration):
     """Queues jobs on a daemon, finds them again, and controls the daemon.
 
     With no arguments it finds the daemon as the CLI does. It starts the daemon of a state
@@ -123,7 +120,7 @@ class Client(Connector):
             awaits_input=awaits_input,
             merge_output=merge_output,
             directory=None if self.address.is_remote else os.getcwd(),
-            timeout=_seconds(timeout),
+            timeout=as_seconds(timeout),
         )
 
         def make_specs(connection: Connection) -> list[ExecSpec]:
@@ -335,7 +332,7 @@ class Client(Connector):
                 before=found[-1].job if found else None,
                 label=label,
                 user=user,
-                since=_seconds(since),
+                since=as_seconds(since),
             )
             page = self.connect().ask(request, list[JobInfo])
             found += reversed(page)
@@ -372,59 +369,6 @@ class Client(Connector):
         """Ends all of this user's jobs at once, or everybody's, and gives their ids."""
         return self.connect().ask(requests.CancelJobs(jobs=None, any_user=any_user), list[str])
 
-    # The daemon
-
-    def overview(self, known: Overview | None = None) -> Overview:
-        """Pools, lanes and the queue. Returns `known` itself if nothing has changed since."""
-        request = requests.GetOverview(known_version=known.version if known else -1)
-        fresh: Overview | None = self.connect().ask(request, Overview | None)  # type: ignore[arg-type]
-        result = fresh or known
-        assert result is not None
-        return result
-
-    def pause(self) -> None:
-        """Holds queued jobs. Running ones, and their children, go on."""
-        self.connect().tell(requests.SetPaused(paused=True))
-
-    def unpause(self) -> None:
-        self.connect().tell(requests.SetPaused(paused=False))
-
-    def clean(
-        self, older_than: Duration, any_user: bool = False, dry_run: bool = False
-    ) -> requests.Cleaned:
-        """Deletes the jobs that ended at least so long ago. It waits for a running measurement."""
-        if (seconds := _seconds(older_than)) is None:
-            raise UsageError('clean needs an age, such as "30d". With "0s" it deletes everything.')
-        is_inside = bool(locations.enclosing_jobs()) and not self.address.is_remote
-        request = requests.Clean(
-            older_than=seconds, any_user=any_user, from_a_job=is_inside, dry_run=dry_run
-        )
-        cleaned = self.connect().ask(request, requests.Cleaned)
-        if not dry_run:
-            with forks.no_fork:
-                from metewand_daemon.client.sides.builds import Builds
-
-            Builds(self.address.state_dir).remove_unused(time.time() - seconds)
-        return cleaned
-
-    def store_size(self) -> int:
-        """Gives the bytes that the stored jobs and their content take on disk."""
-        return self.connect().ask(requests.GetStoreSize(), int)
-
-    def stop_daemon(self, any_user: bool = False) -> None:
-        """Stops the daemon, and returns once it is gone. Interrupting others needs `any_user`."""
-        stopping.stop(self.connect(for_work=False), any_user=any_user)
-
-
-def _seconds(duration: Duration | None) -> float | None:
-    with forks.no_fork:
-        from metewand_daemon.quantities import parse_duration
-
-    try:
-        return parse_duration(duration) if isinstance(duration, str) else duration
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-
 
 def _task_spec_maker(
     function: Callable[..., Any] | str,
@@ -440,7 +384,7 @@ def _task_spec_maker(
 
     if not callable(function) and not isinstance(function, str):
         raise UsageError(f"A value of type {type(function).__name__} is not a function.")
-    seconds = _seconds(timeout)
+    seconds = as_seconds(timeout)
 
     def make_specs(connection: Connection) -> Iterator[TaskSpec]:
         runtime, reference = tasks.register(connection, function)
