@@ -81,7 +81,7 @@ class Rounds:
             if not (self._open and is_complete):
                 break
             is_complete = yield from self._round(round_index, measured)
-        yield from _together([lane.retire() for lane in self._lanes])
+        yield from _finish([_Paused(lane.retire()) for lane in self._lanes])
         return is_complete
 
     def _round(self, index: int, measured: Container[str]) -> Rules[bool]:
@@ -133,7 +133,7 @@ class Rounds:
         if not (yield Announce(batch)):
             return False
         self._lanes = [lane for lane in self._lanes if lane not in lanes] + lanes
-        yield from _together([lane.drop() for lane in stale])
+        yield from _finish([_Paused(lane.drop()) for lane in stale])
         for lane in (*stale, *lanes):
             self._new_each_round.pop(lane, None)
         for lane, work in zip(lanes, works, strict=True):
@@ -169,8 +169,7 @@ class Rounds:
         results = yield from self._take_turns(steps, Random(works[0].slot.priority))
         for lane, attempt in measuring.items():
             attempt.send(results[lane])
-            while attempt.step:
-                yield from _perform([attempt])
+            yield from _finish([attempt])
         return [attempt.value for attempt in attempts]
 
     def _take_turns(self, measures: Sequence[Step], chance: Random) -> Rules[dict[int, StepResult]]:
@@ -222,15 +221,13 @@ def _perform(some: Sequence[_Paused]) -> Rules[None]:
             paused.send(result)
 
 
+def _finish(some: Sequence[_Paused]) -> Rules[None]:
+    """Has all the steps that are left performed, those of different lanes at the same time."""
+    while some := [it for it in some if it.step]:
+        yield from _perform(some)
+
+
 def alone(steps: Steps) -> Rules[Any]:
     """Has one lane's steps performed to their end, and gives their value."""
-    paused = _Paused(steps)
-    while paused.step:
-        yield from _perform([paused])
+    yield from _finish([paused := _Paused(steps)])
     return paused.value
-
-
-def _together(rules: Sequence[Steps]) -> Rules[None]:
-    going = list(map(_Paused, rules))
-    while going := [it for it in going if it.step]:
-        yield from _perform(going)
