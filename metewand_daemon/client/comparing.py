@@ -14,8 +14,9 @@ from metewand_daemon.analysis.results import Verdicts
 from metewand_daemon.client import tasks
 from metewand_daemon.client.builtin_runs import callers_bundle
 from metewand_daemon.client.bundle import Bundle
-from metewand_daemon.client.client import Client, Duration
+from metewand_daemon.client.client import Client
 from metewand_daemon.client.connection import Connection
+from metewand_daemon.client.durations import Duration
 from metewand_daemon.client.surroundings import Env
 from metewand_daemon.errors import UsageError
 from metewand_daemon.planning import builtin
