@@ -11,7 +11,7 @@ class MetewandError(Exception):
 
 
 class UsageError(MetewandError):
-    """The request makes no sense as given: an unknown job or pool, a lambda, a bad option."""
+    """The request makes no sense as given: an unknown job or pool, or a bad option."""
 
     code = "usage"
     exit_status = 2

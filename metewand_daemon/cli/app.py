@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from metewand_daemon import __version__
 from metewand_daemon.cli.rendering.terminal import say
@@ -56,7 +56,33 @@ class _CommandsByPurpose(TyperGroup):
                 )
 
 
-class _StrictCommand(TyperCommand):
+class _PlainHelpCommand(TyperCommand):
+    """Shows arguments as the manual does, without Typer's braces and Python's types."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(usage for usage, _ in self._arguments())]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        options = [
+            it.get_help_record(ctx) for it in self.get_params(ctx) if isinstance(it, TyperOption)
+        ]
+        for title, rows in ("Arguments", self._arguments()), ("Options", options):
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def _arguments(self) -> list[tuple[str, str]]:
+        return [
+            (
+                f"{it.metavar if it.required else f'[{it.metavar}]'}{'...' * (it.nargs != 1)}",
+                it.help or "",
+            )
+            for it in self.params
+            if isinstance(it, TyperArgument)
+        ]
+
+
+class _StrictCommand(_PlainHelpCommand):
     """Refuses a second value for an option that takes one, where Typer would drop the first."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

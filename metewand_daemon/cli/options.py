@@ -7,9 +7,7 @@ from typer import Argument, Option
 
 from metewand_daemon.cli.rendering.output import OutputFormat
 
-OutputOption = Annotated[
-    OutputFormat, Option(help="Print for people, or JSON envelopes for programs.")
-]
+OutputOption = Annotated[OutputFormat, Option(help="Print for people, or JSON for programs.")]
 # Whether a file can be read is for its reader to say, with its own exit status.
 ManifestOption = Annotated[Path, Option(metavar="PATH", readable=False, help="The manifest.")]
 ConfigOption = Annotated[
@@ -37,7 +35,7 @@ ThresholdOption = Annotated[
 ]
 DetachOption = Annotated[bool, Option("--detach", help="Print the job's id and return.")]
 WaitOption = Annotated[bool, Option("--wait", help="Wait for the job to end.")]
-AnyUserOption = Annotated[bool, Option("--any-user", help="Other users' jobs too.")]
+AnyUserOption = Annotated[bool, Option("--any-user", help="Allow this for other users' jobs too.")]
 
 JobArgument = Annotated[str, Argument(metavar="JOB", help="The job's id.")]
 LatestJobArgument = Annotated[

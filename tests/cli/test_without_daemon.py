@@ -77,6 +77,12 @@ def test_help_is_a_word_too(cli):
     assert cli("help", "daemon", "stop").out == cli("daemon", "stop", "--help").out
 
 
+def test_help_shows_arguments_as_the_manual_does(cli):
+    shown = cli("bisect", "--help").out
+    assert shown.startswith("Usage: metewand bisect [OPTIONS] GOOD..BAD [PATH]...\n")
+    assert "\n  GOOD..BAD  The commits, as in git.\n" in shown
+
+
 def test_help_lists_each_command_under_a_purpose_on_one_line(cli):
     listing = cli("--help").out.partition("\nMeasure:\n")[2]
     rows = [line for line in listing.splitlines() if line.startswith(" ")]

@@ -14,7 +14,7 @@ from metewand_daemon.errors import UsageError
 
 
 def cancel(
-    ids: Annotated[list[str] | None, Argument(metavar="JOB...", help="The jobs' ids.")] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="JOB", help="The jobs' ids.")] = None,
     every: Annotated[bool, Option("--all", help="All your queued and running jobs.")] = False,
     any_user: AnyUserOption = False,
     output: OutputOption = OutputFormat.human,

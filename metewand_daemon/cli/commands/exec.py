@@ -24,7 +24,10 @@ from metewand_daemon.errors import UsageError
 
 
 def exec(
-    command: Annotated[list[str], Argument(metavar="COMMAND", help="Run without a shell.")],
+    command: Annotated[
+        list[str],
+        Argument(metavar="COMMAND", help="A program and its arguments. No shell reads them."),
+    ],
     timeout: TimeoutOption = None,
     env: EnvOption = None,
     after: AfterOption = None,

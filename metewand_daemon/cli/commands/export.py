@@ -44,7 +44,7 @@ def export(
     ] = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Print a run's attempts, one a line, in schedule order."""
+    """Print a run's measurements, as JSON lines or CSV."""
     format = format or _format_of(destination or Path())
     write = _write_jsonl if format is Format.jsonl else _write_csv
     with Client() as client:

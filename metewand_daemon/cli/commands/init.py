@@ -84,7 +84,7 @@ _FILES = {DEFAULT_MANIFEST.name: _MANIFEST, "benchmark.py": _FUNCTIONS}
 
 def init(
     directory: Annotated[
-        Path, Argument(metavar="DIR", help="Where to write it. It is made if need be.")
+        Path, Argument(metavar="DIR", help="Where to write it. By default, here.")
     ] = Path("."),
     output: OutputOption = OutputFormat.human,
 ) -> int:

@@ -17,7 +17,7 @@ from metewand_daemon.protocol.keys import (
 
 
 def keys(
-    server: Annotated[bool, Option("--server", help="The daemon's key, not yours.")] = False,
+    server: Annotated[bool, Option("--server", help="Print the daemon's key, not yours.")] = False,
     config: ConfigOption = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:

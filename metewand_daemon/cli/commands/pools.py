@@ -8,7 +8,7 @@ from metewand_daemon.client import Client
 
 
 def pools(output: OutputOption = OutputFormat.human) -> int:
-    """Show each pool's gauges."""
+    """Show how busy each pool of workers is."""
     with Client() as client:
         gauges = client.overview().pools
     output.result({"pools": gauges})

@@ -27,15 +27,25 @@ class Stdout(StrEnum):
 @takes_request(only=("precision", "budget"))
 def time(
     commands: Annotated[
-        list[str], Argument(metavar="'COMMAND'...", help="The first is the baseline.")
+        list[str], Argument(metavar="'COMMAND'", help="Each in quotes. The first is the baseline.")
     ],
     request: RunRequest,
     runs: Annotated[
         int | None,
-        Option("--runs", "-r", metavar="N", min=1, max=100_000, help="By default, until sure."),
+        Option(
+            "--runs",
+            "-r",
+            metavar="N",
+            min=1,
+            max=100_000,
+            help="Run each N times. By default, until sure.",
+        ),
     ] = None,
     warmup: Annotated[
-        int, Option("--warmup", "-w", metavar="N", min=0, max=1000, help="Untimed runs, at first.")
+        int,
+        Option(
+            "--warmup", "-w", metavar="N", min=0, max=1000, help="First run each N times, untimed."
+        ),
     ] = 0,
     names: Annotated[
         list[str] | None,
@@ -43,30 +53,53 @@ def time(
     ] = None,
     lists: Annotated[
         list[str] | None,
-        Option("--parameter-list", "-L", metavar="VAR A,B", help="Put each value in for {VAR}."),
+        Option(
+            "--parameter-list",
+            "-L",
+            metavar="VAR A,B",
+            help="Make a command for each value, which replaces {VAR}.",
+        ),
     ] = None,
     scans: Annotated[
         list[str] | None,
-        Option("--parameter-scan", "-P", metavar="VAR MIN MAX", help="The same for a range."),
+        Option(
+            "--parameter-scan",
+            "-P",
+            metavar="VAR MIN MAX",
+            help="Likewise, for each number in a range.",
+        ),
     ] = None,
     step: Annotated[
-        str | None, Option("--parameter-step-size", "-D", metavar="STEP", help="By default, 1.")
+        str | None,
+        Option(
+            "--parameter-step-size", "-D", metavar="STEP", help="The range's step. By default, 1."
+        ),
     ] = None,
     setup: Annotated[
-        str | None, Option("--setup", "-s", metavar="'COMMAND'", help="Run this once, first.")
+        str | None,
+        Option("--setup", "-s", metavar="'COMMAND'", help="Run this once, before all runs."),
     ] = None,
     prepares: Annotated[
         list[str] | None,
-        Option("--prepare", "-p", metavar="'COMMAND'", help="Before each run: one, or one each."),
+        Option(
+            "--prepare",
+            "-p",
+            metavar="'COMMAND'",
+            help="Run this before each run, untimed. Give one, or one for each command.",
+        ),
     ] = None,
     cleanup: Annotated[
-        str | None, Option("--cleanup", "-c", metavar="'COMMAND'", help="Run this once, last.")
+        str | None,
+        Option("--cleanup", "-c", metavar="'COMMAND'", help="Run this once, after all runs."),
     ] = None,
     ignore_failure: Annotated[
         bool, Option("--ignore-failure", "-i", help="Accept any exit status.")
     ] = False,
     shell: Annotated[
-        bool, Option("--shell/-N", show_default=False, help="Run them with `sh -c`, and time it.")
+        bool,
+        Option(
+            "--shell/-N", show_default=False, help="Run them with `sh -c`, whose start counts too."
+        ),
     ] = False,
     input: Annotated[
         str | None, Option("--input", metavar="FILE|null", help="Their stdin, in place of yours.")
@@ -85,7 +118,7 @@ def time(
     after: AfterOption = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
-    """Say which command is faster, from runs in random turns."""
+    """Say which command is faster, or how long one takes."""
     if runs and (request.precision or request.budget):
         raise UsageError("--runs fixes the number of runs, so leave out --precision and --budget.")
     parameters = command_variants.read_parameters(

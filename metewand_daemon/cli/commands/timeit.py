@@ -20,14 +20,18 @@ _GATE = "against", "keep", "fail_if_slower", "fail_if_bigger"
 def timeit(
     request: RunRequest,
     statements: Annotated[
-        list[str] | None, Argument(metavar="'STATEMENT'...", help="The first is the baseline.")
+        list[str] | None,
+        Argument(metavar="'STATEMENT'", help="Each in quotes. The first is the baseline."),
     ] = None,
     setup: Annotated[
         list[str] | None,
         Option("--setup", "-s", metavar="'CODE'", help="A line to run first. May be repeated."),
     ] = None,
     setup_once: Annotated[
-        bool, Option("--setup-once", help="Let each loop see what earlier ones have changed.")
+        bool,
+        Option(
+            "--setup-once", help="Don't repeat the set-up for a statement that changes its data."
+        ),
     ] = False,
     env: EnvOption = None,
     after: AfterOption = None,

@@ -25,7 +25,7 @@ _ENTER_SCREEN, _LEAVE_SCREEN = b"\x1b[?1049h\x1b[?25l", b"\x1b[?25h\x1b[?1049l"
 
 
 def top(output: OutputOption = OutputFormat.human) -> int:
-    """Watch the pools, the lanes and the queue. Press q to leave.
+    """Watch the running jobs, the queue and the pools. Press q to leave.
 
     Off a terminal, it prints the view once.
     """

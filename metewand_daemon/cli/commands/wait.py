@@ -13,7 +13,7 @@ from metewand_daemon.client import Client
 def wait(
     ids: Annotated[
         list[str] | None,
-        Argument(metavar="JOB...", help="By default, your latest job from this directory."),
+        Argument(metavar="JOB", help="By default, your latest job from this directory."),
     ] = None,
     output: OutputOption = OutputFormat.human,
 ) -> int:
