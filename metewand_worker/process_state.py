@@ -12,6 +12,8 @@ _environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined
 _STREAMS = ("stdin", "stdout", "stderr")
 _FILES: tuple[int | str, ...] = (0, 1, 2, ".")  # the streams' descriptors and the directory
 
+_Held = tuple[int, os.stat_result]  # a descriptor that keeps a file open, and which file that is
+
 
 class ProcessState:
     """The working directory, environment, CPU affinity, umask and standard streams, as of now."""
@@ -23,24 +25,24 @@ class ProcessState:
         self._umask = os.umask(0o077)
         os.umask(self._umask)
         self._owned: list[int] = []
-        lent: list[int | None] = outer._descriptors if outer else [None] * len(_FILES)
-        self._descriptors: list[int | None] = list(map(self._hold, _FILES, lent))
+        lent = outer._held if outer else [None] * len(_FILES)
+        self._held: list[_Held | None] = list(map(self._hold, _FILES, lent))
         self._streams: list[Any] = [sys.stdin, sys.stdout, sys.stderr]
 
     def restore(self) -> None:
         """Puts all of it back."""
-        *standard, directory = self._descriptors
-        if directory is not None:
-            os.fchdir(directory)
+        *standard, directory = self._held
+        if directory:
+            os.fchdir(directory[0])
         if _environment != self._environment:
             os.environb.clear()
             os.environb.update(self._environment)
         if os.sched_getaffinity(0) != self._cpus:
             os.sched_setaffinity(0, self._cpus)
         os.umask(self._umask)
-        for number, descriptor in enumerate(standard):
-            if descriptor is not None:
-                os.dup2(descriptor, number)
+        for number, held in enumerate(standard):
+            if held:
+                os.dup2(held[0], number)
         for number, stream in enumerate(self._streams):
             if getattr(stream, "closed", False):
                 self._streams[number] = _reopen(number)
@@ -56,16 +58,17 @@ class ProcessState:
         for descriptor in self._owned:
             os.close(descriptor)
 
-    def _hold(self, file: int | str, lent: int | None) -> int | None:
+    def _hold(self, file: int | str, lent: _Held | None) -> _Held | None:
         try:
-            if lent is not None and os.path.samestat(os.stat(file), os.stat(lent)):
+            status = os.stat(file)
+            if lent and os.path.samestat(status, lent[1]):
                 return lent
             self._owned.append(os.dup(file) if isinstance(file, int) else os.open(file, os.O_PATH))
         except OSError as error:
             if error.errno != errno.EBADF:
                 raise
             return None  # user code closed it
-        return self._owned[-1]
+        return self._owned[-1], status
 
 
 def _reopen(number: int) -> TextIO:
