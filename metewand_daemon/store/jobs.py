@@ -166,10 +166,9 @@ def end(
     connection: sqlite3.Connection, job: int, ending: Ending, started_at: float | None = None
 ) -> None:
     """Ends a job. `started_at` is for one so quick that its start has not been written."""
-    failure, raised, value = (
-        None if each is None else _encode(each)
-        for each in (ending.failure, ending.raised, ending.value)
-    )
+    failure = ending.failure and _encode(ending.failure)
+    raised = ending.raised and _encode(ending.raised)
+    value = None if ending.value is None else _encode(ending.value)
     connection.execute(
         "UPDATE jobs SET state = ?, finished_at = ?, failure = ?, raised = ?, value = ?, "
         "exit_status = ?, resumes_at_start = ?, cut_offs = cut_offs + ?, is_dispatching = 0, "
@@ -215,7 +214,14 @@ def infos(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobInfo]:
 
 def results(connection: sqlite3.Connection, jobs: Sequence[int]) -> list[JobResult]:
     """Gives the results of the first jobs, as many as fit in a page."""
-    rows = fill_page(_row(connection, f"{_INFO}, raised, value", job) for job in jobs)
+    query = (
+        f"SELECT {_INFO}, raised, value FROM (SELECT value AS wanted FROM json_each(?)) "
+        "LEFT JOIN jobs ON id = wanted"
+    )
+    rows = fill_page(connection.execute(query, (msgspec.json.encode(jobs).decode(),)))
+    for job, row in zip(jobs, rows, strict=False):
+        if row[0] != job:
+            raise no_such_job(job)
     return [
         JobResult(
             info=_info_of(row),
