@@ -68,7 +68,9 @@ COMMITS = [
 def git(*words):
     identity = "-c", "user.name=Example", "-c", "user.email=example@example.invalid"
     own_settings = {"GIT_CONFIG_GLOBAL": os.devnull}  # no signing, and no hooks
-    subprocess.run(["git", *identity, *words], check=True, env=os.environ | own_settings)
+    # So that the commits have the same hashes everywhere.
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-01T12:00:00+00:00")
+    subprocess.run(["git", *identity, *words], check=True, env=os.environ | own_settings | dates)
 
 
 def enter_new_repository(directory):
