@@ -33,7 +33,8 @@ def words_of(command: str, shell: bool) -> list[str]:
     if found := _ANY_SHELL.search(unquoted):
         raise UsageError(
             f"{command!r} has {line[found.start() : found.end()]!r}, which only a shell "
-            "understands. Add --shell, or put it in single quotes to pass it on as it is."
+            "understands. Add --shell. To pass it on as it is, put single quotes around it "
+            "inside the command."
         )
     if re.search(r"['\"\\]", unquoted):
         raise UsageError(f"{command!r} has no closing quotation, or ends in a backslash.")
