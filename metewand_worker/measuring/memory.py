@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from metewand_worker import descendants
+from metewand_worker import descendants, process_stat
 from metewand_worker.measuring.resource_usage import contents_of, forget_peak
 
 _NOTABLE_BYTES = 1 << 20
@@ -88,7 +88,7 @@ class MemoryMeter:
 
     def _added_by(self, pid: int) -> int:
         """Returns all that a new program has held, or what a fork holds beyond its inheritance."""
-        if not (facts := contents_of(f"/proc/{pid}/stat").rpartition(b")")[2].split()):
+        if not (facts := process_stat.fields(contents_of(f"/proc/{pid}/stat"))):
             return 0
         if not int(facts[6]) & _FORKED_WITHOUT_EXEC:
             return _Resident(pid).peak

@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from time import sleep
 
+from metewand_worker import process_stat
 from metewand_worker.clocks import Clock
 from metewand_worker.measuring.resource_usage import contents_of
 
@@ -46,6 +47,6 @@ def are_working(threads: set[int], after_ns: int = 0) -> bool:
 
 def _state_of(thread: int) -> bytes:
     """Returns the kernel's letter: R if it can run, and D for a disk, and here for a sleep too."""
-    state = contents_of(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2][:1]
+    state, *_ = process_stat.fields(contents_of(f"/proc/self/task/{thread}/stat")) or [b""]
     # In this order, or a thread that falls asleep between the two would pass for idle.
     return b"D" if b"nanosleep" in contents_of(f"/proc/self/task/{thread}/wchan") else state
