@@ -47,7 +47,7 @@ class Step(Struct, frozen=True):
     action: Action
     work: Work | None = None  # None for `drop`, and for `retire`, which ends the evaluator too
     calls: int = 0  # of `turn`, as is the next
-    on_copies: bool = False
+    copies: int = 0
 
 
 class StepResult(Struct, frozen=True, kw_only=True):
@@ -57,6 +57,7 @@ class StepResult(Struct, frozen=True, kw_only=True):
     noise: Noise | None = None
     turn_ns: int | None = None  # of `measure` and `turn`, if the process now waits for a turn
     needs_copies: bool = False  # and then the other sides get copies too
+    most_copies: int = 1  # that it can have ready at a time
     metrics: dict[str, Any] = {}  # of `evaluate`, or from a suite's benchmark
     verdict: Verdict | None = None
 

@@ -184,9 +184,9 @@ class Rounds:
             if results[lane].turn_ns is not None
         }
         turns = TurnTaking({lane: it not in self._even for lane, it in waiting.items()}, chance)
-        on_copies = any(result.needs_copies for result in results.values())
+        copies = _copies_at_a_time([results[lane] for lane in waiting])
         for lane, calls in turns:
-            [results[lane]] = yield [Step(lane, "turn", work_of[lane], calls, on_copies)]
+            [results[lane]] = yield [Step(lane, "turn", work_of[lane], calls, copies)]
             if (turn_ns := results[lane].turn_ns) is None:
                 turns.remove(lane)
             else:
@@ -197,6 +197,15 @@ class Rounds:
             if result.turn_ns is not None:
                 [results[lane]] = yield [Step(lane, "finish", work_of[lane])]
         return results
+
+
+def _copies_at_a_time(first_calls: Sequence[StepResult]) -> int:
+    """Gives how many fresh copies of its inputs each side times together, or 0 if none needs any.
+
+    All sides get the same, since a call runs faster on data that it has just seen, and in a batch.
+    """
+    are_needed = any(it.needs_copies for it in first_calls)
+    return min(it.most_copies for it in first_calls) if are_needed else 0
 
 
 class _Paused:

@@ -134,7 +134,7 @@ class RunUntimed(LinkMessage):
 
 class TakeTurn(LinkMessage):
     calls: int
-    on_copies: bool = False  # because some side needs them, and copies are colder
+    copies: int = 0  # of the inputs to make at a time, if any side needs them
 
 
 class EndTurns(LinkMessage):
@@ -213,6 +213,7 @@ class TurnTaken(LinkMessage):
     turn_ns: int  # only for pacing the turns, and 0 after the first call
     has_company: bool  # threads or children, which might take a CPU while it waits
     needs_copies: bool = False  # of its inputs, and asks that its rivals get them too
+    most_copies: int = 1  # that it can have ready at a time
 
 
 class Evaluated(LinkMessage):

@@ -41,6 +41,13 @@ def for_order(methods: Methods, order: Measure) -> Methods:
     return methods
 
 
+def attributes_of(owner: object) -> dict[str, Any]:
+    """Returns an instance's attributes, those in slots too."""
+    state: Any = object.__getstate__(owner)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, {})
+    return {**(in_dict or {}), **in_slots}
+
+
 def _task_inputs(call: TaskCall, order: Measure) -> Arguments:
     """Gives a function and its arguments. One that travels is among them, with what it captured."""
     function = importer.load(call.function)

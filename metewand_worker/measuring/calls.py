@@ -16,7 +16,7 @@ from metewand_worker.clocks import Clock
 from metewand_worker.link.messages import ContextFields, Measure
 from metewand_worker.link.shared_status import Phase, SharedStatus
 from metewand_worker.measuring import datasets
-from metewand_worker.measuring.calling import Methods
+from metewand_worker.measuring.calling import Methods, attributes_of
 from metewand_worker.measuring.failures import blamed_on
 from metewand_worker.measuring.memory import MemoryMeter, return_freed_memory, weigh
 from metewand_worker.measuring.resource_usage import ResourceUsage
@@ -77,7 +77,9 @@ class TimedCalls:
         self._status.begin_work(Phase.PREPARE if methods.prepare else Phase.EXECUTE)
         if methods.prepare:
             for_prepare = Stopwatch(frame, usage, keeps_items=False, is_execute=False)
+            leftovers = attributes_of(methods.instance)  # or freeing them would be on this clock
             _, self.preparing = for_prepare.time_first_call(methods.prepare, self._inputs)
+            del leftovers
             if self._meter and order.timing_scope == "execute_only":
                 with self._status.paused(), usage.peak_ignored():
                     return_freed_memory()
@@ -145,34 +147,31 @@ class TimedCalls:
             return span
 
         def on_copies(count: int) -> Span:
+            at_a_time = (turns and turns.copies) or self._most_copies()
             with usage.peak_ignored():  # the first call has shown it, and copying would add to it
-                return self._time_on_copies(stopwatch, count)
+                return self._time_on_copies(stopwatch, count, at_a_time)
 
         stopwatch.rehearse()
         self.output, self.first_call = stopwatch.time_first_call(methods.execute, self._arguments())
         self._read_meter()
-        needs_copies = self._profiles_prepare or not are_unchanged()
-        make_calls = on_copies if needs_copies else on_the_same_inputs
+        is_changed = not are_unchanged()
+        make_calls = on_copies if is_changed or self._profiles_prepare else on_the_same_inputs
         if turns:
-            # If one side needs copies, all get them, since calls run faster on data just seen.
-            # A class that has a `prepare` is left out, as it would be prepared for every call.
-            joins_in = bool(self._order.call) or not methods.prepare
-            turns.needs_copies = joins_in and needs_copies
-            when_asked = on_copies if joins_in else make_calls
-            turns.take(lambda count: (when_asked if turns.are_on_copies else make_calls)(count))
+            turns.needs_copies, turns.most_copies = is_changed, self._most_copies()
+            turns.take(lambda count: (on_copies if turns.copies else make_calls)(count))
             self.count, self.other_calls = 1 + turns.calls, turns.span
         else:
             self.other_calls = make_calls(self.count - 1)
-        if make_calls is on_the_same_inputs and not are_unchanged():  # by some later call
+        if self.copying_ns is None and not are_unchanged():  # by some later call
             self.other_calls = on_copies(self.count - 1)
 
-    def _time_on_copies(self, stopwatch: Stopwatch, left: int) -> Span:
+    def _time_on_copies(self, stopwatch: Stopwatch, left: int, at_a_time: int) -> Span:
         """Times so many calls, each on inputs of its own."""
         began, total = Clock.wall_ns(), Span()
         while left:
             with self._status.paused():
                 self.output, self._inputs, batch = None, (), []  # never two large copies at once
-                batch += self._fresh_calls(left)
+                batch += self._fresh_calls(min(left, at_a_time))
             self.output, span = self._time_each(stopwatch, batch)
             total = total.plus(span)
             left -= len(batch)
@@ -184,12 +183,15 @@ class TimedCalls:
             return stopwatch.time_more_calls(self._methods.execute_each, [(calls,)])
         return stopwatch.time_more_calls(self._methods.execute, calls)
 
-    def _fresh_calls(self, wanted: int) -> list[Arguments]:
-        """Makes one or more calls ready. An instance can be prepared for only one at a time."""
+    def _most_copies(self) -> int:
+        """Returns how many calls can be ready at a time. An instance is prepared for only one."""
+        fitting = min(_BATCH_BYTES // spill.size_of(self._order.data), _BATCH_COPIES)
+        return 1 if self._methods.prepare else fitting or 1
+
+    def _fresh_calls(self, count: int) -> list[Arguments]:
         methods = self._methods
         if not methods.prepare:
-            fitting = min(_BATCH_BYTES // spill.size_of(self._order.data), _BATCH_COPIES)
-            return [self._decode_inputs() for _ in range(min(fitting or 1, wanted))]
+            return [self._decode_inputs() for _ in range(count)]
         if methods.reset:
             call_untimed(methods.reset)
         self._inputs = self._decode_inputs()

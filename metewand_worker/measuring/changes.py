@@ -8,6 +8,8 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
+from metewand_worker.measuring.calling import attributes_of
+
 # The modules whose objects change with every use, and are no worse for it.
 _POOLS = ("threading", "concurrent.", "multiprocessing.", "asyncio.unix_events")
 
@@ -21,7 +23,7 @@ def watch(data: Any, *owners: object) -> Callable[[], bool]:
     attributes = [
         (owner, name)
         for owner in owners
-        for name, value in _attributes_of(owner).items()
+        for name, value in attributes_of(owner).items()
         if not isinstance(value, int | float | None)
     ]
 
@@ -71,9 +73,3 @@ def _captured_by(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
     yield function.__defaults__, function.__kwdefaults__
     yield from (it for name, it in function.__globals__.items() if not name.startswith("__"))
-
-
-def _attributes_of(owner: object) -> dict[str, Any]:
-    state: Any = object.__getstate__(owner)
-    in_dict, in_slots = state if isinstance(state, tuple) else (state, {})
-    return {**(in_dict or {}), **in_slots}

@@ -30,7 +30,8 @@ class Turns:
         self.span = Span()
         self.noise: Noise | None = None
         self.are_over = False
-        self.needs_copies = self.are_on_copies = False  # as it tells the rivals, and as any does
+        self.needs_copies, self.most_copies = False, 1  # as it tells the supervisor
+        self.copies = 0  # to make at a time, as it is told
         self.most_chores_ns = math.inf  # after which they are over, unless the calls took longer
         self._turn_ns = self._chores_ns = 0
 
@@ -43,12 +44,13 @@ class Turns:
             if self._chores_ns > max(self.most_chores_ns, self.span.wall_ns):
                 self.are_over = True
                 return
-            order = self._exchange(TurnTaken(self._turn_ns, _has_company(), self.needs_copies))
+            report = TurnTaken(self._turn_ns, _has_company(), self.needs_copies, self.most_copies)
+            order = self._exchange(report)
             self._status.begin_work(Phase.EXECUTE)
             if not isinstance(order, TakeTurn):
                 self.are_over = True
                 return
-            self.are_on_copies = order.on_copies
+            self.copies = order.copies
             self._usage.restart_window()
             span = make_calls(calls := min(order.calls, most))
             noise = self._usage.noise()

@@ -97,7 +97,7 @@ class LaneProcesses:
         if step.action == "evaluate":
             return await self._evaluate(step.work)
         if step.action == "turn":
-            return await self._go_on(step.work, messages.TakeTurn(step.calls, step.on_copies))
+            return await self._go_on(step.work, messages.TakeTurn(step.calls, step.copies))
         if step.action == "finish":
             return await self._go_on(step.work, messages.EndTurns())
         takes_turns = step.work.is_paired and step.action == "measure"
@@ -174,7 +174,11 @@ class LaneProcesses:
             report = await report_of(worker, order, "implementation_crash")
         if isinstance(report, messages.TurnTaken) and work.is_paired:
             self._is_idle = not report.has_company
-            return StepResult(turn_ns=report.turn_ns, needs_copies=report.needs_copies)
+            return StepResult(
+                turn_ns=report.turn_ns,
+                needs_copies=report.needs_copies,
+                most_copies=report.most_copies,
+            )
         if self._leave_pool:
             self._leave_pool()
         if not isinstance(report, messages.Measured):

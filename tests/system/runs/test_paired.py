@@ -98,26 +98,53 @@ def test_each_side_fails_alone_and_every_call_gets_pristine_data(bench):
         def copies(data, context):
             return sorted(data)
 
+        class Prepared:
+            def prepare(self, data, context):
+                self.data, self.uses = data, 0
+
+            def execute(self):
+                self.uses += 1
+                assert self.uses == 1
+                return sorted(self.data)
+
         def judge(data, result, context):
             from metewand_worker import Evaluation
             return Evaluation({}, "reached" if result == [1, 2, 3] else "invalid")
     """)
     policy = PAIRED | {"timeout": "2 s"}
     attempts = bench.run(
-        experiment("sorts copies raises crashes hangs wrong", policy=policy), evaluator="judge"
+        experiment("sorts copies Prepared raises crashes hangs wrong", policy=policy),
+        evaluator="judge",
     )
     expected = {
         "sorts": None,
         "copies": None,
+        "Prepared": None,
         "raises": ("implementation_failure", "in a later turn"),
         "crashes": ("implementation_crash", "SIGABRT"),
         "hangs": ("scientific_timeout",),
         "wrong": ("invalid_result",),
     }
     assert_outcomes(attempts, expected)
-    assert all(
-        it.timing.copying_ns for it in attempts if not it.failure
-    )  # both, so that it is fair
+    assert all(it.timing.copying_ns for it in attempts if not it.failure)  # all, so that it is fair
+
+
+def test_what_a_class_kept_of_another_comparison_is_freed_off_the_clock(bench):
+    bench.code("""
+        class Index:
+            def __del__(self):
+                note("freed", inside=sys._getframe(1).f_code.co_name)
+
+        class Search:
+            def prepare(self, data, context):
+                self.index = Index()
+
+            def execute(self):
+                time.sleep(0.05)
+    """)
+    bench.manifest(experiment("Search", policy=PAIRED), datasets=TWO_SIZES)
+    bench.run_cleanly()
+    assert "run" in {it.inside for it in bench.notes()}
 
 
 def test_a_paired_run_survives_sigkill_and_leaves_no_stopped_process(bench):
