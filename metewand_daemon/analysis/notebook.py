@@ -7,7 +7,8 @@ from metewand_daemon.analysis.blocks import Block, Bullets, Column, Grid
 
 
 def render_html(blocks: Iterable[Block]) -> str:
-    return "\n".join(map(_html, blocks))
+    # The classes keep MathJax from reading text with two dollar signs as a formula.
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *map(_html, blocks), "</div>"])
 
 
 def _html(block: Block) -> str:
@@ -20,9 +21,7 @@ def _html(block: Block) -> str:
         for it in block.columns
     ]
     rows = "".join(f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True))
-    # The classes keep MathJax from reading a name with two dollar signs as a formula.
-    opening = '<table class="tex2jax_ignore mathjax_ignore">'
-    return f"{opening}<caption>{escape(block.title)}</caption>{rows}</table>"
+    return f"<table><caption>{escape(block.title)}</caption>{rows}</table>"
 
 
 def _cell(tag: str, column: Column, text: str) -> str:
