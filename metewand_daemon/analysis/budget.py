@@ -38,6 +38,7 @@ class Budget:
         if account := self._accounts.get(attempt.experiment):
             grows = account.is_default and attempt.measurement_index < MIN_BLOCKS
             account.left += (_DEFAULT_MULTIPLE * grows - 1) * (until - since)
+            account.spent += until - since
 
     def allows(self, lineup: Lineup) -> bool:
         """Say whether one more round of the lineup should end in time."""
@@ -45,8 +46,16 @@ class Budget:
         takes = max(self._last_took[name, one.id] for one in lineup.candidates)
         return takes <= self._accounts[name].left
 
+    def narrowing(self, lineup: Lineup) -> float:
+        """Return the share of an interval's width that would remain at the end of the default.
+
+        For a budget that was asked for, it is 0, so that nothing seems out of reach.
+        """
+        account = self._accounts[lineup.experiment.name]
+        return account.is_default * math.sqrt(account.spent / (account.spent + account.left))
+
 
 class _Account:
     def __init__(self, seconds: float, is_default: bool = False) -> None:
-        self.left = seconds
+        self.left, self.spent = seconds, 0.0
         self.is_default = is_default

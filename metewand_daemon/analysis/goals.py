@@ -42,6 +42,12 @@ class Goal(NamedTuple):
         enough = max(self.precision, _SHARE_OF_DISTANCE * (1 - min(ratio, 1 / ratio)))
         return has_verdict and margin(interval) <= enough
 
+    def gains_by(self, narrowing: float, ratio: float, interval: Interval) -> bool:
+        """Say whether an interval with this share of the width would meet it, or give a verdict."""
+        low, high = (ratio * (end / ratio) ** narrowing for end in interval)
+        becomes_clear = self.is_clear((low, high)) and not self.is_clear(interval)
+        return becomes_clear or self.is_met(ratio, (low, high))
+
     @property
     def is_gated(self) -> bool:
         return self.threshold is not None or self.memory_threshold is not None

@@ -11,11 +11,15 @@ from metewand_daemon.planning.twins import original_name, twin_names
 def pairings(
     group: Group, against: str | None, baseline: str | None = None
 ) -> Iterator[tuple[Series, Series]]:
-    """Yield each subject with its baseline: the one named, its twin, or else the group's first."""
+    """Yield each subject with its baseline: the one named, its twin, or else the group's first.
+
+    A first that is broken is passed over, if that lets others be compared.
+    """
     if baseline is None and against is not None:
         yield from _twins(group, against)
     else:
-        chosen = (named(group, baseline) or group.series)[0]
+        working = [series for series in group.series if not series.is_broken]
+        chosen = (named(group, baseline) or (working if len(working) > 1 else group.series))[0]
         yield from ((series, chosen) for series in group.series if series is not chosen)
 
 

@@ -137,6 +137,11 @@ class Series:
     def failures(self) -> Counter[str]:
         return sum((tally.failures for tally in self.machines.values()), Counter())
 
+    @property
+    def is_broken(self) -> bool:
+        """Say whether most of its attempts failed."""
+        return 2 * self.failures.total() > self.attempts
+
 
 class Group(NamedTuple):
     """The series that share an experiment, a dataset configuration and a problem configuration."""

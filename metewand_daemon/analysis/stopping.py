@@ -1,5 +1,6 @@
 """Decides which candidates of `measurement-repetitions: auto` need another round."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -17,6 +18,9 @@ from metewand_daemon.protocol.records import Attempt
 
 # A look costs time in proportion to the rounds so far, so looks become rarer as those grow.
 _LOOKS_PER_DOUBLING = 8
+
+# So many rounds, which only quick commands reach, foretell what the rest of a budget would give.
+_ROUNDS_TO_FORETELL = 500
 
 # A command runs once a round, and five runs would miss a cost that comes in every seventh.
 # It has run enough once it has both the count and the nanoseconds of any one row.
@@ -55,12 +59,13 @@ class Stopping:
             is_early = round_index < MIN_BLOCKS  # a new benchmark still gets a time of its own
             return {it for it, series in known.items() if is_early and series.name in self._added}
         goal, rounds = self._goals[name], max(self._rounds[one] for one in known.values())
-        going = {it for it in known.values() if self._rounds[it] == rounds and not _is_broken(it)}
+        going = {it for it in known.values() if self._rounds[it] == rounds and not it.is_broken}
         if round_index >= MIN_BLOCKS:
             if not self._budget.allows(lineup):
                 return set()
             if _is_time_to_look(rounds):
-                going = set(self._unsettled(Group((), [*known.values()]), going, goal))
+                narrowing = self._budget.narrowing(lineup) if rounds >= _ROUNDS_TO_FORETELL else 0
+                going = set(self._unsettled(Group((), [*known.values()]), going, goal, narrowing))
         return {candidate for candidate, series in known.items() if series in going}
 
     def _begin(self, round_index: int) -> None:
@@ -77,11 +82,13 @@ class Stopping:
             self._position += 1
         self._round, self._recent = round_index, []
 
-    def _unsettled(self, group: Group, going: set[Series], goal: Goal) -> Iterator[Series]:
+    def _unsettled(
+        self, group: Group, going: set[Series], goal: Goal, narrowing: float
+    ) -> Iterator[Series]:
         if len(group.series) == 1 and not goal.is_gated:
-            yield from (alone for alone in going if _is_imprecise(alone, goal))
+            yield from (alone for alone in going if _is_imprecise(alone, goal, narrowing))
         for sides in pairings(group, self._against):
-            if going.issuperset(sides) and _is_open(*sides, goal):
+            if going.issuperset(sides) and _is_open(*sides, goal, narrowing):
                 yield from sides
 
 
@@ -90,23 +97,25 @@ def _is_time_to_look(rounds: int) -> bool:
     return rounds % max(1, doubling // _LOOKS_PER_DOUBLING) == 0
 
 
-def _is_broken(series: Series) -> bool:
-    return 2 * series.failures.total() > series.attempts
-
-
-def _is_open(subject: Series, baseline: Series, goal: Goal) -> bool:
+def _is_open(subject: Series, baseline: Series, goal: Goal, narrowing: float) -> bool:
     if goal.is_gated and (subject.failures or baseline.failures):
         return False  # which has decided the gate
-    conclusion = verdicts.conclude(verdicts.within_run(subject, baseline, goal), goal.comparisons)
+    match = verdicts.within_run(subject, baseline, goal)
+    conclusion = verdicts.conclude(match, goal.comparisons)
+    if narrowing and conclusion.interval and not goal.is_gated:
+        ratio = math.exp(match.evidence.log_ratio or 0)
+        if not goal.gains_by(narrowing, ratio, conclusion.interval):
+            return False
     is_early = bool(conclusion.interval) and _needs_runs(subject, baseline)
     return is_early or not conclusion.settled
 
 
-def _is_imprecise(series: Series, goal: Goal) -> bool:
+def _is_imprecise(series: Series, goal: Goal, narrowing: float) -> bool:
     evidence = weigh_alone(series.samples)
     if (interval := verdicts.own_interval(evidence, goal)) is None:
         return evidence.can_improve
-    return _needs_runs(series) or (evidence.can_improve and margin(interval) > goal.precision)
+    is_in_reach = margin(interval) * narrowing <= goal.precision < margin(interval)
+    return _needs_runs(series) or (evidence.can_improve and is_in_reach)
 
 
 def _needs_runs(*sides: Series) -> bool:

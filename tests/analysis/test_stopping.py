@@ -168,10 +168,34 @@ def test_a_verdict_that_no_round_could_change_outlasts_the_budget():
 
 @pytest.mark.parametrize(("broken", "others"), [("a", "bc"), ("b", "ac")])
 def test_a_side_that_always_fails_is_tried_once(broken, others):
-    attempts = PairedRun(rivals(1, 2)).measure(
+    run = PairedRun(rivals(1, 2))
+    attempts = run.measure(
         Machine(0.002), change=lambda one: failed(one) if one.implementation == broken else one
     )
     assert rounds_of(attempts) == {broken: 1} | dict.fromkeys(others, 5)
+    failing, slow = run.judge(attempts).comparisons
+    assert (failing.implementation, failing.baseline, failing.ratio) == (broken, others[0], None)
+    assert (slow.implementation, slow.baseline, slow.verdict) == ("c", others[0], "slower")
+    assert slow.ratio == pytest.approx(2, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "noise", "seconds", "rounds", "verdicts"),
+    [
+        ([1], 0.4, None, range(512, 513), ["inconclusive"]),
+        ([], 0.6, None, range(512, 513), []),
+        ([1], 0.4, 12, range(590, 610), ["inconclusive"]),
+        ([1.12], 0.5, None, range(513, 3000), ["slower"]),
+    ],
+)
+def test_a_quick_command_spends_the_default_budget_only_on_what_it_can_reach(
+    monkeypatch, ratios, noise, seconds, rounds, verdicts
+):
+    monkeypatch.setattr("tests.analysis.rounds.ROUND_SECONDS", 0.02)
+    run = PairedRun(rivals(*ratios), commands=True, seconds=seconds)
+    attempts = run.measure(Machine(noise))
+    assert rounds_of(attempts)["a"] in rounds
+    assert [one.verdict for one in run.judge(attempts).comparisons] == verdicts
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1, "inconclusive"), (2, "slower")])
