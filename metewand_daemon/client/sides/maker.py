@@ -39,6 +39,7 @@ class SideMaker(ExitStack):
         A `tree` stands in for the working tree, where both sides are commits.
         """
         super().__init__()
+        self._request = request
         self.paths = [os.path.realpath(path) for path in paths]
         self._places = self.paths or [request.directory]  # a statement has no file
         self.tree = tree = tree or WorkingTree(self._places, request.directory)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path, PurePath
 
 from msgspec.structs import replace
@@ -88,30 +89,25 @@ def bundle_suite(
 class _SuiteSides(SideMaker):
     """Makes sides that all have the working tree's suite."""
 
-    def __init__(
-        self,
-        request: RunRequest,
-        paths: Sequence[str],
-        state_dir: Path | None,
-        tree: WorkingTree | None = None,
-    ) -> None:
-        super().__init__(request, paths, state_dir, tree)
-        root = self.tree.root
-        self.python = python_for(request)
-        self._projects = self.projects(self.python) or [root]
-        above = {str(it) for path in self.paths for it in PurePath(path).parents}
-        above = {it for it in above if is_within(it, root)}
-        self._own = [self._widened(path) for path in self.paths]
-        self._own += [f"{directory}/{name}" for directory in above for name in _HELPERS]
-        self._settings = [f"{directory}/{name}" for directory in above for name in _SETTINGS]
+    @cached_property
+    def python(self) -> str:
+        return python_for(self._request)
+
+    @cached_property
+    def _projects(self) -> list[str]:
+        return self.projects(self.python) or [self.tree.root]
+
+    @cached_property
+    def _own(self) -> list[str]:
+        return [*map(self._widened, self.paths), *self._above(_HELPERS)]
 
     def with_suite(self, commit: str | None) -> Side:
-        late = [*self._own, *self._settings]
+        late = [*self._own, *self._above(_SETTINGS)]
         return self.make(commit, self.python, self._projects, self._own, self.paths, late)
 
     def freeze(self) -> tuple[FrozenTree, dict[str, bytes]]:
         library = self.library(self.python, self._projects).values()
-        late, named = [*self._own, *self._settings], [*self.keep, *self.paths]
+        late, named = [*self._own, *self._above(_SETTINGS)], [*self.keep, *self.paths]
         return freeze_tree(self.tree, late, named, library)
 
     def refuse_shared_code(self, side: Side) -> None:
@@ -136,6 +132,11 @@ class _SuiteSides(SideMaker):
             words = set(re.findall(r"\w+", text))
             bare = {name: re.findall(r"\w+", re.split(r"[\[(]", name)[0]) for name in names}
             return [name for name in names if not words.issuperset(bare[name][-1:])]
+
+    def _above(self, names: Sequence[str]) -> list[str]:
+        """Returns the paths of these names in each of the project's directories above the suite."""
+        above = {str(it) for path in self.paths for it in PurePath(path).parents}
+        return [f"{it}/{name}" for it in above if is_within(it, self.tree.root) for name in names]
 
     def _widened(self, path: str) -> str:
         """Returns the directory of tests or benchmarks around a path, with its helpers and data."""

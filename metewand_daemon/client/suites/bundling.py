@@ -11,7 +11,7 @@ from metewand_daemon.analysis.design import MIN_BLOCKS
 from metewand_daemon.client import sides
 from metewand_daemon.client.bundle import Bundle
 from metewand_daemon.client.connection import Connection
-from metewand_daemon.client.suites.discovery import own_paths, suites_at
+from metewand_daemon.client.suites.discovery import Found, own_paths, suites_at
 from metewand_daemon.client.suites.listing import SelectedSuite, select
 from metewand_daemon.errors import UsageError
 from metewand_daemon.planning.choices import apply_request
@@ -45,6 +45,7 @@ def bundle_suites(request: RunRequest, connect: Callable[[], Connection]) -> Bun
 
     def describe(side: sides.Side) -> RunSpec:
         selections = select(suites, request, side)
+        suites[:] = _narrowed(suites, selections)  # for the other side, which is listed next
         manifest, nothing = _manifest_of(selections, request), Sources("", {})
         return RunSpec(
             manifest=encode_manifest(manifest),
@@ -66,6 +67,12 @@ def bundle_suites(request: RunRequest, connect: Callable[[], Connection]) -> Bun
         )
 
     return sides.bundle_suite(request, connection, own_paths(suites, request.directory), describe)
+
+
+def _narrowed(suites: Sequence[Found], selections: Sequence[SelectedSuite]) -> list[Found]:
+    """Leaves out asv's files of which nothing is selected, since many build data at import."""
+    others = [it for it in suites if it.suite.kind != "asv"]
+    return others + [Found(it.suite, []) for it in selections if it.suite.kind == "asv"]
 
 
 def _manifest_of(selections: Sequence[SelectedSuite], request: RunRequest) -> Manifest:

@@ -81,9 +81,9 @@ def test_a_lighter_benchmark_hides_no_slowdown_and_a_new_one_fails_no_gate(farm)
             return f"{loops} x {{lib.SECONDS}}"
     """
     farm.write("lib/__init__.py", "SECONDS = 0.001")
-    farm.write("bench.py", bench.format(loops=200))
+    farm.write("bench.py", bench.format(loops=100))
     commit_all(farm.project)
-    farm.write("lib/__init__.py", "SECONDS = 0.1")
+    farm.write("lib/__init__.py", "SECONDS = 0.05")
     farm.write("lib/extra.py", "")
     farm.write("bench.py", bench.format(loops=1))
     farm.write("more.py", "def new(data, context):\n    import lib.extra\n    return 'ran'")
@@ -92,8 +92,8 @@ def test_a_lighter_benchmark_hides_no_slowdown_and_a_new_one_fails_no_gate(farm)
     result = farm.json("run", "--against", "HEAD", "--fail-if-slower", "5%", status=1)
 
     assert said_by_side(farm) == {
-        "loop": "1 x 0.1",
-        "loop@HEAD": "200 x 0.001",
+        "loop": "1 x 0.05",
+        "loop@HEAD": "100 x 0.001",
         "loop@HEAD+kept": "1 x 0.001",
         "new": "ran",
         "new@HEAD": "skipped",
@@ -208,12 +208,17 @@ def test_only_what_the_revisions_own_suite_lacks_may_be_new(farm):
     """
     farm.write("lib.py", "")
     farm.write("bench/test_a.py", suite.format([1]))
+    imports = farm.root / "imports"
+    farm.write("asv/far.py", f"open('{imports}', 'a').write('x')\ndef time_a(): pass")
+    farm.write("asv/near.py", "def time_a(): pass")
     commit_all(farm.project)
+    farm.write("asv/near.py", "def time_a(): pass\ndef time_b(): pass")
     farm.write("bench/test_a.py", suite.format([1, 2]))
-    request = RunRequest(directory=str(farm.project), suites=[f"{farm.project}/bench"], against="@")
-    assert bundle_run(request, farm.client().connect).spec.gate.added == [
-        "bench/test_a.py::test_a[2]"
-    ]
+    paths = [f"{farm.project}/{it}" for it in ("bench", "asv")]
+    request = RunRequest(directory=str(farm.project), suites=paths, against="@", keyword="not far")
+    added = bundle_run(request, farm.client().connect).spec.gate.added
+    assert added == ["bench/test_a.py::test_a[2]", "near.time_b"]
+    assert imports.read_text() == "x"  # a file of which nothing is selected is listed only once
 
 
 def test_a_project_apart_from_the_suite_goes_ahead_of_its_installed_release(tmp_path):
