@@ -7,7 +7,7 @@ import gc, sys
 assert gc.isenabled() and os.environ["TOKEN"] == "given"
 assert "xs" in sys._getframe().f_locals and local.VALUE == open("data.txt").read()
 assert xs == [3, 1, 2] and n == 0 and os.path.isdir(place)
-xs.sort(); n += 1
+xs.sort(); n += 1; time.sleep(0.002)
 """
 
 
@@ -16,12 +16,12 @@ def test_statements_run_as_in_the_callers_shell_and_each_loop_gets_a_fresh_set_u
     farm.write("local.py", "VALUE = 'here'")
     farm.write("data.txt", "here")
     setup = (
-        "import local, os, tempfile; xs = [3, 1, 2]; n = 0",
+        "import local, os, tempfile, time; xs = [3, 1, 2]; n = 0",
         "owner = tempfile.TemporaryDirectory()",
     )
     words = [word for line in (*setup, "place = owner.name") for word in ("-s", line)]
     # Changes nothing that is watched, and so gets a new set-up only because its rival needs one.
-    rival = "assert n == 0; n += 1; os.mkdir(place + '/once')"
+    rival = "assert n == 0; n += 1; os.mkdir(place + '/once'); time.sleep(0.002)"
     statements = MEASURED_AS_WRITTEN.strip(), rival, "1 / n"
     options = {"env": {"TOKEN": "given"}, "status": 5}
     result = farm.json("timeit", *words, *statements, "--repetitions", 1, **options)

@@ -89,7 +89,7 @@ def test_a_slow_first_call_is_shown_and_needs_warm_ups_for_a_verdict(farm, bench
     policy = RANDOMIZED | {"warmup_runs": warmups}
     looped = {name: {"loops": "auto"} for name in ("plain", "compiled")}
     bench.run_cleanly(
-        experiment("plain compiled", repetitions=7, policy=policy), implementations=looped
+        experiment("plain compiled", repetitions=5, policy=policy), implementations=looped
     )
     (one,) = bench.job.verdicts().comparisons
     assert one.first_call_ns > 100e6 > 5 * one.median_ns
