@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
@@ -27,6 +27,9 @@ from metewand_daemon.errors import (
     StorageError,
 )
 from metewand_daemon.protocol.jobs import SEARCHES, JobInfo
+
+if TYPE_CHECKING:
+    from metewand_daemon.cli.markdown_file import MarkdownFile
 
 _EXIT_STATUSES = {
     "setup_failure": SetupError.exit_status,
@@ -68,6 +71,17 @@ def follow_attached(job: Job, output: OutputFormat, skipped_attempts: int = 0) -
     except DaemonUnavailable as error:
         error.add_note(_how_to_resume(job))
         raise
+
+
+def follow_new_search(
+    client: Client, job: Job, output: OutputFormat, detach: bool, markdown: "MarkdownFile | None"
+) -> int:
+    """Announces or watches a search that was just submitted, as the command's options ask."""
+    if detach:
+        return announce(job, output)
+    if markdown:
+        markdown.job = job.id
+    return follow_search(pinned(client, job), output)
 
 
 def follow_search(job: Job, output: OutputFormat) -> int:

@@ -49,8 +49,4 @@ def bisect(
             priority=priority,
             label=label,
         )
-        if detach:
-            return following.announce(job, output)
-        if markdown:
-            markdown.job = job.id
-        return following.follow_search(following.pinned(client, job), output)
+        return following.follow_new_search(client, job, output, detach, markdown)

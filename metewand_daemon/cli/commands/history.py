@@ -55,8 +55,4 @@ def history(
             priority=priority,
             label=label,
         )
-        if detach:
-            return following.announce(job, output)
-        if markdown:
-            markdown.job = job.id
-        return following.follow_search(following.pinned(client, job), output)
+        return following.follow_new_search(client, job, output, detach, markdown)
