@@ -1,6 +1,6 @@
 """The lock by which the daemons of one host take turns with the machine.
 
-A run or a command needs it exclusively, and tasks and a client's builds need a share of it. It is
+A run or a command needs it exclusively, and tasks and builds need a share of it. It is
 an `flock` on a file. But cleaners of /tmp delete files, so a daemon also marks its directory,
 with read locks on single bytes. Each kind of mark has a range, and a byte's place is its value:
 
@@ -22,6 +22,7 @@ from metewand_daemon.errors import SetupError
 from metewand_daemon.protocol.locations import enclosing_jobs
 
 DEFAULT_PATH = "/tmp/metewand-machine.lock"  # the one place where every user may make it
+BUILDER = "a build"  # in place of a daemon's id
 
 # What others do with the lock is no event that one could wait for.
 POLL_SECONDS = 0.1
@@ -37,10 +38,11 @@ _FLOCK = struct.Struct("hhqqi0q")  # struct flock
 
 
 class MachineLock:
-    def __init__(self, daemon_id: str) -> None:
-        self.path = os.path.abspath(os.environ.get("METEWAND_MACHINE_LOCK") or DEFAULT_PATH)
+    def __init__(self, daemon_id: str, path: str = "") -> None:
+        """A job that encloses this process counts as holding the lock, unless `path` names it."""
+        self.path = os.path.abspath(path or os.environ.get("METEWAND_MACHINE_LOCK") or DEFAULT_PATH)
         self.mode: Mode | None = None
-        self._is_held_above = bool(enclosing_jobs())  # by the job that started this daemon
+        self.is_held_above = not path and bool(enclosing_jobs())
         self._daemon_id = daemon_id
         self._first_range = len(_RANGES) * (_hash(os.path.basename(self.path)) >> 4)
         self._arrival = 0
@@ -49,7 +51,7 @@ class MachineLock:
     def try_to_take(self, mode: Mode) -> bool:
         """Takes the lock if it is free. If not, this daemon stays in line until `release`."""
         try:
-            if not self._is_held_above:
+            if not self.is_held_above:
                 if not self._held:
                     self._join_line()
                 self._take(mode)
@@ -71,7 +73,7 @@ class MachineLock:
 
     def is_held_by(self, daemon_id: str) -> bool:
         """Whether that daemon has the lock, and so can keep this one from taking it."""
-        return not self._is_held_above and self._look_up("holder", _hash(daemon_id), 1) is not None
+        return not self.is_held_above and self._look_up("holder", _hash(daemon_id), 1) is not None
 
     def user_ahead(self) -> int | None:
         """Gives the user id of a daemon that this one waits for."""
@@ -142,9 +144,9 @@ class MachineLock:
 
 
 @contextlib.contextmanager
-def share_of_machine(on_wait: Callable[[], None]) -> Iterator[None]:
+def share_of_machine(on_wait: Callable[[], None], path: str = "") -> Iterator[None]:
     """Waits until no job has the machine to itself, and keeps it so for the block."""
-    lock = MachineLock(f"client {os.getpid()}")
+    lock = MachineLock(BUILDER, path)
     try:
         if not lock.try_to_take("shared"):
             on_wait()

@@ -7,10 +7,11 @@ from metewand_daemon.client import Client
 from metewand_daemon.errors import MetewandError
 from metewand_daemon.search.coordinator import coordinate
 
-job, tempfile.tempdir = sys.argv[1:]  # the daemon removes that, however this process ends
+# The daemon removes the directory, however this process ends.
+job, tempfile.tempdir, lock_path = sys.argv[1:]
 try:
     with Client(start=False) as client:
-        coordinate(client, job)
+        coordinate(client, job, lock_path)
 except MetewandError as error:
     print(f"error: {error}", flush=True)
     sys.exit(error.exit_status)

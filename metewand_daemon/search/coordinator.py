@@ -1,5 +1,8 @@
 """Takes a search's steps, one run at a time, and has the daemon store what is known after each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import msgspec
 from msgspec.structs import replace
 
@@ -18,19 +21,20 @@ from metewand_daemon.planning.encoding import decode_manifest
 from metewand_daemon.planning.plan import make_plan
 from metewand_daemon.protocol import requests
 from metewand_daemon.protocol.jobs import SearchDetails, SearchRecord
+from metewand_daemon.protocol.machine_lock import share_of_machine
 from metewand_daemon.search.identities import conditions_of, identities_of
 from metewand_daemon.search.memory import SearchMemory
 from metewand_daemon.search.step_runner import StepRunner
 
 
-def coordinate(client: Client, job: str) -> None:
+def coordinate(client: Client, job: str, lock_path: str) -> None:
     """Carries the search on from wherever its record leaves off."""
     connection = client.connect()
     details = connection.ask(requests.GetSearch(job=job), SearchDetails)
     encoded = transfer.read_blob(connection, details.spec.assignment)
     assignment = msgspec.msgpack.decode(encoded, type=SearchAssignment)
     with thawed(assignment.run, connection) as today:
-        _Coordinator(client, job, details, assignment, today).search()
+        _Coordinator(client, job, details, assignment, today).search(lock_path)
 
 
 class _Coordinator:
@@ -53,20 +57,27 @@ class _Coordinator:
         if self._kind == "history" and not details.record:
             self._inherit(today)
 
-    def search(self) -> None:
+    def search(self, lock_path: str) -> None:
         machine, memory = self._new_machine(), self._memory
         _log_again(memory.steps[memory.inherited :])
         while upcoming := machine.next_step():
             question, names = upcoming
             label = _label(len(memory.steps) - memory.inherited + 1, question)
             what = names[0] if len(names) == 1 else format_count(len(names), "benchmark")
-            self._deliver(machine.findings(), f"{label}: {what}")
-            machine.add(step := self._runner.take(question, names, label))
+            share = self._share(lock_path, machine.findings(), f"{label}: {what}")
+            machine.add(step := self._runner.take(question, names, label, share))
             _log(label, step)
             if memory.add(step):
                 machine = self._new_machine()
         self._deliver(findings := machine.findings(), None)
         _require_a_benchmark(findings)
+
+    @contextmanager
+    def _share(self, lock: str, findings: Bisection | History, activity: str) -> Iterator[None]:
+        """Holds a share of the machine, and has the job's status say what it waits for."""
+        with share_of_machine(lambda: self._deliver(findings, "another job on this machine"), lock):
+            self._deliver(findings, activity)
+            yield
 
     def _inherit(self, today: ThawedRun) -> None:
         self._conditions = conditions_of(today, self._runner.precision, self._runner.added)

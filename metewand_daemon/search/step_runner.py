@@ -5,6 +5,7 @@ import itertools
 import os
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 import msgspec
 from msgspec.structs import replace
@@ -50,14 +51,19 @@ class StepRunner:
         stated = min(it.experiment.precision for it in targets.values())
         self.precision = today.run.request.precision or min(stated, _PRECISION * threshold)
 
-    def take(self, question: Question, names: list[str], label: str) -> SearchStep:
+    def take(
+        self, question: Question, names: list[str], label: str, share: AbstractContextManager[None]
+    ) -> SearchStep:
+        """Exports, builds and submits inside `share`, so as to disturb no measurement."""
         targets = {name: self._targets[name] for name in names}
-        try:
-            bundle = self._bundle(question, list(targets.values()))
-        except (SetupError, UsageError) as error:
-            self._today.require_commits(question.revision, question.against)  # or it isn't theirs
-            return SearchStep(question, dict.fromkeys(names, not_run(str(error))))
-        job = self._find_or_submit(bundle, [question, names], label)
+        with share:
+            try:
+                bundle = self._bundle(question, list(targets.values()))
+            except (SetupError, UsageError) as error:
+                # If the commits are gone, the fault isn't theirs.
+                self._today.require_commits(question.revision, question.against)
+                return SearchStep(question, dict.fromkeys(names, not_run(str(error))))
+            job = self._find_or_submit(bundle, [question, names], label)
         info = job.wait()
         if info.failure and _had_an_accident(info):
             raise JobFailed(

@@ -201,7 +201,7 @@ class Daemon:
                 return ExecJob(*exclusive, spawner, blobs, logs, state_dir.new_path("command"))
             if stored.kind in SEARCHES:
                 scratch = state_dir.new_path("search")
-                return SearchJob(stored, caller, report, spawn, database, spawner, scratch)
+                return SearchJob(stored, caller, report, spawn, database, spawner, lock, scratch)
             # Only now, since a daemon for tasks starts sooner and is smaller without them.
             from metewand_daemon.supervisor.runs.job import RunJob
             from metewand_daemon.supervisor.runs.preparation import Preparation

@@ -12,7 +12,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from metewand_daemon.dispatch.queue import JobQueue, Place
-from metewand_daemon.protocol.machine_lock import POLL_SECONDS, MachineLock
+from metewand_daemon.protocol.machine_lock import BUILDER, POLL_SECONDS, MachineLock
 from metewand_daemon.supervisor import installation
 from metewand_daemon.supervisor.path_checks import user_name
 from metewand_daemon.supervisor.pools.manager import PoolManager
@@ -35,9 +35,11 @@ class MachineSharing:
         """What a job waits for, if nothing in this daemon's queue holds it."""
         if self._chores:
             return self._chores[0]
-        user = self._lock.user_ahead()
-        whose = "a job" if user is None else f"a job of {user_name(user)}"
-        return f"{whose} in another daemon, which shares {self._lock.path}"
+        if self._lock.is_held_by(BUILDER):
+            return BUILDER
+        if (user := self._lock.user_ahead()) is None:
+            return f"the machine lock, {self._lock.path}"
+        return f"a job of {user_name(user)} in another daemon, which shares {self._lock.path}"
 
     def update(self) -> Place | None:
         """Takes or gives up the lock as the queue needs. Gives a job that may have the machine."""

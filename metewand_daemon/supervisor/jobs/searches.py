@@ -1,7 +1,8 @@
 """A bisection or a history as a job, which holds no machine.
 
 Its coordinator (`metewand_daemon.search`) is a client. It submits one run at a time, each of which
-waits in line like any other, and delivers what it has found after each.
+waits in line like any other, and delivers what it has found after each. It builds a run's sides
+under a share of the machine lock, unless the search is inside a job, which holds that already.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from metewand_daemon.dispatch.job_model import Ending, WentRemote, interruption
 from metewand_daemon.errors import JobFailed, MetewandError, UsageError
 from metewand_daemon.protocol.environment import PASSED_ON_PREFIX
 from metewand_daemon.protocol.jobs import JobSpec, SearchRecord, SearchSpec
+from metewand_daemon.protocol.machine_lock import MachineLock
 from metewand_daemon.store import searches
 from metewand_daemon.store.database import Database
 from metewand_daemon.store.jobs import QueuedJob
@@ -40,11 +42,13 @@ class SearchJob(ExclusiveJob):
         spawn: Spawn,
         database: Database,
         spawner: Spawner,
+        lock: MachineLock,
         scratch: Path,
     ) -> None:
         super().__init__(stored, caller, report, spawn, max_job_time=None)
         self._database = database
         self._spawner = spawner
+        self._lock = lock
         self._scratch = scratch
         self._activity: str | None = None
 
@@ -60,8 +64,10 @@ class SearchJob(ExclusiveJob):
         variables |= {PASSED_ON_PREFIX + name: value for name, value in added.items()}
         self._scratch.mkdir()
         clean_up.push_async_callback(remove_soon, self._scratch)
+        lock_path = "" if self.turn or self._lock.is_held_above else self._lock.path
+        arguments = str(self.id), str(self._scratch), lock_path
         process = self._spawner.spawn(
-            [spec.python, "-P", "-m", "metewand_daemon.search", str(self.id), str(self._scratch)],
+            [spec.python, "-P", "-m", "metewand_daemon.search", *arguments],
             variables | self.caller.home,
             "/",
             turn_of=self.id,

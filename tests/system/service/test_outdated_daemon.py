@@ -101,7 +101,7 @@ def test_a_daemon_whose_installation_is_gone_gives_up_its_place_in_line_for_the_
     farm.client().exec(["true"]).wait()  # so that the warden has read its files
     with open(farm.root / "machine.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert "another daemon" in farm.client().exec(["true"]).info().waiting_for
+        assert "the machine lock" in farm.client().exec(["true"]).info().waiting_for
         shutil.rmtree(place)
     with closing(Farm(farm.root / "next")) as second:
         assert second.client().exec(["true"]).result(timeout=30) == 0
