@@ -21,12 +21,16 @@ class SearchMemory(Struct):
         return msgspec.msgpack.decode(record.steps, type=cls) if record else cls()
 
     def passed_on(self, identities: dict[str, str], lost_commits: set[str]) -> "SearchMemory":
-        """Gives what holds for a new history, whose benchmarks have these identities."""
+        """Gives what holds for a new history, whose benchmarks have these identities.
+
+        A failure is tried again, since a flaky benchmark, a killed worker or a build without its
+        index may pass. But misfits are kept, as a young benchmark has one for every older commit.
+        """
         identities = self.identities | identities
 
         def holds(name: str, reading: Reading) -> bool:
-            was_tried = reading.candidate is not None  # a build that failed may work another time
-            return was_tried and identities[name] == self.identities[name]
+            is_settled = reading.interval is not None or reading.is_misfit
+            return is_settled and identities[name] == self.identities[name]
 
         steps = _only((it for it in self.steps if it.question.against not in lost_commits), holds)
         return SearchMemory(steps, len(steps), identities)

@@ -1,5 +1,6 @@
 """Names a run's benchmarks, and reads what a step found for each."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from metewand_daemon.planning.twins import original_name
 from metewand_daemon.protocol.records import Attempt
 
 _LONGEST_PROBLEM = 300
+# How Python says that one piece of code lacks what another was written for.
+_MISFIT = re.compile(r"\b(Import|ModuleNotFound|Attribute|Name|Type|Syntax|Indentation)Error\b")
 
 
 class Target(NamedTuple):
@@ -59,16 +62,21 @@ def readings_of(
     """Reads a step's run. A benchmark of which any attempt failed counts as not running there."""
     compared = {_key(it.experiment, it.implementation, it): it for it in comparisons}
     tried: dict[object, Attempt] = {}  # the last that failed, or else any
+    passed = set[tuple[object, str]]()  # with the side
     for attempt in attempts:
         key = _key(attempt.experiment, original_name(attempt.implementation, against), attempt)
         if attempt.failure or key not in tried:
             tried[key] = attempt
+        if not attempt.failure:
+            passed.add((key, attempt.implementation))
     for name, (experiment, it) in targets.items():
         key = _key(experiment.name, it.implementation, it)
         one, failure = compared.get(key), tried[key].failure
         if failure or not (one and one.ratio):
             why = failure.message if failure else one.reason if one else "It was not compared."
-            yield name, replace(not_run(why, job), candidate=it.id)
+            is_misfit = bool(failure and (failure.code == "skipped" or _MISFIT.search(why)))
+            is_misfit &= (key, tried[key].implementation) not in passed
+            yield name, replace(not_run(why, job), is_misfit=is_misfit)
         else:
             problem, data = (
                 None if one.interval else one.reason,
@@ -78,7 +86,8 @@ def readings_of(
 
 
 def not_run(why: str, job: str | None = None) -> Reading:
-    text = " ".join(why.split())
+    """Keeps the start of the reason. Of a build's log, that is from its first error on."""
+    text = " ".join(re.sub(r"(?i)\n(?:.*\n)*?(?=.*error:)", " ", why, count=1).split())
     return Reading(job, problem=text[:_LONGEST_PROBLEM] + "…" * (len(text) > _LONGEST_PROBLEM))
 
 

@@ -33,6 +33,7 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     problem: str | None = None  # why there is no ratio, or no interval
     candidate: str | None = None  # in that run
     data: str | None = None  # identifies the dataset that was built
+    is_misfit: bool = False  # the benchmark doesn't fit a side's code, so no other try would pass
 
 
 class SearchStep(Struct, frozen=True):

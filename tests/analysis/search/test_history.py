@@ -4,10 +4,11 @@ import html
 
 from metewand_daemon.analysis.markdown import join_blocks
 from metewand_daemon.analysis.report.search_page import render_search_report
+from metewand_daemon.analysis.search.benchmarks import not_run
 from metewand_daemon.analysis.search.graph import CommitNode
 from metewand_daemon.analysis.search.history import Historian, spread_over
 from metewand_daemon.analysis.search.wording import blocks_of
-from metewand_daemon.cli.rendering.findings import chart
+from metewand_daemon.cli.rendering.findings import chart, show_findings
 from tests.analysis.search.worlds import THRESHOLD, World
 
 
@@ -72,6 +73,15 @@ def test_a_benchmark_that_is_younger_than_the_range_is_compared_with_the_newest(
     assert [it.ratio and round(it.ratio, 2) for it in series.points] == [None, None, 0.5, 0.5, 1, 1]
 
 
+def test_a_build_that_fails_is_told_by_its_first_error():
+    log = "running egg_info\n" * 50 + "cc -Werror=format a.c\na.c:3:  error: no ;\nerror: cc failed"
+
+    assert not_run(f"Can't build:\n{log}").problem == (
+        "Can't build: a.c:3: error: no ; error: cc failed"
+    )
+    assert not_run("It was\nkilled.").problem == "It was killed."
+
+
 def test_noise_seldom_makes_a_step_in_a_long_flat_history():
     false = 0
     for seed in range(40):
@@ -82,10 +92,12 @@ def test_noise_seldom_makes_a_step_in_a_long_flat_history():
     assert false <= 2
 
 
-def test_subjects_tags_and_names_stay_text():
-    markup = "<script>alert(1)</script> $x^$ | *bold*"
+def test_subjects_tags_and_names_stay_text(capfd):
+    markup = "<script>alert(1)</script> $x^$ | *bold* \x1b[2J\u202e"
+    shown = r"2 <script>alert(1)</script> $x^$ | *bold* \x1b[2J\u202e"
     world = World(3)
     world.commits["2"] = CommitNode(["1"], markup, "2020-01-01", ["<b>$v^$"])
+    world.commits["3"] = CommitNode(["2"], "", "2020-01-02", ["v\u202e2"])
     world.factors = {markup: {"2": 2}}
 
     for findings in history_of(world), world.bisect():
@@ -95,5 +107,8 @@ def test_subjects_tags_and_names_stay_text():
         )
 
         assert "<script" not in page and "<b>$" not in page
-        assert f"2 {markup}" in html.unescape(page)
+        show_findings(findings)
+        terminal = capfd.readouterr().out
+        assert shown in html.unescape(page) and shown in terminal
+        assert not {"\x1b", "\u202e"} & {*page, *markdown, *terminal}
         assert markdown.count(r"\<script\>") == 2
