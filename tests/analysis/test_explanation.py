@@ -3,12 +3,16 @@
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
+from metewand_daemon.analysis.explanation.comparisons import _is_gone
 from metewand_daemon.analysis.explanation.matching import Diff, match
 from metewand_daemon.analysis.explanation.shares import Difference, Setting
 from metewand_worker.measuring.profiling.profile import Function, Profile
 from metewand_worker.measuring.profiling.sampler import StackFrame, dispersion
 from metewand_worker.measuring.profiling.stacks import function_of
+from metewand_worker.outcomes import Timing
+from tests.analysis.synthetic import Contender, simulate
 
 BEFORE = """\
 class Box:
@@ -158,6 +162,15 @@ def test_neither_chance_nor_an_imprecise_ratio_is_blamed_on_unchanged_functions(
     ]
     assert name == "parse" and 0.95 < share < 1.1
     assert difference(before, before, 1.03).functions() == []
+
+
+def test_a_stall_in_the_first_prepare_is_not_taken_for_a_difference_that_is_gone():
+    def side(first_prepare_ms, later_prepare_ms):
+        timing = Timing(1e6 * (first_prepare_ms + 1), 1e6, 1e5, copying_ns=1e6 * later_prepare_ms)
+        return [replace(simulate([Contender("f")], blocks=1)[0], timing=timing)]
+
+    assert not _is_gone(15, side(25, 1), side(30, 30))
+    assert _is_gone(15, side(1, 1), side(1, 1))
 
 
 def test_samples_that_came_in_bursts_count_for_less():

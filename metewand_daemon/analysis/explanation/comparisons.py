@@ -77,10 +77,11 @@ def explain(
 def _is_gone(ratio: float, baseline: Sequence[Attempt], subject: Sequence[Attempt]) -> bool:
     """Tells whether a large difference shows in neither wall nor CPU time, in repeated calls."""
 
-    def least(side: Sequence[Attempt], time: str) -> float:
-        return min(getattr(it.timing, time) or 1 for it in side)
+    def least(side: Sequence[Attempt], parts: Sequence[str]) -> float:
+        return min(sum(getattr(it.timing, part) or 0 for part in parts) or 1 for it in side)
 
-    times = "timed_wall_time_ns", "cpu_time_ns"
+    # The first two hold one `prepare`, which a single stall can swamp. The last holds them all.
+    times = ["timed_wall_time_ns"], ["cpu_time_ns"], ["implementation_time_ns", "copying_ns"]
     shown = (math.log(least(subject, it) / least(baseline, it), ratio) for it in times)
     return abs(math.log(ratio)) > _CLEAR_RATIO and max(shown) < _LEAST_SHOWN
 
