@@ -68,7 +68,7 @@ MANIFEST = """
         problem: p
         datasets: [d]
         implementations: [base, "<b>slow", command]
-        measurement-repetitions: 6
+        measurement-repetitions: 5
 """
 
 
@@ -109,7 +109,8 @@ def test_a_gate_names_what_is_called_more_often_and_keeps_its_profile(farm):
 def test_rivals_are_explained_with_their_prepare_and_a_command_says_why_not(farm):
     farm.write("rivals.py", IMPLEMENTATIONS)
     farm.write("metewand.yaml", MANIFEST)
-    run = farm.json("run")["job"]
+    client = farm.client()
+    run = client.run("metewand.yaml").wait().job
     farm.write("rivals.py", "raise SystemExit")
 
     done = farm.cli("explain", "--output=json")
@@ -123,7 +124,6 @@ def test_rivals_are_explained_with_their_prepare_and_a_command_says_why_not(farm
     assert ">Slow.index</span>" in graph and ">Base.execute</span>" in graph
     assert "metewand_worker" not in graph and "<b>slow" not in page
 
-    client = farm.client()
     profile = client.job(run).details().profile
     assert "neither a run nor" in farm.cli("explain", profile, status=2).stderr
     just_after_the_run = time.time() - client.job(profile).info().started_at

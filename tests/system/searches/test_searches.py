@@ -45,7 +45,7 @@ def test_a_bisection_outlives_its_daemon_and_the_working_tree(farm):
     index = (farm.project / ".git/index").read_bytes()
     client = farm.client()
 
-    job = client.bisect(f"{good}..{bad}", threshold="300%").id
+    job = client.bisect(f"{good}..{bad}", threshold="300%", precision="40%").id
     for name in "metewand.yaml", "bench.py":
         (farm.project / name).unlink()
     until(lambda: len(steps_of(client, job)) > 1)
