@@ -46,7 +46,8 @@ class Timer:
         self._first_ns: int | None = None
         self._inner_loops = 1
         self._chores: Span | None = None  # of the turn under way, if the benchmark has any
-        self._unexplained_ns = self._set_up_ns = 0
+        self._unexplained_calls = 0  # those of turns that spent time off the clock, but no chores
+        self._set_up_ns = 0
         self._left_at = Clock.wall_ns()
 
     def time(self, time_calls: TimeCalls, inner_loops: int = 1, most: int = sys.maxsize) -> None:
@@ -56,7 +57,7 @@ class Timer:
         if self._first_ns is None:
             self.status.begin_work(Phase.EXECUTE)
             self._first_ns = self._make_calls(time_calls, 1).wall_ns
-            self._unexplained_ns = 0
+            self._unexplained_calls = 0
             most -= 1
         self._turns.take(lambda count: self._make_calls(time_calls, count), most)
         self._left_at = Clock.wall_ns()
@@ -103,19 +104,19 @@ class Timer:
         if not isinstance(seconds, int | float) or not 0 <= seconds < float("inf"):
             raise OrderFailed("invalid_result", f"The benchmark gave {seconds!r} as its time.")
         self.seconds.append(seconds / count / self._inner_loops)
-        span = Span(round(seconds * 1e9), whole.cpu_ns)
-        if chores := self._chores:
-            span = Span(span.wall_ns, whole.cpu_ns - chores.cpu_ns)
-            is_brief = span.wall_ns < _ON_THE_CLOCK * (whole.wall_ns - chores.wall_ns)
-            return Span(span.wall_ns, min(span)) if is_brief else span  # less our own steps
-        self._unexplained_ns += whole.wall_ns - span.wall_ns
-        return span
+        chores = self._chores or Span()
+        span = Span(round(seconds * 1e9), whole.cpu_ns - chores.cpu_ns)
+        if span.wall_ns >= _ON_THE_CLOCK * (whole.wall_ns - chores.wall_ns):
+            return span
+        self._unexplained_calls += 0 if self._chores else count
+        return Span(span.wall_ns, min(span))  # less our own steps
 
     def _timing(self) -> Timing:
         if self._first_ns is None or not self._turns.calls:
             raise OrderFailed("skipped", "it timed nothing")
         span, loops = self._turns.span, self._turns.calls * self._inner_loops
-        has_cpu_time = span.wall_ns >= _ON_THE_CLOCK * (span.wall_ns + self._unexplained_ns)
+        # Work off the clock shows in most turns, and a wait for a CPU there only in a few.
+        has_cpu_time = 2 * self._unexplained_calls <= self._turns.calls
         return Timing(
             timed_wall_time_ns=span.wall_ns / loops or None,
             implementation_time_ns=span.wall_ns / loops or None,

@@ -63,6 +63,12 @@ from notes import note
 async def wait(seconds):
     await asyncio.sleep(seconds)
 
+def pausing(loops, pauses):
+    time.sleep(next(pauses, 0))
+    started = time.perf_counter()
+    time.sleep(loops * PAUSE)
+    return time.perf_counter() - started
+
 if __name__ == "__main__":
     note("script")
     runner = pyperf.Runner()
@@ -73,6 +79,8 @@ if __name__ == "__main__":
     runner.bench_func("func", time.sleep, PAUSE)
     runner.bench_async_func("async", wait, PAUSE)
     runner.timeit("statement", "time.sleep(pause)", f"import time; pause = {PAUSE}")
+    runner.bench_time_func("held up once", pausing, iter([0, 0, 0.2]))
+    runner.bench_time_func("always sets up", pausing, iter([PAUSE] * 100))
     runner.bench_func("broken", lambda: 1 / 0)
 """
 
@@ -109,6 +117,8 @@ def test_pyperf_conventions(farm, measure, log):
     found = measure("scripts", "-k", "not (OWN and 6)", status=5)
 
     assert "ZeroDivisionError" in found.pop("broken")[0].failure.message
+    assert found.pop("held up once")[0].timing.cpu_time_ns is not None
+    assert found.pop("always sets up")[0].timing.cpu_time_ns is None
     times = {name: it[1].timing.timed_wall_time_ns for name, it in found.items()}
     assert all(times.pop(name) >= 2e7 for name in ("func", "async", "statement"))
     assert times == {f"own {factor}": factor * 500_000 for factor in range(1, 6)}
