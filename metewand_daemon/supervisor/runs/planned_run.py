@@ -71,7 +71,8 @@ class PlannedRun(Struct, frozen=True, kw_only=True):
         variables = self.variables(environment, experiment)
         cpus = self.controls[experiment.name].cpus_of(lane) if experiment else ()
         # Work that has no manifest is the caller's own, and runs as it would in their shell.
-        is_confined = not (self.spec.command_lines or self.spec.command_directory)
+        is_suite = self.spec.suites and not self.spec.part  # a cluster's part has no caller
+        is_confined = not (self.spec.command_lines or self.spec.command_directory or is_suite)
         if self.surroundings_of_workers:
             inherited = self.surroundings_of_workers.variables.items()
             variables = {os.fsdecode(name): os.fsdecode(it) for name, it in inherited} | variables

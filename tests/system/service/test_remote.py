@@ -55,6 +55,24 @@ def test_a_remote_run_needs_none_of_the_clients_files(farm, remote):
         assert job.info().user.startswith("key-")
 
 
+def test_a_remote_suite_has_its_keys_lasting_home(farm, remote):
+    farm.write(
+        "benchmarks/home.py",
+        """
+        import pathlib
+
+        def track_rounds():
+            with open(pathlib.Path.home() / "rounds", "a") as file:
+                file.write(".")
+                return file.tell()
+        """,
+    )
+    farm.cli("run", "--repetitions", 2, env=remote)
+    with Client(remote["METEWAND_SOCKET"]) as client:
+        assert [it.timing.value for it in client.job(1).attempts()] == [1, 2]
+    assert [it.parent.name[:4] for it in farm.state.rglob("rounds")] == ["key-"]
+
+
 def test_only_a_listed_key_gets_in_and_the_others_are_told_why(farm, remote, monkeypatch):
     stranger = remote | {"METEWAND_CLIENT_KEY": str(farm.root / "stranger.key")}
     assert "Run `metewand keys`" in words(farm.cli("jobs", env=stranger, status=4).stderr)
