@@ -49,7 +49,7 @@ def python(farm):
     python, packages = sibling_environment(farm.root / "venv")
     (packages / "editable.pth").write_text(f"{farm.project / 'src'}\n")
     farm.write("src/lib/__init__.py", LIBRARY)
-    farm.write("src/lib/amounts.py", "SECONDS = 0.1\n")
+    farm.write("src/lib/amounts.py", "SECONDS = 0.05\n")
     farm.write(
         "bench.py",
         """
@@ -77,7 +77,7 @@ def seconds_by_side(farm):
 
 
 def test_the_gate_fails_on_a_commit_that_doubles_the_work(farm, python):
-    farm.write("src/lib/amounts.py", "SECONDS = 0.2\n")
+    farm.write("src/lib/amounts.py", "SECONDS = 0.1\n")
     commit_all(farm.project)
     farm.write("untracked.txt", "mine")
     index = (farm.project / ".git/index").read_bytes()
@@ -90,7 +90,7 @@ def test_the_gate_fails_on_a_commit_that_doubles_the_work(farm, python):
     assert [(it["baseline"], it["verdict"]) for it in result["comparisons"]] == [
         ("lib@HEAD~1", "slower")
     ]
-    assert seconds_by_side(farm) == {("lib@HEAD~1", 7, 0.1), ("lib", 7, 0.2)}
+    assert seconds_by_side(farm) == {("lib@HEAD~1", 7, 0.05), ("lib", 7, 0.1)}
     assert (farm.project / ".git/index").read_bytes() == index
     assert git(farm.project, "status", "--porcelain", "--ignored") == "?? untracked.txt\n"
     commits = git(farm.project, "rev-parse", "HEAD~1", "HEAD").split()
@@ -106,7 +106,7 @@ def test_the_gate_fails_on_a_commit_that_doubles_the_work(farm, python):
 
 
 def test_the_gate_passes_on_a_change_to_a_comment(farm, python):
-    farm.write("src/lib/amounts.py", "SECONDS = 0.1  # a tenth\n")
+    farm.write("src/lib/amounts.py", "SECONDS = 0.05  # a twentieth\n")
     limits = "--fail-if-slower", "50%", "--fail-if-bigger", "10%"
     shown = " ".join(farm.cli("run", "--against", "HEAD", *limits).stdout.split())
     assert "Passed. Nothing is slower by 50% or more, or bigger by more than 10%" in shown

@@ -80,7 +80,7 @@ if __name__ == "__main__":
     runner.bench_async_func("async", wait, PAUSE)
     runner.timeit("statement", "time.sleep(pause)", f"import time; pause = {PAUSE}")
     runner.bench_time_func("held up once", pausing, iter([0, 0, 0.2]))
-    runner.bench_time_func("always sets up", pausing, iter([PAUSE] * 100))
+    runner.bench_time_func("always sets up", lambda loops: time.sleep(loops / 2e3) or loops / 4e3)
     runner.bench_func("broken", lambda: 1 / 0)
 """
 
