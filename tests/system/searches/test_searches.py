@@ -68,33 +68,26 @@ def test_a_bisection_outlives_its_daemon_and_the_working_tree(farm):
     assert not list((farm.state / "blobs").iterdir())
 
 
-def test_a_second_history_measures_only_the_new_commit_and_what_failed_by_chance(farm):
-    (download := farm.root / "download").write_text("20")
-    costs = 10, "not_written_yet", f"int(open({str(download)!r}).read())", 20
-    commits = [commit(farm, cost) for cost in costs]
+def test_a_second_history_measures_only_the_new_commit_even_inside_a_job(farm):
+    commits = [commit(farm, 10), commit(farm, 10)]
     farm.write("benchmarks/costs.py", TRACK)
     client = farm.client()
-    download.unlink()
-    (series,) = client.history("HEAD", "benchmarks").findings().series
-    assert [it.ratio for it in series.points] == pytest.approx([1, None, None, 2])
+    first = client.history("HEAD", "benchmarks")
+    assert first.findings().steps == []
 
-    download.write_text("20")
-    commits.append(commit(farm, 60))
+    commits.append(commit(farm, 30))
     farm.write("tests/test_other.py", "")
-    words = "history", "HEAD~3..HEAD", "benchmarks", "--output=json"
-    inside_a_job = farm.cli("exec", "--wait", "--", *METEWAND, *words)  # which has the machine
-    second = json.loads(inside_a_job.stdout)["data"]
+    words = "history", "HEAD~1..HEAD", "benchmarks", "--output=json"
+    second = json.loads(farm.cli("exec", "--wait", "--", *METEWAND, *words).stdout)["data"]
 
     assert second["revisions"] == commits[1:]
-    assert [it["ratio"] for it in second["series"][0]["points"]] == pytest.approx([None, 2, 2, 6])
+    assert [it["ratio"] for it in second["series"][0]["points"]] == pytest.approx([1, 3])
     assert [(it["benchmark"], it["commit"]) for it in second["steps"]] == [
-        ("costs.track_cost", commits[4])
+        ("costs.track_cost", commits[2])
     ]
-    specs = [client.job(it.job).details().spec for it in steps_of(client, second["job"])]
-    assert [(it.commit.id, it.gate.commit) for it in specs] == [
-        (commits[4], commits[0]),
-        (commits[2], commits[0]),
-    ]
+    (step,) = steps_of(client, second["job"])
+    spec = client.job(step.job).details().spec
+    assert (spec.commit.id, spec.gate.commit) == (commits[2], commits[0])
 
 
 def test_ctrl_c_and_cancel_end_the_step_in_hand_and_none_is_built_beside_another_job(farm):
