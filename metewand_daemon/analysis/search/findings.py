@@ -21,6 +21,7 @@ class Culprit(Struct, frozen=True, kw_only=True):
     candidates: list[str]  # oldest first
     ratio: float  # after to before; above 1 is slower
     interval: Interval
+    range: str | None = None  # in a history, the two neighbours as `bisect` takes them
     job: str | None = None  # in a bisection, the run that confirmed it
     job_candidate: str | None = None  # the `candidate` of its comparison in that run
 

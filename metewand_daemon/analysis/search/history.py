@@ -19,6 +19,7 @@ from metewand_daemon.analysis.search.steps import (
     SearchStep,
     probe,
 )
+from metewand_daemon.analysis.search.wording import tag_or_short
 
 _ITSELF = Reading(ratio=1.0, interval=(1.0, 1.0))
 
@@ -103,6 +104,7 @@ class Historian(SearchMachine[History]):
                     candidates=[new] if is_known else self._graph.between(old, new),
                     ratio=ratio,
                     interval=interval,
+                    range="..".join(tag_or_short(self._graph.commits, it) for it in (old, new)),
                 )
 
 

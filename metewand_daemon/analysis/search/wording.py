@@ -1,9 +1,10 @@
 """What a search found, in the words that the terminal, the Markdown and the report share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from metewand_daemon.analysis.blocks import Block, Column, Grid, Paragraph, figures, first_few
 from metewand_daemon.analysis.search.findings import Bisection, Culprit, History, Searched, Timeline
+from metewand_daemon.analysis.search.graph import CommitNode
 from metewand_daemon.analysis.units import format_count, format_interval, format_ratio
 
 _STYLES = {"faster": "green", "slower": "red"}
@@ -11,6 +12,10 @@ _STYLES = {"faster": "green", "slower": "red"}
 
 def short(commit: str) -> str:
     return commit[:10]
+
+
+def tag_or_short(commits: Mapping[str, CommitNode], commit: str) -> str:
+    return next(iter(commits[commit].tags), short(commit))
 
 
 def blocks_of(findings: Bisection | History) -> list[Block]:
@@ -40,7 +45,8 @@ def heading(culprit: Culprit) -> str:
     if culprit.commit:
         return f"{short(culprit.commit)} {culprit.subject}"
     first, last = short(culprit.candidates[0]), short(culprit.candidates[-1])
-    return f"One of {format_count(len(culprit.candidates), 'commit')}, from {first} to {last}"
+    where = f" in {culprit.range}" if culprit.range else f", from {first} to {last}"
+    return f"One of {format_count(len(culprit.candidates), 'commit')}{where}"
 
 
 def direction(culprit: Culprit) -> str:

@@ -32,7 +32,8 @@ def show_findings(findings: Bisection | History) -> None:
 
 
 def _show_charts(history: History) -> None:
-    oldest, newest = (_name_of(history, history.revisions[end]) for end in (0, -1))
+    names = (wording.tag_or_short(history.commits, history.revisions[end]) for end in (0, -1))
+    oldest, newest = map(one_line, names)
     say(f"{format_count(len(history.revisions), 'revision')}, from {oldest} to {newest}\n")
     width = max(8, min(_WIDEST_CHART, terminal.width() - 32))
     for series in history.series:
@@ -42,10 +43,6 @@ def _show_charts(history: History) -> None:
             show(text(series.benchmark))
             say(f"  {chart(history, series, width)}  {ends}{base and ' of '}{wording.short(base)}")
     say()
-
-
-def _name_of(history: History, commit: str) -> str:
-    return one_line(next(iter(history.commits[commit].tags), wording.short(commit)))
 
 
 def chart(history: History, series: Timeline, width: int) -> str:

@@ -7,7 +7,7 @@ from metewand_daemon.analysis.report.search_page import render_search_report
 from metewand_daemon.analysis.search.benchmarks import not_run
 from metewand_daemon.analysis.search.graph import CommitNode
 from metewand_daemon.analysis.search.history import Historian, spread_over
-from metewand_daemon.analysis.search.wording import blocks_of
+from metewand_daemon.analysis.search.wording import blocks_of, heading
 from metewand_daemon.cli.rendering.findings import chart, show_findings
 from tests.analysis.search.worlds import THRESHOLD, World
 
@@ -22,6 +22,7 @@ def history_of(world, start="0", points=None):
 def test_steps_name_their_commit_or_the_range_that_holds_it():
     world = World(9)
     world.factors["work"], world.broken = {"2": 2, "6": 0.5, "8": 1.02}, {"6"}
+    world.commits["7"] = CommitNode(["6"], "Release", "2020-01-01", ["v2"])
 
     history = history_of(world)
 
@@ -29,6 +30,7 @@ def test_steps_name_their_commit_or_the_range_that_holds_it():
         ("2", ["2"], 2),
         (None, ["6", "7"], 0.5),
     ]
+    assert heading(history.steps[1]) == "One of 2 commits in 5..v2"
     assert [it.commit for it in history.series[0].points] == history.revisions
     assert {it.question.against for it in world.steps} == {"0"}
     assert chart(history, history.series[0], 10) == "▁▁████·▁▁▁"
@@ -111,4 +113,5 @@ def test_subjects_tags_and_names_stay_text(capfd):
         terminal = capfd.readouterr().out
         assert shown in html.unescape(page) and shown in terminal
         assert not {"\x1b", "\u202e"} & {*page, *markdown, *terminal}
+        assert '<span class="pill red">slower</span>' in page
         assert markdown.count(r"\<script\>") == 2
