@@ -43,7 +43,6 @@ class Scheduler:
         self._recorder = recorder
         self._hook = hook
         self._on_change = on_change
-        self._committed: list[job_model.Committed] = []
         pools.after_each_dispatch(self._start_exclusive_job)
 
     def apply(self, *events: job_model.JobEvent | job_model.Paused | job_model.Closed) -> None:
@@ -127,14 +126,8 @@ class Scheduler:
             failure = failure_from(error)
             log.error("Job %d: %s", job.id, failure.message)
             self.apply(job_model.CommitFailed(job, failure))
-            return
-        if not self._committed:  # one commit ends many quick tasks, which can share a dispatch
-            asyncio.get_running_loop().call_soon(self._apply_committed)
-        self._committed.append(job_model.Committed(job))
-
-    def _apply_committed(self) -> None:
-        events, self._committed = self._committed, []
-        self.apply(*events)
+        else:
+            self.apply(job_model.Committed(job))
 
     def _start_exclusive_job(self) -> None:
         self._on_change()
