@@ -21,7 +21,7 @@ def serve(config_path: Path | None, exits_when_idle: bool = False) -> int:
     sys.setswitchinterval(0.001)
     gc.set_threshold(20_000)  # a long queue is many objects, and hardly any garbage in cycles
     gc.freeze()  # so that no collection goes through all that the imports have made
-    gc.enable()
+    gc.enable()  # which `__main__` turns off for them
     try:
         config = load_config(config_path)
         umask = os.umask(0o077)

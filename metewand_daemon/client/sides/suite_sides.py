@@ -101,13 +101,17 @@ class _SuiteSides(SideMaker):
     def _own(self) -> list[str]:
         return [*map(self._widened, self.paths), *self._above(_HELPERS)]
 
+    @cached_property
+    def _own_and_settings(self) -> list[str]:
+        return [*self._own, *self._above(_SETTINGS)]
+
     def with_suite(self, commit: str | None) -> Side:
-        late = [*self._own, *self._above(_SETTINGS)]
+        late = self._own_and_settings
         return self.make(commit, self.python, self._projects, self._own, self.paths, late)
 
     def freeze(self) -> tuple[FrozenTree, dict[str, bytes]]:
         library = self.library(self.python, self._projects).values()
-        late, named = [*self._own, *self._above(_SETTINGS)], [*self.keep, *self.paths]
+        late, named = self._own_and_settings, [*self.keep, *self.paths]
         return freeze_tree(self.tree, late, named, library)
 
     def refuse_shared_code(self, side: Side) -> None:
